@@ -1,0 +1,108 @@
+"""Compares a live sandbox with its specification. Nothing here touches the system."""
+
+import mmap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from sandbox.spec import GUEST, INPUTS, SCRATCH, SOCKETS, Runtime, Spec
+
+LIMITS_REMEDY = (
+    "the engine ignored a resource limit. Run the appliance as root, or use cgroup v2 and delegate "
+    "the cpu, memory and pids controllers to this user"
+)
+ENGINE_REMEDY = "check the engine's configuration and the image for defaults that widen every container"
+
+OWN_MOUNTS = ("/", INPUTS, SOCKETS, GUEST, "/etc/hosts", "/etc/passwd")
+ENGINE_FILES = ("/etc/hostname", "/etc/resolv.conf", "/run/.containerenv")
+KERNEL_TREES = ("proc", "sys", "dev")
+KERNEL_FILESYSTEMS = ("proc", "sysfs", "tmpfs", "devtmpfs", "devpts", "mqueue", "cgroup", "cgroup2")
+
+
+@dataclass(frozen=True)
+class ObservedMount:
+    filesystem: str
+    writable: bool
+    size: int | None = None
+    inodes: int | None = None
+
+
+@dataclass(frozen=True)
+class Observation:
+    runtime: Runtime
+    uid: int
+    capabilities: int
+    """The union of all five sets."""
+    no_new_privs: bool
+    seccomp: bool
+    shared_namespaces: list[str]
+    """Those that it has in common with the host."""
+    mounts: dict[str, ObservedMount]
+    links: list[str]
+    routes: list[str]
+    """Those that lead anywhere but loopback."""
+    cpus: float | None
+    memory: int | None
+    swap: int | None
+    pids: int | None
+    volume: str | None
+    """How the volume's size is held: `quota` or `monitored`."""
+    self_reported: list[str]
+    """Fields that come from init, because the host has no view of them."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    wanted: object
+    found: object
+    remedy: str = ENGINE_REMEDY
+
+    def __str__(self) -> str:
+        return f"{self.what} is {'unlimited' if self.found is None else self.found}, not {self.wanted}"
+
+
+def differences(spec: Spec, uid: int, seen: Observation) -> list[Difference]:
+    limits = spec.limits
+    checks = [
+        Difference("the runtime", spec.runtime, seen.runtime),
+        Difference("uid", uid, seen.uid),
+        Difference("the capability set", 0, seen.capabilities),
+        Difference("no-new-privileges", True, seen.no_new_privs),
+        Difference("seccomp", True, seen.seccomp),
+        Difference("the list of namespaces shared with the host", [], seen.shared_namespaces),
+        Difference("the list of network links", ["lo"], seen.links),
+        Difference("the list of routes", [], seen.routes),
+        Difference("cpus", round(limits.cpus, 3), seen.cpus and round(seen.cpus, 3), LIMITS_REMEDY),
+        Difference("memory", limits.memory // mmap.PAGESIZE * mmap.PAGESIZE, seen.memory, LIMITS_REMEDY),
+        Difference("swap", 0, seen.swap, LIMITS_REMEDY),
+        Difference("pids", limits.pids, seen.pids, LIMITS_REMEDY),
+        *_mount_checks(spec, seen.mounts),
+    ]
+    return [check for check in checks if check.wanted != check.found]
+
+
+def _mount_checks(spec: Spec, mounts: dict[str, ObservedMount]) -> Iterator[Difference]:
+    wanted = dict.fromkeys((*OWN_MOUNTS, *(mount.target for mount in spec.read_only)), "read-only")
+    wanted |= dict.fromkeys((*SCRATCH, *(spec.volume.targets if spec.volume else ())), "writable")
+    for target in sorted(wanted.keys() | mounts.keys()):
+        mount = mounts.get(target)
+        if mount and target not in wanted and is_furniture(target, mount):
+            continue
+        found = "absent" if mount is None else "writable" if mount.writable else "read-only"
+        yield Difference(f"the mount {target}", wanted.get(target, "absent"), found)
+        if mount and target in SCRATCH:
+            yield Difference(f"the file system of {target}", "tmpfs", mount.filesystem)
+            yield Difference(f"the size of {target}", -(-spec.limits.disk // mmap.PAGESIZE) * mmap.PAGESIZE, mount.size)
+            if spec.runtime == "runc":
+                yield Difference(f"the inode limit of {target}", spec.limits.inodes, mount.inodes)
+
+
+def is_furniture(target: str, mount: ObservedMount) -> bool:
+    """Whether this is one of the mounts that engines give every container."""
+    if target in ENGINE_FILES:
+        return True
+    top = PurePosixPath(target).parts[1:2]
+    if not top or top[0] not in KERNEL_TREES or mount.filesystem not in KERNEL_FILESYSTEMS:
+        return False
+    return not (mount.writable and mount.filesystem in ("sysfs", "cgroup", "cgroup2"))

@@ -1,0 +1,115 @@
+"""What init asks of the kernel that it runs on."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import resource
+import socket
+import struct
+import time
+from typing import Any
+
+PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_GET_NO_NEW_PRIVS = 4, 22, 39
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _prctl(option: int, first: int = 0, second: int = 0) -> int:
+    result: int = _libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0)))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"prctl({option})")
+    return result
+
+
+def set_traceable(traceable: bool) -> None:
+    """The command shares init's uid. Untraceable, init's memory and descriptors are closed to it."""
+    _prctl(PR_SET_DUMPABLE, traceable)
+
+
+def describe() -> dict[str, Any]:
+    """For sandboxes that the host cannot look into."""
+    report: dict[str, Any] = {
+        "no_new_privs": _prctl(PR_GET_NO_NEW_PRIVS) == 1,
+        "links": [name for _, name in socket.if_nameindex()],
+        "process_limit": resource.getrlimit(resource.RLIMIT_NPROC)[1],
+    }
+    for name in ("self/status", "self/mountinfo", "net/route"):
+        with open(f"/proc/{name}") as file:
+            report[os.path.basename(name)] = file.read()
+    return report
+
+
+class Watch:
+    """Notices that a limit was reached, so that the record can name it."""
+
+    def __init__(self, scratch: list[str], inodes: int | None, pids: int | None, seconds: float) -> None:
+        """`inodes` and `pids` are given where the kernel keeps no count that the host could read."""
+        self._scratch, self._inodes, self._pids, self._seconds = scratch, inodes, pids, seconds
+        self.due = 0.0
+
+    def exhausted(self) -> str | None:
+        if time.monotonic() < self.due:
+            return None
+        self.due = time.monotonic() + self._seconds
+        if any(map(self._full, self._scratch)):
+            return "disk"
+        return "processes" if self._pids and _count_tasks() >= self._pids else None
+
+    def _full(self, folder: str) -> bool:
+        space = os.statvfs(folder)
+        if space.f_bavail == 0:
+            return True
+        if self._inodes is None:
+            return space.f_favail == 0
+        return sum(len(folders) + len(files) for _, folders, files in os.walk(folder)) >= self._inodes
+
+
+def _count_tasks() -> int:
+    count = 0
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            count += len(os.listdir(f"/proc/{pid}/task"))
+        except OSError:
+            continue
+    return count
+
+
+# Machine: audit architecture, then the numbers of socket, clone and unshare, then add_key, request_key, keyctl.
+_MACHINES = {
+    "x86_64": (0xC000003E, 41, 56, 272, (248, 249, 250)),
+    "aarch64": (0xC00000B7, 198, 220, 97, (217, 218, 219)),
+}
+_IO_URING_SETUP, _CLONE3, _X32_CALLS = 425, 435, 0x40000000
+_CLONE_NEWUSER = 0x10000000
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
+_LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
+
+
+def restrict_system_calls() -> None:
+    """Add a seccomp filter to the engine's own, closing what some engines leave open.
+
+    A new user namespace would hand out capabilities. Keyrings and socket families such as vsock are
+    not confined by namespaces. io_uring and clone3 take arguments that seccomp cannot see.
+    """
+    architecture, socket_call, clone, unshare, keyrings = _MACHINES[os.uname().machine]
+    allow = (_RETURN, 0, 0, _ALLOW)
+    forbid, absent = (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM), (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
+    load_number, load_architecture, load_argument = ((_LOAD, 0, 0, offset) for offset in (0, 4, 16))
+
+    def when(value: int, *then: tuple[int, int, int, int]) -> list[tuple[int, int, int, int]]:
+        return [(_IF_EQUAL, 0, len(then), value), *then]
+
+    program = [load_architecture, (_IF_EQUAL, 1, 0, architecture), absent]
+    program += [load_number, (_IF_BITS, 0, 1, _X32_CALLS), absent]
+    for call in (_IO_URING_SETUP, _CLONE3, *keyrings):
+        program += when(call, absent)
+    for call in (clone, unshare):
+        program += when(call, load_argument, (_IF_BITS, 0, 1, _CLONE_NEWUSER), forbid, allow)
+    families = [step for family in _FAMILIES for step in when(family, allow)]
+    program += [*when(socket_call, load_argument, *families, forbid), allow]
+
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))
+    _prctl(PR_SET_SECCOMP, 2, ctypes.addressof(header))

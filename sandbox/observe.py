@@ -1,0 +1,101 @@
+"""Reads what a live sandbox really is from the host's kernel."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pyroute2 import IPRoute
+
+from sandbox.attest import Observation, ObservedMount
+from sandbox.cgroups import Cgroup
+
+NAMESPACES = ("ipc", "mnt", "net", "pid", "uts")
+CAPABILITY_SETS = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
+UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+
+
+async def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | None) -> Observation:
+    """`report` is init's own account, used only under gVisor, whose kernel ours cannot see into."""
+    process = Path(f"/proc/{pid}")
+    outside = parse_status((process / "status").read_text())
+    own_kernel = (process / "cmdline").read_bytes().startswith(b"runsc-sandbox\0")
+    if own_kernel:
+        status, mountinfo = parse_status(report["status"]), report["mountinfo"]
+        no_new_privs, pids = report["no_new_privs"], report["process_limit"]
+        links, routes = report["links"], parse_routes(report["route"])
+        self_reported = ["uid", "capabilities", "no_new_privs", "mounts", "links", "routes", "pids"]
+    else:
+        status, mountinfo = outside, (process / "mountinfo").read_text()
+        no_new_privs, pids = outside["NoNewPrivs"] == "1", cgroup.pids()
+        links, routes = await asyncio.to_thread(read_network, process)
+        self_reported = []
+
+    namespaces = ("mnt", "net") if own_kernel else NAMESPACES  # another kernel has its own processes and IPC
+    uids = {int(uid) for uid in status["Uid"].split()}
+    capabilities = 0
+    for name in CAPABILITY_SETS:
+        capabilities |= int(status.get(name, "0"), 16)
+    return Observation(
+        runtime="runsc" if own_kernel else "runc",
+        uid=min(uids) if own_kernel else inner_uid(min(uids), (process / "uid_map").read_text()),
+        capabilities=capabilities,
+        no_new_privs=no_new_privs,
+        seccomp=outside["Seccomp"] == "2",
+        shared_namespaces=[
+            name for name in namespaces if os.readlink(process / "ns" / name) == os.readlink(f"/proc/self/ns/{name}")
+        ],
+        mounts=parse_mounts(mountinfo),
+        links=links,
+        routes=routes,
+        cpus=cgroup.cpus(),
+        memory=cgroup.memory(),
+        swap=cgroup.swap() if psutil.swap_memory().total else 0,
+        pids=pids,
+        volume=volume,
+        self_reported=self_reported,
+    )
+
+
+def read_network(process: Path) -> tuple[list[str], list[str]]:
+    """The links of a network namespace, and its routes that lead anywhere but loopback."""
+    if os.geteuid() != 0:  # entering a namespace takes privilege, while /proc shows it to its owner
+        links = [line.split(":")[0].strip() for line in (process / "net/dev").read_text().splitlines()[2:]]
+        return links, parse_routes((process / "net/route").read_text())
+    with IPRoute(netns=str(process / "ns/net"), flags=0) as netlink:
+        names = {link["index"]: link.get("ifname") for link in netlink.get_links()}
+        routes = [(route.get("dst") or "default", names.get(route.get("oif"))) for route in netlink.get_routes()]
+    return list(names.values()), [f"{target} via {link}" for target, link in routes if link != "lo"]
+
+
+def parse_routes(table: str) -> list[str]:
+    rows = [line.split() for line in table.splitlines()[1:]]
+    return [f"{row[1]} via {row[0]}" for row in rows if row and row[0] != "lo"]
+
+
+def parse_status(text: str) -> dict[str, str]:
+    return {name: value.strip() for name, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+def inner_uid(uid: int, uid_map: str) -> int:
+    """What the sandbox calls the host's `uid`."""
+    ranges = [[int(word) for word in line.split()] for line in uid_map.splitlines()]
+    return next(inner + uid - outer for inner, outer, count in ranges if outer <= uid < outer + count)
+
+
+def parse_mounts(mountinfo: str) -> dict[str, ObservedMount]:
+    mounts = {}
+    for line in mountinfo.splitlines():
+        fields, _, filesystem = line.partition(" - ")
+        _, _, _, _, target, options, *_ = fields.split(" ")
+        target = re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), target)
+        caps = {
+            name: int(number) * UNITS[unit]
+            for name, number, unit in re.findall(r"\b(size|nr_inodes)=(\d+)([kmg]?)", filesystem)
+        }
+        writable = "rw" in options.split(",")
+        mounts[target] = ObservedMount(filesystem.split()[0], writable, caps.get("size"), caps.get("nr_inodes"))
+    return mounts

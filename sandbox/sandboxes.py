@@ -1,0 +1,60 @@
+"""The one launch path."""
+
+import asyncio
+import json
+import secrets
+from pathlib import Path
+
+from sandbox.attest import Difference, Observation, differences
+from sandbox.engines import Engine
+from sandbox.engines.daemon import CALL_SECONDS
+from sandbox.errors import LaunchRefused, SandboxLost
+from sandbox.live import Sandbox, read_frame
+from sandbox.spec import Spec
+from sandbox.volumes import Volumes
+
+
+class AttestationFailed(LaunchRefused):
+    def __init__(self, observation: Observation, found: list[Difference]) -> None:
+        self.observation = observation
+        remedies = "; ".join(dict.fromkeys(difference.remedy for difference in found))
+        super().__init__(f"the sandbox differs from its envelope: {'; '.join(map(str, found))}. Remedy: {remedies}")
+
+
+class Sandboxes:
+    def __init__(self, engine: Engine, volumes: Path) -> None:
+        self.engine = engine
+        self.volumes = Volumes(volumes, rootful=engine.rootful)
+
+    async def prepare(self, spec: Spec) -> Sandbox:
+        """Make a sandbox in which only our init runs, and prove that it is what `spec` says.
+
+        The caller must `discard` it.
+
+        Raises:
+            AttestationFailed: it is not, and has been removed.
+            SandboxError: it could not be made.
+        """
+        name = f"sandbox-{secrets.token_hex(6)}"
+        uid = spec.volume.uid if spec.volume else self.volumes.take_uid()
+        try:
+            # 1. Create the container. Its init connects, reports and waits.
+            container = await self.engine.create(name, spec, uid)
+            try:
+                _, report = await asyncio.wait_for(read_frame(container.reader), CALL_SECONDS)
+                # 2. Look at what the engine really made.
+                observation = await container.observe(json.loads(report))
+                # 3. Any difference refuses the launch.
+                if found := differences(spec, uid, observation):
+                    raise AttestationFailed(observation, found)
+            except BaseException:
+                await asyncio.shield(container.remove())
+                raise
+        except OSError as error:
+            raise SandboxLost(f"the sandbox did not come up: {error!r}") from error
+        return Sandbox(name, spec, container, observation)
+
+    async def discard(self, sandbox: Sandbox) -> None:
+        await sandbox.close()
+        if not sandbox.spec.volume:
+            self.volumes.return_uid(sandbox.observation.uid)

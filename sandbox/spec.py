@@ -1,0 +1,88 @@
+"""What a sandbox is asked to be, what is run in it, and how that ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+Runtime = Literal["runc", "runsc"]
+RUNTIMES: tuple[Runtime, ...] = ("runc", "runsc")
+
+# Every sandbox has these, wherever it runs.
+INPUTS = "/input"
+SOCKETS = "/run/sandbox"
+GUEST = "/opt/sandbox"
+SCRATCH = ("/tmp", "/dev/shm")
+
+OPEN_FILES = 4096
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpus: float
+    memory: int
+    """Bytes, with no swap. Scratch space counts towards it."""
+    pids: int
+    """Processes and threads."""
+    disk: int
+    """Bytes in each scratch folder, and in the volume."""
+    inodes: int
+    output: int
+    """Bytes on stdout and stderr together."""
+    time: float
+    """Seconds from the start of the command."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Storage that outlives its sandboxes, which all run as its `uid`."""
+
+    path: Path
+    uid: int
+    targets: tuple[str, ...]
+
+    @property
+    def mounts(self) -> list[Mount]:
+        return [Mount(self.path / Path(target).name, target, writable=True) for target in self.targets]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Everything that is fixed when the container is created."""
+
+    image: str
+    limits: Limits
+    runtime: Runtime = "runc"
+    read_only: tuple[Mount, ...] = ()
+    volume: Volume | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """Everything that is supplied when a prepared sandbox is claimed."""
+
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str = "/tmp"
+    inputs: Mapping[str, Path | bytes] = field(default_factory=dict)
+    """Files and trees that appear read-only under /input, by name."""
+    relays: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+    """Loopback port: the socket that it leads to, and text sent ahead of each connection."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    cause: str
+    """`exit`; the limit that ended it (`memory`, `processes`, `disk`, `output`, `time`); or why it was killed."""
+    exit_code: int | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.cause == "exit" and self.exit_code == 0
