@@ -1,0 +1,1 @@
+"""The trusted supervisor. docs/architecture.md is the map."""

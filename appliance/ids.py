@@ -1,0 +1,12 @@
+"""Names for things in the ledger."""
+
+import secrets
+
+
+def new_id(kind: str, size: int = 6) -> str:
+    return f"{kind}-{secrets.token_hex(size)}"
+
+
+def within(principal: str, scope: str) -> bool:
+    """Principals are paths, such as `run-1a2b/agent-1/grader`. A scope is any prefix, or `*` for all."""
+    return scope in ("*", principal) or principal.startswith(f"{scope}/")

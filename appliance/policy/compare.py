@@ -1,0 +1,101 @@
+"""Policies are ordered by what they permit: find what two have in common, and how one differs from another."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from appliance.policy import globs
+from appliance.policy.model import Approver, Destination, Package, Policy
+
+M = TypeVar("M", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    direction: Literal["wider", "narrower"]
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        before, after = (json.dumps(value) for value in (self.before, self.after))
+        if self.key.endswith("[]"):
+            return f"{self.key[:-2]}: " + (f"adds {after}" if self.before is None else f"drops {before}")
+        return f"{self.key}: {before} -> {after}".replace("null", "no limit")
+
+
+def meet(first: M, second: M) -> M:
+    """What both permit."""
+    return type(first).model_construct(
+        **{name: _meet(getattr(first, name), getattr(second, name)) for name in type(first).model_fields}
+    )
+
+
+def _meet(first: Any, second: Any) -> Any:
+    if isinstance(first, BaseModel):
+        return meet(first, second)
+    if isinstance(first, tuple):
+        common = list(dict.fromkeys(rule for a in first for b in second for rule in _overlap(a, b)))
+        return tuple(rule for rule in common if not _covered(rule, [other for other in common if other != rule]))
+    if isinstance(first, dict):  # forwards: the same place, under whatever name
+        return {name: rule for name, rule in first.items() if _covered(rule, list(second.values()))}
+    return min(first, second, key=_width)
+
+
+def _width(value: Any) -> float:
+    if isinstance(value, str):
+        return value in ("runc", "digests")
+    return float("inf") if value is None else float(value)
+
+
+def _overlap(a: Any, b: Any) -> list[Any]:
+    """The rules that permit exactly what both of these do."""
+    if isinstance(a, Destination):
+        shared = globs.intersect(a.host, b.host) if a.port == b.port else []
+        return [a.model_copy(update={"host": host, "private": a.private and b.private}) for host in shared]
+    if isinstance(a, Package):
+        hashes = tuple(h for h in a.hashes if h in b.hashes) if a.hashes and b.hashes else a.hashes or b.hashes
+        if (a.version and b.version and a.version != b.version) or (a.hashes and not hashes):
+            return []
+        shared = globs.intersect(a.name, b.name)
+        return [Package.model_construct(name=n, version=a.version or b.version, hashes=hashes) for n in shared]
+    if isinstance(a, Approver):
+        return [a] if a == b else []
+    if a.startswith("/"):
+        return [max(a, b, key=len)] if PurePosixPath(max(a, b, key=len)).is_relative_to(min(a, b, key=len)) else []
+    return globs.intersect(a, b)
+
+
+def _covered(rule: Any, rules: Sequence[Any]) -> bool:
+    return any(_overlap(rule, other) == [rule] for other in rules)
+
+
+def changes(before: Policy, after: Policy) -> list[Change]:
+    return list(_changes("", before, after))
+
+
+def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Change]:
+    for name in type(after).model_fields:
+        key, old, new = prefix + name, getattr(before, name), getattr(after, name)
+        if old == new:
+            continue
+        if isinstance(new, BaseModel):
+            yield from _changes(f"{key}.", old, new)
+            continue
+        old_text, new_text = (side.model_dump(mode="json", include={name})[name] for side in (before, after))
+        if isinstance(new, tuple | dict):
+            yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
+            yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
+        else:
+            yield Change(key, "wider" if _width(new) > _width(old) else "narrower", old_text, new_text)
+
+
+def _beyond(rules: Any, texts: Any, others: Any) -> list[Any]:
+    """The written form of each of `rules` that `others` do not cover."""
+    if isinstance(rules, dict):
+        rules, texts, others = list(rules.values()), [{k: v} for k, v in texts.items()], list(others.values())
+    return [text for rule, text in zip(rules, texts, strict=True) if not _covered(rule, others)]

@@ -1,0 +1,32 @@
+"""Turns a lock file into the packages that it pins."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    """Reads requirements files, `pylock.toml`, `uv.lock` and `poetry.lock`. Raises: OSError, ValueError."""
+    text = path.read_text("utf-8-sig")
+    if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock"):
+        lock = tomllib.loads(text)
+        return [
+            {"name": entry["name"], "version": entry.get("version"), "hashes": hashes}
+            for entry in lock.get("package", lock.get("packages", []))
+            if (hashes := SHA256.findall(str(entry)))  # the project itself and its local parts have none
+        ]
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in re.sub(r"\\\s*\n", " ", text).splitlines())
+    return [_pin(line) for line in lines if line and not line.startswith("--")]
+
+
+def _pin(line: str) -> dict[str, Any]:
+    text = re.split(r"\s--", line)[0]
+    pins = [spec.version for spec in Requirement(text).specifier if spec.operator == "=="]
+    if not pins:
+        raise ValueError(f"{text.strip()!r} is not pinned with ==")
+    return {"name": Requirement(text).name, "version": pins[0], "hashes": SHA256.findall(line)}

@@ -1,0 +1,196 @@
+"""The policy: one envelope for each role. The presets in `policies/` hold the default values."""
+
+import hashlib
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal, Self, get_args
+
+import rfc8785
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator, Field, field_validator, model_serializer, model_validator
+
+from appliance.documents import Model
+from appliance.policy import globs, hosts
+from appliance.policy.units import Duration, Size, at_least
+
+Role = Literal["harness", "grader", "candidate", "setup", "plugin", "script"]
+ROLES: tuple[Role, ...] = get_args(Role)
+DOOR_PORT = 4000
+
+Pattern = Annotated[str, AfterValidator(globs.check)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Count = Annotated[int, Field(gt=0, le=10**15)]
+
+
+class Limits(Model):
+    cpus: float = Field(ge=0.01, le=4096)
+    """Cores' worth of CPU time. A sandbox that wants more is slowed, not ended."""
+    memory: Annotated[Size, at_least("32MiB")]
+    """With no swap. Files in /tmp count towards it."""
+    pids: int = Field(ge=8, le=16384)
+    """Processes and threads."""
+    disk: Annotated[Size, at_least("1MiB")]
+    """For /tmp, for /dev/shm, and for an agent's worktree and HOME together."""
+    inodes: int = Field(ge=64, le=10**9)
+    """Files and folders in each of those."""
+    output: Annotated[Size, at_least("1KiB")]
+    """Of stdout and stderr together."""
+    time: Duration
+    requests: Count
+    """Through the door in the sandbox's life, with one more for each 64 KiB sent to a model."""
+
+
+class Budget(Model):
+    """Leave a value out for no limit."""
+
+    usd: float | None = Field(None, ge=0)
+    tokens: int | None = Field(None, ge=0, le=10**15)
+
+
+class Models(Model):
+    allow: tuple[Pattern, ...] = ()
+    """Model names, where `*` is any text."""
+    provider_tools: tuple[Pattern, ...] = ()
+    """Tools that run at the provider, such as `web_search*`. They are egress by another road."""
+    budget: Budget = Budget()
+    """For one principal, over all its sandboxes."""
+    calls_per_minute: Count | None = None
+
+
+class Destination(Model):
+    host: Annotated[str, AfterValidator(hosts.canonical_pattern)]
+    """A name, an address, `*.example.org` for its subdomains, or `*`."""
+    port: Port = 443
+    private: bool = False
+    """Whether it may be a loopback, private or link-local address, or one of this host's own."""
+
+
+class Forward(Destination):
+    host: Annotated[str, AfterValidator(hosts.canonical)]
+    port: Port
+    listen: int | None = Field(None, ge=1024, le=65535)
+    """The port on localhost in the sandbox. By default, the same as `port`."""
+
+    @property
+    def local_port(self) -> int:
+        return self.listen or self.port
+
+
+class Package(Model):
+    """Written as `name` or `name==version`. A lock file supplies hashes too."""
+
+    name: Annotated[Pattern, AfterValidator(canonicalize_name), Field(pattern=r"^[a-z0-9*-]+$")]
+    version: str | None = None
+    hashes: Annotated[tuple[str, ...], AfterValidator(lambda hashes: tuple(sorted(set(hashes))))] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        name, _, version = value.replace(" ", "").partition("==")
+        if set(name) & set("<>~!=["):
+            raise ValueError(f"{value!r}: write `name` or `name==version`")
+        return {"name": name, "version": version or None}
+
+    @model_serializer
+    def _to_text(self) -> Any:
+        if self.hashes:
+            return {"name": self.name, "version": self.version, "hashes": list(self.hashes)}
+        return f"{self.name}=={self.version}" if self.version else self.name
+
+
+class Envelope(Model):
+    limits: Limits
+    models: Models = Models()
+    egress: tuple[Destination, ...] = ()
+    """What the HTTP and CONNECT proxy may reach."""
+    forwards: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,31}$")], Forward] = {}
+    """Plain TCP connections, each offered as a port on localhost."""
+    packages: tuple[Package, ...] = ()
+    """What the Python package mirror serves: names, patterns, pins or `{lock: FILE}`."""
+
+    @field_validator("forwards")
+    @classmethod
+    def _ports_are_free(cls, forwards: dict[str, Forward]) -> dict[str, Forward]:
+        taken = {DOOR_PORT}
+        for name, forward in forwards.items():
+            if forward.local_port < 1024 or forward.local_port in taken:
+                raise ValueError(f"{name} cannot listen on {forward.local_port}; set `listen` to a free port over 1023")
+            taken.add(forward.local_port)
+        return forwards
+
+    @property
+    def grants_anything(self) -> bool:
+        return bool(self.models.allow or self.egress or self.forwards or self.packages)
+
+
+class GraderEnvelope(Envelope):
+    allow_shared: bool = False
+    """Whether a task may run the candidate inside the grader's sandbox, where it can forge its score."""
+
+
+class Policy(Model):
+    runtime: Literal["runc", "runsc"]
+    """`runsc` is gVisor: slower, with a kernel of its own between the sandbox and the host's."""
+    harness: Envelope
+    grader: GraderEnvelope
+    candidate: Envelope
+    setup: Envelope
+    plugin: Envelope
+    script: Envelope
+    run_budget: Budget = Budget()
+    """For all the model calls of one run."""
+
+    def envelope(self, role: Role) -> Envelope:
+        envelope: Envelope = getattr(self, role)
+        return envelope
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(rfc8785.dumps(self.model_dump(mode="json"))).hexdigest()
+
+
+class Approver(Model):
+    name: str
+    key: str
+    """An OpenSSH public key: `ssh-ed25519 AAAA...`."""
+
+    @model_validator(mode="after")
+    def _key_parses(self) -> Self:
+        if not self.key.startswith("ssh-ed25519 "):
+            raise ValueError("key must be an OpenSSH Ed25519 public key, as in id_ed25519.pub")
+        load_ssh_public_key(self.key.encode())
+        return self
+
+
+def _folder(path: str) -> str:
+    if not path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} must be an absolute path with no `..`")
+    return str(PurePosixPath(path))
+
+
+class HostPolicy(Policy):
+    """The ceiling over every other policy, with the settings that only it may name."""
+
+    approvers: tuple[Approver, ...] = ()
+    retention: Duration | None = None
+    """How long logs and bodies are kept. Events are kept for good."""
+    bodies: Literal["keep", "digests"] = "keep"
+    """Whether the requests and responses of model calls are kept, or only their digests."""
+    daily_spend: Budget = Budget()
+    """For all model calls together, in each UTC day."""
+    mounts: tuple[Annotated[str, AfterValidator(_folder)], ...] = ()
+    """Host folders that a task may ask to have mounted read-only."""
+
+    def may_mount(self, folder: Path) -> bool:
+        """`folder` is already resolved."""
+        return any(folder.is_relative_to(Path(allowed).resolve()) for allowed in self.mounts)
+
+    @cached_property
+    def ceiling(self) -> Policy:
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields})
+
+
+HOST_ONLY = tuple(name for name in HostPolicy.model_fields if name not in Policy.model_fields)
