@@ -1,0 +1,101 @@
+"""The ledger's storage, and the query tables as a function of the events.
+
+The writer and the verifier both call `apply`, so a table can always be rebuilt and compared.
+"""
+
+import json
+import sqlite3
+from collections.abc import Mapping
+from typing import Any
+
+FORMAT = 1
+
+STORAGE = """
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY, type TEXT NOT NULL, run TEXT, subject TEXT, line BLOB NOT NULL);
+CREATE INDEX events_by_run ON events (run) WHERE run IS NOT NULL;
+CREATE INDEX events_by_subject ON events (subject) WHERE subject IS NOT NULL;
+CREATE TABLE head (checkpoint TEXT NOT NULL, peaks BLOB NOT NULL);
+CREATE TABLE blobs (digest TEXT PRIMARY KEY, chunks BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE chunks (id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
+"""
+
+TABLES = {
+    "blob_uses": "seq INTEGER, name TEXT, subject TEXT, time TEXT, digest TEXT, PRIMARY KEY (seq, name)",
+    "settings": "name TEXT PRIMARY KEY, value TEXT",
+    "halts": "scope TEXT PRIMARY KEY, time TEXT",
+    "sandboxes": "id TEXT PRIMARY KEY, run TEXT, principal TEXT, role TEXT",
+    "runs": "id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT, seq INTEGER",
+    "attempts": """id TEXT PRIMARY KEY, run TEXT, agent TEXT, "commit" TEXT, base TEXT, title TEXT, time TEXT,
+        budget_class TEXT, status TEXT, score REAL, feedback TEXT, separation TEXT, seq INTEGER, graded INTEGER""",
+    "mail": "seq INTEGER PRIMARY KEY, recipient TEXT, kind TEXT, text TEXT",
+    "stored": "id TEXT PRIMARY KEY, principal TEXT",
+    "calls": """id TEXT PRIMARY KEY, time TEXT, run TEXT, principal TEXT, turn TEXT, model TEXT, provider TEXT,
+        verdict TEXT, reason TEXT, count INTEGER DEFAULT 1, status INTEGER, estimated INTEGER DEFAULT 0,
+        input INTEGER DEFAULT 0, output INTEGER DEFAULT 0, cache_read INTEGER DEFAULT 0,
+        cache_write INTEGER DEFAULT 0, usd REAL, seq INTEGER""",
+}
+INDEXES = """
+CREATE INDEX attempts_by_score ON attempts (run, score);
+CREATE INDEX attempts_by_commit ON attempts (run, "commit");
+CREATE INDEX attempts_by_seq ON attempts (run, seq);
+CREATE INDEX mail_by_recipient ON mail (recipient);
+CREATE INDEX calls_by_principal ON calls (principal);
+"""
+QUERY_TABLES = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in TABLES.items())
+
+_USAGE = "input, output, cache_read, cache_write"
+_USAGE_VALUES = ", ".join(f"json_extract(:usage, '$.{name}')" for name in _USAGE.split(", "))
+
+# Parameters are the event's `data`, and its `seq`, `time`, `actor` and `run`.
+EFFECTS = {
+    "policy.recorded": "INSERT OR IGNORE INTO settings VALUES ('policy/' || :id, :policy)",
+    "policy.applied": "REPLACE INTO settings VALUES ('host-policy', :policy)",
+    "image.added": "REPLACE INTO settings VALUES ('image/' || :engine || '/' || :name, :image)",
+    "halt.engaged": "INSERT OR IGNORE INTO halts VALUES (:scope, :time)",
+    "halt.released": "DELETE FROM halts WHERE scope = :scope",
+    "blobs.purged": "DELETE FROM blob_uses WHERE time < :before OR subject = :id",
+    "hold.placed": "REPLACE INTO settings VALUES ('hold', :reason)",
+    "hold.lifted": "DELETE FROM settings WHERE name = 'hold'",
+    "sandbox.started": "INSERT INTO sandboxes VALUES (:id, :run, :actor, :role)",
+    "sandbox.ended": "DELETE FROM sandboxes WHERE id = :id",
+    "run.started": "INSERT INTO runs VALUES (:id, :name, :direction, :time, NULL, NULL, :seq)",
+    "run.ended": "UPDATE runs SET ended = :time, reason = :reason WHERE id = :id",
+    "attempt.submitted": """INSERT INTO attempts VALUES
+        (:id, :run, :agent, :commit, :base, :title, :time, :budget_class, 'pending', NULL, '', NULL, :seq, NULL)""",
+    "attempt.graded": """UPDATE attempts SET (budget_class, status, score, feedback, separation, graded) =
+        (:budget_class, :status, :score, :feedback, :separation, :seq) WHERE id = :id""",
+    "mail.sent": "INSERT INTO mail VALUES (:seq, :to, :kind, :text)",
+    "turn.ended": "DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed))",
+    "call.started": f"""INSERT INTO calls
+        (id, time, run, principal, turn, model, provider, verdict, reason, seq, estimated, usd, {_USAGE}) VALUES
+        (:id, :time, :run, :actor, :turn, :model, :provider, 'allowed', :rule, :seq, 1, :usd, {_USAGE_VALUES})""",
+    "call.ended": f"""UPDATE calls SET (status, estimated, usd, {_USAGE}) =
+        (:status, :estimated, :usd, {_USAGE_VALUES}) WHERE id = :id;
+        INSERT OR IGNORE INTO stored SELECT value, :actor FROM json_each(:stored)""",
+    "call.denied": """INSERT INTO calls (id, time, run, principal, turn, model, verdict, reason, count, status, seq)
+        VALUES (:id, :time, :run, :actor, :turn, :model, 'denied', :reason, :count, :status, :seq)""",
+}
+
+
+class _Parameters(dict[str, Any]):
+    """Lists and mappings reach SQL as JSON text, and only if a statement asks for them."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        return json.dumps(value) if isinstance(value, list | tuple | dict) else value
+
+
+def apply(database: sqlite3.Connection, event: Mapping[str, Any]) -> None:
+    for name, digest in event["blobs"].items():
+        use = (event["seq"], name, event["data"].get("id"), event["time"], digest)
+        database.execute("INSERT INTO blob_uses VALUES (?, ?, ?, ?, ?)", use)
+    if statements := EFFECTS.get(event["type"]):
+        parameters = _Parameters(event["data"], **{name: event[name] for name in ("seq", "time", "actor", "run")})
+        for statement in statements.split(";"):
+            database.execute(statement, parameters)
+
+
+def index_columns(event: Mapping[str, Any]) -> tuple[int, str, str | None, str | None]:
+    """What the `events` table keeps beside each line, to find it by."""
+    return event["seq"], event["type"], event["run"], event["data"].get("id")

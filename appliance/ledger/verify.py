@@ -1,0 +1,183 @@
+"""Offline verification, in memory that does not grow with the ledger.
+
+1. The checkpoint is signed by the key, and so is the earlier one if there is one.
+2. Events are numbered from 1 with no gap, and each names the hash of the one before. This locates damage.
+3. The first N events hash to the root of each checkpoint of size N. This proves that there is none.
+4. Every blob that has not been purged on the record is present and has its digest.
+5. The query tables are what the events make them.
+"""
+
+import hashlib
+import json
+import re
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from appliance.errors import BadInput, Failure
+from appliance.ledger import export, keys, merkle, tables
+from appliance.ledger.checkpoint import Checkpoint
+from appliance.ledger.reader import Reader
+
+MAX_LINE = 16 << 20
+Entry = tuple[bytes, tuple[Any, ...] | None]
+"""An event's line, and the columns that it is indexed by if it came from a database."""
+
+
+class Tampered(Exception):
+    def __init__(self, problem: str, seq: int | None = None) -> None:
+        super().__init__(problem)
+        self.seq = seq
+
+
+@dataclass
+class Report:
+    ok: bool = True
+    problem: str | None = None
+    seq: int | None = None
+    """Where the problem is, if it is in the events."""
+    events: int = 0
+    unsigned: int = 0
+    blobs: int = 0
+    origin: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def verify_home(ledger: Reader, key: str | None = None, since: str | None = None) -> Report:
+    def check(report: Report, rebuilt: sqlite3.Connection) -> None:
+        rows = ledger.database.execute("SELECT line, seq, type, run, subject FROM events ORDER BY seq")
+        entries = ((row[0], row[1:]) for row in rows)
+        _check_events(report, rebuilt, entries, ledger.checkpoint(), key, ledger.public_key, since)
+        _check_blobs(report, rebuilt, ledger.blob)
+        _check_tables(rebuilt, ledger.database)
+
+    return _run(check)
+
+
+def verify_export(folder: Path, key: str | None = None, since: str | None = None) -> Report:
+    if not (folder / export.EVENTS).is_file():
+        raise BadInput(f"{folder} has no {export.EVENTS}; give a folder that `appliance audit export` wrote")
+
+    def read_blob(digest: str) -> bytes | None:
+        path = folder / export.BLOBS / digest
+        return path.read_bytes() if path.is_file() else None
+
+    def check(report: Report, rebuilt: sqlite3.Connection) -> None:
+        with (folder / export.EVENTS).open("rb") as file:
+            entries = ((line.removesuffix(b"\n"), None) for line in iter(lambda: file.readline(MAX_LINE), b""))
+            note = (folder / export.CHECKPOINT).read_text("utf-8-sig")
+            _check_events(report, rebuilt, entries, note, key, (folder / export.PUBLIC_KEY).read_text, since)
+        if (folder / export.BLOBS).is_dir():
+            _check_blobs(report, rebuilt, read_blob)
+        elif count := rebuilt.execute("SELECT count(DISTINCT digest) FROM blob_uses").fetchone()[0]:
+            report.warnings.append(f"{count} blobs were not checked: this export was made without --bodies")
+
+    return _run(check)
+
+
+def _run(check: Callable[[Report, sqlite3.Connection], None]) -> Report:
+    report = Report()
+    with closing(sqlite3.connect("")) as rebuilt:  # a temporary database, which spills to disk
+        rebuilt.executescript(tables.QUERY_TABLES)
+        try:
+            check(report, rebuilt)
+        except Tampered as tampered:
+            report.ok, report.problem, report.seq = False, str(tampered), tampered.seq
+        except (OSError, ValueError, TypeError, KeyError, sqlite3.Error) as error:
+            report.ok, report.problem = False, f"the ledger cannot be read: {error}"
+    return report
+
+
+def _open(name: str, note: str, key: Ed25519PublicKey) -> Checkpoint:
+    try:
+        return Checkpoint.open(note, key)
+    except ValueError as error:
+        raise Tampered(f"{name} cannot be trusted: {error}") from None
+
+
+def _check_events(
+    report: Report,
+    rebuilt: sqlite3.Connection,
+    entries: Iterable[Entry],
+    note: str,
+    key: str | None,
+    own_key: Callable[[], str],
+    since: str | None,
+) -> None:
+    # 1.
+    if key is None:
+        report.warnings.append("the key came with the log, so this shows consistency only; give --key to show origin")
+    public = keys.from_pem(own_key() if key is None else key)
+    latest = _open("the checkpoint", note, public)
+    claims = {"the checkpoint": latest}
+    if since is not None:
+        claims["the earlier checkpoint"] = _open("the earlier checkpoint", since, public)
+    report.origin = latest.origin
+    sizes = {claim.size for claim in claims.values()}
+
+    tree, roots = merkle.Tree(), {}
+    previous = None
+    for seq, (line, columns) in enumerate(entries, 1):
+        # 2.
+        _replay(rebuilt, seq, line, columns, previous)
+        leaf = merkle.leaf_hash(line)
+        tree.add(leaf)
+        previous = leaf.hex()
+        if seq in sizes:
+            roots[seq] = tree.root()
+
+    # 3.
+    for name, claim in claims.items():
+        if claim.size > tree.size:
+            raise Tampered(f"the log ends at event {tree.size}, but {name} covers {claim.size}", tree.size + 1)
+        if roots.get(claim.size) != claim.root:
+            raise Tampered(f"{name} does not match: event {claim.size} was changed, or the log was rewritten up to it", claim.size)
+    report.events, report.unsigned = tree.size, tree.size - max(sizes)
+    if report.unsigned:
+        report.warnings.append(f"the last {report.unsigned} events are unsigned: anyone could have written them")
+
+
+def _replay(
+    rebuilt: sqlite3.Connection, seq: int, line: bytes, columns: tuple[Any, ...] | None, previous: str | None
+) -> None:
+    try:
+        event = json.loads(line)
+        if event["seq"] != seq:
+            raise Tampered(f"event {seq} is missing or out of order: event {event['seq']} is in its place", seq)
+        if event["prev"] != previous:
+            raise Tampered(f"event {seq - 1} was changed, or the link to it in event {seq} was", seq - 1)
+        if seq == 1 and event["data"]["format"] > tables.FORMAT:
+            raise Failure(f"this log has format {event['data']['format']}; upgrade the appliance to read it")
+        if columns and columns != tables.index_columns(event):
+            raise Tampered(f"event {seq} does not match its entry in the index", seq)
+        tables.apply(rebuilt, event)
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, sqlite3.Error):
+        raise Tampered(f"event {seq} is damaged", seq) from None
+
+
+def _check_blobs(report: Report, rebuilt: sqlite3.Connection, read: Callable[[str], bytes | None]) -> None:
+    # 4.
+    for (digest,) in rebuilt.execute("SELECT DISTINCT digest FROM blob_uses"):
+        try:
+            content = read(digest) if re.fullmatch("[0-9a-f]{64}", digest) else None
+        except zlib.error:
+            raise Tampered(f"blob {digest} was changed") from None
+        if content is None or hashlib.sha256(content).hexdigest() != digest:
+            raise Tampered(f"blob {digest} {'is missing' if content is None else 'was changed'}")
+        report.blobs += 1
+
+
+def _check_tables(rebuilt: sqlite3.Connection, stored: sqlite3.Connection) -> None:
+    # 5.
+    for name in tables.TABLES:
+        query = f"SELECT * FROM {name} ORDER BY 1, 2"
+        for wanted, found in zip_longest(rebuilt.execute(query), stored.execute(query)):
+            if wanted != found:
+                raise Tampered(f"the table {name} differs from the events at {(wanted or found)[0]}")

@@ -1,0 +1,179 @@
+"""Appending. Every transaction carries a new signed checkpoint, so nothing acknowledged is unsigned."""
+
+import asyncio
+import json
+import os
+import sqlite3
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from appliance.errors import Failure
+from appliance.ids import new_id
+from appliance.ledger import blobs, keys, merkle, tables
+from appliance.ledger.checkpoint import Checkpoint
+from appliance.ledger.reader import DATABASE, Reader, check_format
+
+RESERVE_BYTES = 32 << 20
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class LedgerError(Failure):
+    """Nothing was recorded, so the thing must not be done."""
+
+    status = 503
+
+
+@dataclass(frozen=True)
+class Fact:
+    type: str
+    actor: str
+    data: Mapping[str, Any]
+    """`id`, where there is one, names the thing that the fact is about."""
+    run: str | None = None
+    blobs: Mapping[str, bytes] = field(default_factory=dict)
+
+
+def timestamp(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+class Ledger(Reader):
+    def __init__(self, folder: Path, key: Ed25519PrivateKey) -> None:
+        folder.mkdir(0o700, exist_ok=True)
+        super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
+        self._key, self._reserve = key, folder / "reserve"
+        self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
+        self._grown = asyncio.Event()
+        self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+        if check_format(self.database, folder / DATABASE) == 0:
+            self._create()
+        self._load_head()
+        self.has_room()
+
+    def append(self, *facts: Fact) -> asyncio.Future[None]:
+        """Record `facts` together or not at all.
+
+        Queries see them at once, so a check followed by an append cannot be raced. Await the result
+        before acting on them: appends made in one pass of the event loop share one commit.
+        """
+        loop = asyncio.get_running_loop()
+        durable = loop.create_future()
+        if not self._batch:
+            loop.call_soon(self._commit)
+        self._batch.append((facts, durable))
+        try:
+            self._stage(facts)
+        except Exception as error:
+            self._recover(error, culprit=durable)
+        return durable
+
+    async def grown(self) -> None:
+        """Wait for the next commit."""
+        await self._grown.wait()
+
+    def has_room(self) -> bool:
+        """Whether the reserve is whole. Once it is spent, work in hand is recorded and no more is begun."""
+        if self._reserve.exists():
+            return True
+        space = os.statvfs(self._reserve.parent)
+        if space.f_bavail * space.f_frsize < 2 * RESERVE_BYTES:
+            return False
+        with self._reserve.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
+        return True
+
+    def close(self) -> None:
+        self._commit()
+        self.database.close()
+
+    def _create(self) -> None:
+        self._origin, self._tree, self._previous = f"sandbox-appliance/{new_id('log', 8)}", merkle.Tree(), None
+        schema = tables.STORAGE + tables.QUERY_TABLES + tables.INDEXES
+        self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {tables.FORMAT};")
+        birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self._key.public_key())}
+        self._stage((Fact("ledger.created", "appliance", birth),))
+        self._sign_and_commit()
+
+    def _load_head(self) -> None:
+        """Take up the tree from the last checkpoint, so that nothing edited meanwhile is ever signed."""
+        note, peaks = self.database.execute("SELECT checkpoint, peaks FROM head").fetchone()
+        size, line = self.database.execute("SELECT seq, line FROM events ORDER BY seq DESC LIMIT 1").fetchone()
+        self._tree = merkle.Tree(size, (peaks[at : at + 32] for at in range(0, len(peaks), 32)))
+        try:
+            signed = Checkpoint.open(note, self._key.public_key())
+            if (signed.size, signed.root) != (size, self._tree.root()):
+                raise ValueError("it does not match the events")
+        except ValueError as error:
+            raise Failure(f"the ledger's checkpoint is wrong: {error}; see `appliance audit verify`") from None
+        self._origin, self._previous = signed.origin, merkle.leaf_hash(line).hex()
+
+    def _stage(self, facts: tuple[Fact, ...]) -> None:
+        if not self.database.in_transaction:
+            self.database.execute("BEGIN")
+        for fact in facts:
+            event = {
+                "seq": self._tree.size + 1,
+                "time": timestamp(),
+                "type": fact.type,
+                "actor": fact.actor,
+                "run": fact.run,
+                "data": fact.data,
+                "blobs": {name: blobs.store(self.database, content) for name, content in fact.blobs.items()},
+                "prev": self._previous,
+            }
+            line = _encode(event).encode()
+            self.database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (*tables.index_columns(event), line))
+            tables.apply(self.database, event)
+            if fact.type == "blobs.purged":
+                blobs.sweep(self.database)
+            leaf = merkle.leaf_hash(line)
+            self._tree.add(leaf)
+            self._previous = leaf.hex()
+
+    def _sign_and_commit(self) -> None:
+        note = Checkpoint(self._origin, self._tree.size, self._tree.root()).sign(self._key)
+        self.database.execute("REPLACE INTO head (rowid, checkpoint, peaks) VALUES (1, ?, ?)", (note, b"".join(self._tree.peaks)))
+        self.database.execute("COMMIT")
+
+    def _commit(self) -> None:
+        while self._batch:
+            try:
+                self._sign_and_commit()
+            except sqlite3.Error as error:
+                self._recover(error, culprit=None)
+                continue
+            self._finish(None)
+            self._grown.set()
+            self._grown = asyncio.Event()
+
+    def _recover(self, error: Exception, culprit: asyncio.Future[None] | None) -> None:
+        """Roll back, and stage again whatever still has a chance."""
+        self.database.rollback()
+        self._load_head()
+        if getattr(error, "sqlite_errorname", None) == "SQLITE_FULL" and self._reserve.exists():
+            self._reserve.unlink()
+        elif culprit:
+            self._batch.pop()
+            culprit.set_exception(LedgerError(f"the ledger cannot record this: {error}"))
+        else:
+            self._finish(error)
+        try:
+            for facts, _ in self._batch:
+                self._stage(facts)
+        except Exception as again:
+            self._recover(again, culprit=None)
+
+    def _finish(self, error: Exception | None) -> None:
+        batch, self._batch = self._batch, []
+        for _, durable in batch:
+            if durable.cancelled():
+                continue
+            if error:
+                durable.set_exception(LedgerError(f"the ledger cannot be written: {error}"))
+            else:
+                durable.set_result(None)
