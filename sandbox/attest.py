@@ -4,6 +4,7 @@ import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Any
 
 from sandbox.spec import GUEST, INPUTS, SCRATCH, SOCKETS, Runtime, Spec
 
@@ -25,6 +26,10 @@ class ObservedMount:
     writable: bool
     size: int | None = None
     inodes: int | None = None
+
+    def __str__(self) -> str:
+        caps = [f"{name}={value}" for name in ("size", "inodes") if (value := getattr(self, name))]
+        return ",".join(["rw" if self.writable else "ro", self.filesystem, *caps])
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,11 @@ class Observation:
     """How the volume's size is held: `quota` or `monitored`."""
     self_reported: list[str]
     """Fields that come from init, because the host has no view of them."""
+
+    def summary(self) -> dict[str, Any]:
+        """For the record, without the mounts that every container has."""
+        mounts = {target: str(mount) for target, mount in self.mounts.items() if target in SCRATCH or not is_furniture(target, mount)}
+        return vars(self) | {"mounts": mounts}
 
 
 @dataclass(frozen=True)

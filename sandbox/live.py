@@ -53,7 +53,7 @@ class Sandbox:
         limits, own_kernel = self.spec.limits, self.spec.runtime == "runsc"
         message = {
             "argv": list(command.argv),
-            "env": {"HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8", **command.env},
+            "env": {"HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8", "PATH": "$PATH", **command.env},
             "cwd": command.cwd,
             "relays": dict(command.relays),
             "scratch": SCRATCH,
@@ -80,6 +80,10 @@ class Sandbox:
     @property
     def ended(self) -> bool:
         return self._ended.done()
+
+    @property
+    def alive(self) -> bool:
+        return not self.ended and not self._container.reader.at_eof()
 
     async def check(self) -> None:
         """End the sandbox now if it has reached a limit, rather than at the next routine look."""

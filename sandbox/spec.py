@@ -70,6 +70,7 @@ class Command:
 
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
+    """Added to the image's. In PATH, `$PATH` stands for the image's own."""
     cwd: str = "/tmp"
     inputs: Mapping[str, Path | bytes] = field(default_factory=dict)
     """Files and trees that appear read-only under /input, by name."""

@@ -1,0 +1,35 @@
+"""How programs in a sandbox find its door."""
+
+from appliance.egress import mirror
+from appliance.policy.model import DOOR_PORT, Envelope
+
+SOCKET = "door"
+FORWARD = "FORWARD"
+# By name, so that NO_PROXY can exempt it while 127.0.0.1 still means the host's, if the policy allows that.
+URL = f"http://localhost:{DOOR_PORT}"
+PLACEHOLDER_KEY = "added-by-the-gateway"
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
+
+
+def variables(envelope: Envelope) -> dict[str, str]:
+    proxy = {"http_proxy": URL, "https_proxy": URL, "no_proxy": "localhost"}
+    index = URL + mirror.PREFIX
+    return {
+        "ANTHROPIC_BASE_URL": URL,
+        "ANTHROPIC_API_KEY": PLACEHOLDER_KEY,
+        "OPENAI_BASE_URL": f"{URL}/v1",
+        "OPENAI_API_KEY": PLACEHOLDER_KEY,
+        **proxy,
+        **{name.upper(): value for name, value in proxy.items()},
+        "NODE_USE_ENV_PROXY": "1",
+        "PIP_INDEX_URL": index,
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "UV_DEFAULT_INDEX": index,
+        "UV_PYTHON_DOWNLOADS": "never",
+        **{f"FORWARD_{name.upper()}": f"localhost:{rule.local_port}" for name, rule in envelope.forwards.items()},
+    }
+
+
+def relays(envelope: Envelope) -> dict[int, tuple[str, str]]:
+    forwards = {rule.local_port: (SOCKET, f"{FORWARD} {name}\r\n\r\n") for name, rule in envelope.forwards.items()}
+    return {DOOR_PORT: (SOCKET, ""), **forwards}

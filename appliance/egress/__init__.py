@@ -1,0 +1,1 @@
+"""Connections and packages that the policy lets out through a door."""

@@ -1,0 +1,84 @@
+"""What the operator has set over all work: the host policy, and halts. Both live in the ledger."""
+
+import asyncio
+
+from appliance.errors import Failure, NotFound
+from appliance.ids import within
+from appliance.ledger.reader import Reader
+from appliance.ledger.writer import Fact, Ledger
+from appliance.policy import compare, files
+from appliance.policy.decide import Grant
+from appliance.policy.model import HostPolicy, Policy, Role
+
+EVERYTHING = "*"
+
+
+class Interrupted(Failure):
+    """The operator cut this work short. It has no outcome, and may be done again."""
+
+
+def host_policy(ledger: Reader) -> HostPolicy | None:
+    stored = ledger.setting("host-policy")
+    return HostPolicy.model_validate_json(stored) if stored else None
+
+
+def requested_policy(name: str | None, host: HostPolicy | None) -> Policy:
+    """Work that names no policy gets the host's, or else the default preset."""
+    return host.ceiling if host and not name else files.load(name or "default")
+
+
+def effective(policy: Policy, host: HostPolicy | None) -> Policy:
+    return compare.meet(policy, host.ceiling) if host else policy
+
+
+def grant(policy: Policy, role: Role, host: HostPolicy | None) -> Grant:
+    """`policy` is already effective."""
+    return Grant(role, policy.envelope(role), host.envelope(role) if host else None, policy.run_budget)
+
+
+class Controls:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.host = host_policy(ledger)
+        self.halts = {row["scope"] for row in ledger.rows("SELECT scope FROM halts")}
+        self._effective: dict[str, Policy] = {}
+        self._changed = asyncio.Event()
+
+    def effective(self, policy: Policy) -> Policy:
+        if policy.digest not in self._effective:
+            self._effective[policy.digest] = effective(policy, self.host)
+        return self._effective[policy.digest]
+
+    async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
+        found = compare.changes(self.host or files.load_host("default"), host)
+        data = {"id": host.digest, "policy": host.model_dump(mode="json"), "changes": [vars(c) for c in found]}
+        await self._ledger.append(Fact("policy.applied", actor, data))
+        self.host, self._effective = host, {}
+        self._notify()
+        return found
+
+    def is_halted(self, principal: str) -> bool:
+        return any(within(principal, scope) for scope in self.halts)
+
+    def check(self, principal: str) -> None:
+        if self.is_halted(principal):
+            raise Interrupted("this work is halted; `appliance release` lifts that")
+
+    async def release(self, scope: str, actor: str) -> None:
+        if scope not in self.halts:
+            others = f"; halted: {', '.join(sorted(self.halts))}" if self.halts else ""
+            raise NotFound(f"there is no halt on {'everything' if scope == EVERYTHING else scope}{others}")
+        await self._ledger.append(Fact("halt.released", actor, {"scope": scope}))
+        self.halts.discard(scope)
+        self._notify()
+
+    async def until_released(self, principal: str) -> None:
+        while self.is_halted(principal):
+            await self.changed()
+
+    async def changed(self) -> None:
+        await self._changed.wait()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

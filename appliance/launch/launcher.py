@@ -1,0 +1,213 @@
+"""Runs a job in a sandbox under its role's envelope, on the record."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+
+from appliance.caller import Caller
+from appliance.door import environment
+from appliance.door.door import Door, Routes, Services
+from appliance.ids import within
+from appliance.launch import controls
+from appliance.launch.controls import Controls, Interrupted
+from appliance.ledger.writer import Fact, Ledger, LedgerError
+from appliance.network import Network
+from appliance.policy.model import Policy, Role
+from sandbox.errors import LaunchRefused, SandboxError
+from sandbox.headroom import Headroom
+from sandbox.live import OutputSink, Sandbox
+from sandbox.pool import Pool
+from sandbox.sandboxes import AttestationFailed, Sandboxes
+from sandbox.spec import INPUTS, Command, Limits, Mount, Outcome, Spec, Volume
+
+INTERRUPTIONS = {
+    "halted": "it was halted by the operator",
+    "policy": "the host policy narrowed its limits",
+    "stopped": "it was stopped",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    principal: str
+    role: Role
+    policy: Policy
+    """As requested. The host's ceiling is applied at launch, and again whenever it changes."""
+    image: str
+    command: Command
+    run: str | None = None
+    turn: str | None = None
+    volume: Volume | None = None
+    read_only: tuple[Mount, ...] = ()
+    host_folders: tuple[Mount, ...] = ()
+    routes: Routes = field(default_factory=dict)
+    sockets: Mapping[str, Callable[[], asyncio.Protocol]] = field(default_factory=dict)
+    reserve_for: tuple[Role, ...] | None = None
+    """The roles whose memory this job holds: by default its own."""
+    leave_room_for: tuple[Role, ...] = ()
+    """Roles that it will wait on, and so must not crowd out."""
+
+
+@dataclass(eq=False)
+class Session:
+    """A job whose command has started."""
+
+    job: Job
+    sandbox: Sandbox
+    door: Door
+
+    async def wait(self) -> Outcome:
+        """Raises: Interrupted, SandboxError. Neither says anything about the command."""
+        outcome = await self.sandbox.wait()
+        if outcome.cause in INTERRUPTIONS:
+            raise Interrupted(INTERRUPTIONS[outcome.cause])
+        return outcome
+
+    def end(self, cause: str) -> None:
+        self.door.cut()
+        self.sandbox.kill(cause)
+
+
+class Launcher:
+    def __init__(self, sandboxes: Sandboxes, ledger: Ledger, rules: Controls, services: Services, network: Network) -> None:
+        self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
+        self.engine = sandboxes.engine
+        self._services, self._network = services, network
+        self.pool, self.headroom = Pool(sandboxes), Headroom()
+        self.sessions: set[Session] = set()
+
+    @asynccontextmanager
+    async def launch(self, job: Job, output: OutputSink) -> AsyncIterator[Session]:
+        """The sandbox lives for as long as the block. Raises: Interrupted, SandboxError, LedgerError."""
+        self.controls.check(job.principal)
+        if not self.ledger.has_room():
+            raise LedgerError("the disk is full; free some space for the ledger before starting more work")
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(self._reserve(job))
+            self.controls.check(job.principal)
+            sandbox = await self._prepare(job)
+            stack.callback(self.pool.discard, sandbox)
+
+            policy = self.controls.effective(job.policy)
+            grant = controls.grant(policy, job.role, self.controls.host)
+            caller = Caller(self.ledger, job.principal, grant, sandbox.name, sandbox.kill, job.run, job.turn)
+            session = Session(job, sandbox, Door(caller, self._services, job.routes))
+            self.sessions.add(session)
+            stack.callback(self.sessions.discard, session)
+            self._enforce(session)  # the operator may have acted while it was being prepared
+
+            started = self._record_start(session, policy)
+            stack.push_async_callback(self._record_end, session)
+            await started
+            if not sandbox.ended:
+                await sandbox.start(await self._connect(session), output)
+            yield session
+
+    async def run(self, job: Job, output: OutputSink, stdin: bytes = b"") -> Outcome:
+        async with self.launch(job, output) as session:
+            await session.sandbox.write(stdin)
+            await session.sandbox.close_stdin()
+            return await session.wait()
+
+    async def halt(self, scope: str, actor: str) -> int:
+        """Kill first and record after, so that a full disk cannot keep anything running."""
+        self.controls.halts.add(scope)
+        hit = [session for session in self.sessions if within(session.job.principal, scope)]
+        self.enforce()
+        self.pool.drain(lambda owner: within(owner, scope))
+        await self.ledger.append(Fact("halt.engaged", actor, {"scope": scope, "killed": [s.sandbox.name for s in hit]}))
+        return len(hit)
+
+    def enforce(self) -> None:
+        for session in self.sessions:
+            self._enforce(session)
+
+    def _enforce(self, session: Session) -> None:
+        job, host = session.job, self.controls.host
+        policy, had = self.controls.effective(job.policy), session.sandbox.spec
+        limits, allowed = asdict(had.limits), asdict(_limits(policy, job.role))
+        if self.controls.is_halted(job.principal):
+            session.end("halted")
+        elif (
+            any(allowed[name] < value for name, value in limits.items())
+            or (had.runtime, policy.runtime) == ("runc", "runsc")
+            or not all(host and host.may_mount(folder.source) for folder in job.host_folders)
+        ):
+            session.end("policy")
+        else:
+            session.door.caller.narrow(controls.grant(policy, job.role, host))
+
+    def _reserve(self, job: Job) -> AbstractAsyncContextManager[None]:
+        policy = self.controls.effective(job.policy)
+
+        def memory(roles: tuple[Role, ...]) -> int:
+            return sum(policy.envelope(role).limits.memory for role in roles)
+
+        def note_waiting() -> None:
+            self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role}, job.run))
+
+        held = (job.role,) if job.reserve_for is None else job.reserve_for
+        return self.headroom.reserve(memory(held), leaving=memory(job.leave_room_for), on_wait=note_waiting)
+
+    async def _prepare(self, job: Job) -> Sandbox:
+        policy, host = self.controls.effective(job.policy), self.controls.host
+        for folder in job.host_folders:
+            if not host or not host.may_mount(folder.source):
+                raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
+        spec = Spec(job.image, _limits(policy, job.role), policy.runtime, job.read_only + job.host_folders, job.volume)
+        try:
+            return await self.pool.take(spec, owner=job.run)
+        except AttestationFailed as failure:
+            data = {"role": job.role, "policy": policy.digest, "reason": str(failure), "observed": asdict(failure.observation)}
+            await self.ledger.append(Fact("sandbox.refused", job.principal, data, job.run))
+            raise
+
+    def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
+        job, sandbox = session.job, session.sandbox
+        facts = []
+        if not self.ledger.setting(f"policy/{policy.digest}"):
+            facts.append(Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")}))
+        data = {
+            "id": sandbox.name,
+            "role": job.role,
+            "turn": job.turn,
+            "engine": self.engine.name,
+            "image": job.image,
+            "policy": policy.digest,
+            "argv": [word[:200] for word in job.command.argv[:32]],
+            "observed": sandbox.observation.summary(),
+        }
+        return self.ledger.append(*facts, Fact("sandbox.started", job.principal, data, job.run))
+
+    async def _connect(self, session: Session) -> Command:
+        """Open the job's sockets, and return its command with what it needs to find them."""
+        job, envelope = session.job, session.door.caller.grant.envelope
+        for name, accept in job.sockets.items():
+            await session.sandbox.listen(name, accept)
+        command = job.command
+        if job.role in ("candidate", "grader") and not envelope.grants_anything:
+            return command
+        await session.sandbox.listen(environment.SOCKET, session.door.accept)
+        env, inputs = environment.variables(envelope), dict(command.inputs)
+        if self._network.ca:
+            inputs["ca.pem"] = self._network.certificates
+            env |= dict.fromkeys(environment.CERTIFICATE_VARIABLES, f"{INPUTS}/ca.pem")
+        return replace(command, env={**env, **command.env}, inputs=inputs, relays=environment.relays(envelope))
+
+    async def _record_end(self, session: Session) -> None:
+        session.end("stopped")
+        try:
+            ending = asdict(await session.sandbox.wait())
+        except SandboxError as error:
+            ending = {"cause": "lost", "exit_code": None, "problem": str(error)}
+        job, fact = session.job, {"id": session.sandbox.name, **ending}
+        try:
+            with suppress(LedgerError):
+                await session.door.close()
+        finally:  # even when cancelled again: the end of a sandbox is never left off the record
+            self.ledger.append(Fact("sandbox.ended", job.principal, fact, job.run))
+
+
+def _limits(policy: Policy, role: Role) -> Limits:
+    return Limits(**policy.envelope(role).limits.model_dump(exclude={"requests"}))

@@ -1,0 +1,172 @@
+"""Checks one incoming pack, in a process of its own that holds no keys.
+
+It reads a job from stdin, confines itself to the run's folder, and writes to stdout either the
+objects that the commit needs or the reason for refusing it. The pack itself is never kept.
+"""
+
+import json
+import os
+import resource
+import struct
+import sys
+from collections.abc import Iterator
+from functools import cached_property
+from typing import BinaryIO
+
+import pygit2
+from pygit2.enums import ObjectType
+
+from appliance.repos import rules
+
+RECORD = struct.Struct("!BI")
+"""Kind and size. The kind is a Git object type, or one of the two below."""
+ACCEPTED, REFUSED = 0, 255
+NOBODY = 65534
+LIMITS = {resource.RLIMIT_AS: 2 << 30, resource.RLIMIT_CPU: 60, resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}
+
+
+class Refused(Exception):
+    pass
+
+
+class Inspection:
+    """`base` is a commit that the sender may see. Whatever is not in the pack must come from it."""
+
+    def __init__(self, store: str, incoming: str, base: str) -> None:
+        self._store = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+        self._pack = pygit2.Odb(incoming)
+        self._both = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+        self._both.odb.add_disk_alternate(incoming)
+        self._base = pygit2.Oid(hex=base)
+        self._edges = {self._base}
+        self._shapes: dict[pygit2.Oid, tuple[int, int, int]] = {}
+        self._new: dict[pygit2.Oid, None] = {}
+        self._new_bytes = 0
+
+    def objects(self, tip: str) -> Iterator[tuple[int, bytes]]:
+        """What the store lacks, each object after all that it refers to."""
+        commits = self._new_commits(pygit2.Oid(hex=tip))
+        for commit in commits:
+            files, size, _ = self._measure(commit.tree_id, ObjectType.TREE, "", 0)
+            if files > rules.MAX_FILES or size > rules.MAX_CHECKOUT_BYTES:
+                raise Refused(
+                    f"it checks out to {files} files and {size >> 20} MiB; "
+                    f"the limits are {rules.MAX_FILES} and {rules.MAX_CHECKOUT_BYTES >> 20} MiB"
+                )
+        for oid in (*self._new, *(commit.id for commit in reversed(commits))):
+            kind, data = self._pack.read(oid)  # libgit2 checks that the content has this id
+            yield int(kind), data
+
+    def _new_commits(self, tip: pygit2.Oid) -> list[pygit2.Commit]:
+        if tip not in self._pack:
+            raise Refused("the pack does not hold the commit")
+        found: dict[pygit2.Oid, pygit2.Commit] = {}
+        waiting = [tip]
+        while waiting:
+            oid = waiting.pop()
+            if oid in found or oid in self._edges:
+                continue
+            if oid in self._pack:
+                self._count(oid, ObjectType.COMMIT)
+                found[oid] = self._both[oid].peel(pygit2.Commit)
+                waiting += found[oid].parent_ids
+                if not found[oid].parent_ids or len(found) > rules.MAX_COMMITS:
+                    raise Refused(f"it must descend from the seed, by at most {rules.MAX_COMMITS} new commits")
+            elif oid in self._store and self._store.descendant_of(self._base, oid):
+                self._edges.add(oid)
+            else:
+                raise self._unknown(oid)
+        return list(found.values())
+
+    @cached_property
+    def _visible(self) -> set[pygit2.Oid]:
+        waiting = [self._store[oid].peel(pygit2.Tree) for oid in self._edges]
+        seen = {tree.id for tree in waiting}
+        while waiting:
+            for entry in waiting.pop():
+                if isinstance(entry, pygit2.Tree) and entry.id not in seen:
+                    waiting.append(entry)
+                seen.add(entry.id)
+        return seen
+
+    def _unknown(self, oid: pygit2.Oid) -> Refused:
+        # The same words whether or not the store has it, so that asking reveals nothing.
+        return Refused(f"it refers to {oid}, which is neither in the pack nor in the commit that it builds on")
+
+    def _count(self, oid: pygit2.Oid, kind: ObjectType) -> int:
+        is_new = oid in self._pack
+        if not is_new and oid not in self._visible:
+            raise self._unknown(oid)
+        found, size = (self._pack if is_new else self._store.odb).read_header(oid)
+        if found != kind:
+            raise Refused(f"{oid} is not a {kind.name.lower()}")
+        self._new_bytes += size if is_new else 0
+        if self._new_bytes > rules.MAX_CHECKOUT_BYTES or (kind == ObjectType.COMMIT and size > 1 << 20):
+            raise Refused(f"the pack expands past {rules.MAX_CHECKOUT_BYTES >> 20} MiB, or a commit past 1 MiB")
+        if is_new and kind != ObjectType.BLOB:
+            self._pack.read(oid)  # an index can claim any id; this proves it before the store is consulted
+        return int(size)
+
+    def _measure(self, oid: pygit2.Oid, kind: ObjectType, path: str, depth: int) -> tuple[int, int, int]:
+        """Entries, bytes and height when checked out. Each object is read once, however often it is named."""
+        if oid not in self._shapes or (self._shapes[oid][2] == 0) != (kind == ObjectType.BLOB):
+            size = self._count(oid, kind)
+            self._shapes[oid] = (1, size, 0) if kind == ObjectType.BLOB else self._measure_tree(oid, path, depth)
+            if oid in self._pack:
+                self._new[oid] = None
+        if depth + self._shapes[oid][2] > rules.MAX_DEPTH:
+            raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders")
+        return self._shapes[oid]
+
+    def _measure_tree(self, oid: pygit2.Oid, path: str, depth: int) -> tuple[int, int, int]:
+        if depth > rules.MAX_DEPTH or len(self._shapes) > 10 * rules.MAX_FILES:
+            raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders, or holds too many objects")
+        names = set()
+        files, size, height = 1, 0, 0
+        for entry in self._both[oid].peel(pygit2.Tree):
+            raw_name, mode = entry.raw_name or b"", entry.filemode
+            name = path + raw_name.decode(errors="replace")
+            if objection := "appears twice" if raw_name in names else rules.objection(raw_name, mode):
+                raise Refused(f"{name[-300:]!r} {objection}")
+            names.add(raw_name)
+            kind = ObjectType.TREE if mode == rules.FOLDER else ObjectType.BLOB
+            shape = self._measure(entry.id, kind, f"{name}/", depth + 1)
+            files, size, height = files + shape[0], size + shape[1], max(height, shape[2])
+        return files, size, height + 1
+
+
+def confine(folder: str) -> None:
+    os.chdir(folder)
+    if os.geteuid() == 0:
+        os.chroot(".")
+        os.setgroups([])
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)
+    for limit, value in {**LIMITS, resource.RLIMIT_NPROC: 0}.items():
+        resource.setrlimit(limit, (value, value))
+
+
+def main(output: BinaryIO) -> None:
+    def emit(kind: int, data: bytes) -> None:
+        output.writelines((RECORD.pack(kind, len(data)), data))
+
+    if not (line := sys.stdin.readline()):
+        return
+    job = json.loads(line)
+    pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
+    confine(job["folder"])
+    try:
+        for kind, data in Inspection(job["store"], job["incoming"], job["base"]).objects(job["tip"]):
+            emit(kind, data)
+    except Refused as refusal:
+        emit(REFUSED, str(refusal).encode())
+    except (pygit2.GitError, KeyError, ValueError, OSError, MemoryError):
+        emit(REFUSED, b"the pack is damaged")
+    else:
+        emit(ACCEPTED, b"")
+    output.flush()
+
+
+if __name__ == "__main__":
+    main(sys.stdout.buffer)
+    os._exit(0)

@@ -1,0 +1,155 @@
+"""One run's commits. The methods block, so callers run them in threads."""
+
+import json
+import os
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import pygit2
+from pygit2.enums import FileMode, ObjectType
+
+from appliance.errors import BadInput
+from appliance.repos import quarantine, rules
+from graders import archive
+
+STORE = "objects.git"
+SEED_REF = "refs/heads/seed"
+MAX_DIFF = 1 << 20
+
+pygit2.option(pygit2.enums.Option.ENABLE_FSYNC_GITDIR, True)
+
+
+class Inspectors:
+    """Quarantine processes. One is kept started, because importing libgit2 takes longer than most checks."""
+
+    def __init__(self) -> None:
+        self._spare: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        argv = [sys.executable, "-I", "-m", quarantine.__name__]
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}, start_new_session=True)
+
+    def warm(self) -> None:
+        with self._lock:
+            self._spare = self._spare or self._spawn()
+
+    @contextmanager
+    def inspect(self, job: dict[str, str]) -> Iterator[IO[bytes]]:
+        with self._lock:
+            process, self._spare = self._spare, None
+        with process if process and process.poll() is None else self._spawn() as process:
+            assert process.stdin and process.stdout
+            try:
+                process.stdin.write(json.dumps(job).encode() + b"\n")
+                process.stdin.close()
+                yield process.stdout
+            finally:
+                process.kill()
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.communicate()
+
+
+class Store:
+    """`folder` holds nothing but the repository and packs in quarantine: it is all that the checker sees."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _open(self) -> pygit2.Repository:
+        return pygit2.Repository(self._folder / STORE, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+
+    def seed(self, files: Iterable[archive.Entry]) -> str:
+        """Make the repository, with one root commit that is the same for the same files."""
+        repository = pygit2.init_repository(self._folder / STORE, bare=True)
+        index = pygit2.Index()
+        for path, mode, content in files:
+            index.add(pygit2.IndexEntry(path, repository.create_blob(content), FileMode(mode)))
+        author = pygit2.Signature("Task", "task@appliance.invalid", 946684800, 0)
+        return str(repository.create_commit(SEED_REF, author, author, "Seed\n", index.write_tree(repository), []))
+
+    @contextmanager
+    def incoming(self) -> Iterator[Path]:
+        """A folder in which to put `pack-1.pack` and `pack-1.idx`."""
+        with tempfile.TemporaryDirectory(prefix="incoming-", dir=self._folder) as folder:
+            os.chmod(folder, 0o755)
+            (packs := Path(folder, "pack")).mkdir()
+            yield packs
+
+    def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str) -> None:
+        """Raises: BadInput, if the commit is refused."""
+        job = {"folder": str(self._folder), "store": STORE, "incoming": packs.parent.name, "tip": tip, "base": base}
+        database = self._open().odb
+        with inspectors.inspect(job) as verdict:
+            while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
+                kind, size = quarantine.RECORD.unpack(header)
+                data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
+                if kind == quarantine.ACCEPTED:
+                    return
+                if kind == quarantine.REFUSED:
+                    raise BadInput(f"the commit is refused: {data[:1000].decode(errors='replace')}")
+                database.write(ObjectType(kind), data)
+        raise BadInput("the commit is refused: checking it took more time or memory than is allowed")
+
+    def pack(self, tip: str, have: str | None, destination: Path) -> Path:
+        """A pack of `tip` and its history, less what comes with `have`."""
+        repository = self._open()
+        walk, seen = repository.walk(tip), set[pygit2.Oid]()
+
+        def fresh(tree: pygit2.Tree) -> Iterator[pygit2.Oid]:
+            if tree.id not in seen:
+                seen.add(tree.id)
+                yield tree.id
+                for entry in tree:
+                    if isinstance(entry, pygit2.Tree):
+                        yield from fresh(entry)
+                    elif entry.id not in seen:
+                        seen.add(entry.id)
+                        yield entry.id
+
+        if have:
+            walk.hide(have)
+            list(fresh(repository[have].peel(pygit2.Tree)))
+        builder = pygit2.PackBuilder(repository)
+        builder.add(repository[tip].id)  # so that the pack is never empty
+        for commit in walk:
+            for oid in (commit.id, *fresh(commit.tree)):
+                builder.add(oid)
+        builder.write(destination)
+        return next(destination.glob("*.pack"))
+
+    def files(self, commit: str) -> Iterator[archive.Entry]:
+        def below(tree: pygit2.Tree, prefix: str) -> Iterator[archive.Entry]:
+            for entry in tree:
+                path = prefix + os.fsdecode(entry.raw_name or b"")
+                if stat.S_ISDIR(entry.filemode):
+                    yield from below(entry.peel(pygit2.Tree), f"{path}/")
+                else:
+                    yield archive.Entry(path, entry.filemode, entry.read_raw())
+
+        return below(self._open()[commit].peel(pygit2.Tree), "")
+
+    def changed(self, before: str, after: str) -> list[str]:
+        deltas = self._diff(before, after).deltas
+        return [os.fsdecode(delta.new_file.raw_path) for delta in deltas]
+
+    def patch(self, before: str, after: str) -> str:
+        text = bytearray()
+        for patch in self._diff(before, after):
+            text += patch.data if patch else b""
+            if len(text) > MAX_DIFF:
+                return text[:MAX_DIFF].decode(errors="replace") + "\n[cut at 1 MiB]\n"
+        return text.decode(errors="replace")
+
+    def _diff(self, before: str, after: str) -> pygit2.Diff:
+        repository = self._open()
+        return repository[before].peel(pygit2.Tree).diff_to_tree(repository[after].peel(pygit2.Tree))
