@@ -1,0 +1,85 @@
+"""`self.candidate`: the submission, for graders that ask for it by name and not through stand-ins."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graders import archive, places
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+
+class Candidate:
+    _stays_in_the_grader = True
+
+    def __init__(self, *, sealed: bool) -> None:
+        self._sealed = sealed
+
+    def files(self) -> list[str]:
+        """The paths of the regular files that were submitted."""
+        return [entry.path for entry in archive.read(places.ARCHIVE) if entry.mode != archive.LINK]
+
+    def source(self, path: str | os.PathLike[str]) -> str:
+        """A file's real text, as it was submitted."""
+        name = os.path.relpath(os.path.join(places.CHECKOUT, path), places.CHECKOUT)
+        for entry in archive.read(places.ARCHIVE):
+            if entry.path == name and entry.mode != archive.LINK:
+                text = entry.content.decode("utf-8-sig", "replace")
+                if self._sealed:
+                    from graders.sealing import guards
+
+                    guards.note_text(text)
+                return text
+        raise FileNotFoundError(f"the submission has no {name}")
+
+    def load(self, path: str) -> Any:
+        """Import one of the submission's Python files."""
+        from importlib.util import module_from_spec, spec_from_file_location
+
+        full = os.path.join(places.CHECKOUT, path)
+        spec = spec_from_file_location(os.path.splitext(os.path.basename(path))[0], full)
+        if not spec or not spec.loader or not os.path.isfile(full):
+            raise FileNotFoundError(f"the submission has no Python file {path}")
+        if not self._sealed:
+            sys.path.append(os.path.dirname(full))
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    def run(
+        self,
+        argv: Sequence[str | os.PathLike[str]],
+        *,
+        input: str | bytes = "",
+        timeout: float | None = None,
+        cwd: str = ".",
+        env: Mapping[str, str] | None = None,
+        text: bool = True,
+        reveal: bool = False,
+    ) -> CompletedProcess[Any]:
+        """Run a program in the candidate's sandbox, starting in the checkout. Raises: TimeoutExpired.
+
+        Files that it writes in the checkout, or at paths among its arguments, come back to the grader.
+        Where the task has hidden data its stderr is withheld, unless `reveal`: use that for a build
+        that runs before the candidate has been given anything.
+        """
+        import subprocess
+
+        words, folder = ([os.fspath(word) for word in argv], os.path.normpath(os.path.join(places.CHECKOUT, cwd)))
+        data = input.encode() if isinstance(input, str) else input
+        if self._sealed:
+            from graders.sealing import programs
+
+            done = programs.capture(words, folder, dict(env or {}), data, timeout, reveal)
+        else:
+            variables = {**os.environ, **(env or {})}
+            done = subprocess.run(words, input=data, capture_output=True, cwd=folder, env=variables, timeout=timeout)
+        if text:
+            return subprocess.CompletedProcess(
+                words, done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+            )
+        return done

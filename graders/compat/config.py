@@ -1,0 +1,3 @@
+from graders.task_grader import GraderConfig
+
+__all__ = ["GraderConfig"]

@@ -1,0 +1,3 @@
+from graders.scores import Score, ScoreBundle, Task
+
+__all__ = ["Score", "ScoreBundle", "Task"]

@@ -1,0 +1,26 @@
+"""Exceptions as data: a built-in type's name, the real type's name, and text."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from graders.sealing import CandidateError
+
+# These would end the receiver, or end one of its loops as if all had gone well.
+NEVER = (StopIteration, StopAsyncIteration)
+# These cannot be made from a message alone.
+AWKWARD = ("UnicodeDecodeError", "UnicodeEncodeError", "UnicodeTranslateError", "ExceptionGroup", "BaseExceptionGroup")
+
+
+def builtin_base(kind: type) -> str:
+    return next(
+        base.__name__ for base in kind.__mro__ if base.__module__ == "builtins" and base.__name__ not in AWKWARD
+    )
+
+
+def safe_base(name: Any) -> type[Exception]:
+    kind = getattr(builtins, name, None)
+    if isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD:
+        return kind
+    return CandidateError

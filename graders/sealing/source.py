@@ -1,0 +1,127 @@
+"""A stand-in's text can be run, and nothing else: a grader that measured or searched it would score the wrong thing."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+import sys
+from typing import Any, NoReturn
+
+from graders import places
+from graders.sealing import guards
+
+MARK = b"# A stand-in for a file of "
+ONLY_AST = 0x400
+# These read a file in order to run it, copy it or show a traceback.
+HONEST_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
+
+_open, _stat = io.open, os.stat
+_exec, _compile = exec, compile
+
+
+def stand_in(path: str, size: int) -> bytes:
+    call = f"__import__('graders.sealing.standin').sealing.standin.attach({path!a})"
+    return MARK + f"{size} bytes in the candidate's sandbox.\n{call}\n".encode()
+
+
+def real_size(path: Any) -> int | None:
+    """None unless `path` is a stand-in."""
+    if isinstance(path, int) or not os.fsdecode(path).endswith(".py"):
+        return None
+    if not places.is_below(os.path.abspath(os.fsdecode(path)), places.SCRATCH):
+        return None
+    try:
+        with _open(path, "rb") as file:
+            start = file.read(len(MARK) + 24)
+    except OSError:
+        return None
+    return int(start[len(MARK) :].split()[0]) if start.startswith(MARK) else None
+
+
+class SealedFile(io.BytesIO):
+    def __init__(self, path: str) -> None:
+        self.name = path
+
+    def read(self, *_: Any) -> Any:
+        return SealedText(self.name)
+
+    def readline(self, *_: Any) -> NoReturn:
+        guards.refuse(_misuse(self.name))
+
+    readlines = readinto = getbuffer = __next__ = readline
+
+
+class SealedText:
+    """It counts against the grader from the moment it is read until it is run.
+
+    So a use that we cannot see, such as a `re.search` whose TypeError is caught, still yields no score.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._mark = f"{places.UNSEALABLE}/{os.urandom(8).hex()}"
+        with _open(self._mark, "w") as file:
+            file.write(_misuse(path))
+        builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
+
+    def decode(self, *_: Any) -> SealedText:
+        return self
+
+    def for_running(self) -> bytes:
+        if os.path.exists(self._mark):
+            os.unlink(self._mark)
+        with _open(self._path, "rb") as file:
+            return file.read()
+
+    def _misused(self, *_: Any) -> NoReturn:
+        guards.refuse(_misuse(self._path))
+
+    __getattr__ = __len__ = __iter__ = __contains__ = __getitem__ = __add__ = __radd__ = _misused
+    __eq__ = __str__ = __format__ = __bytes__ = __repr__ = _misused
+
+
+def _misuse(path: str) -> str:
+    name = os.path.relpath(path, places.CHECKOUT)
+    return f"it reads the text of {name!a}, which is a stand-in; use self.candidate.source({name!a})"
+
+
+def _guarded_open(file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
+    if "r" not in mode or real_size(file) is None:
+        return _open(file, mode, *rest, **options)
+    if guards.package_of(guards.caller(sys._getframe(), "pathlib")) in HONEST_READERS:
+        return _open(file, mode, *rest, **options)
+    return SealedFile(os.path.abspath(os.fsdecode(file)))
+
+
+def _guarded_stat(path: Any, **options: Any) -> os.stat_result:
+    status = _stat(path, **options)
+    if options.get("dir_fd") is not None or (size := real_size(path)) is None:
+        return status
+    parts: Any = status.__reduce__()[1]
+    fields, named = parts
+    return os.stat_result((*fields[:6], size, *fields[7:]), named)
+
+
+def _guarded_exec(code: Any, globals: Any = None, locals: Any = None, **options: Any) -> None:
+    if globals is None:
+        frame = sys._getframe(1)
+        globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+    if type(code) in (SealedText, str, bytes):  # compiled here, so as not to inherit this file's __future__ import
+        code = _guarded_compile(code, "<string>", "exec")
+    _exec(code, globals, locals, **options)
+
+
+def _guarded_compile(
+    source: Any, filename: Any, mode: str, flags: int = 0, dont_inherit: bool = False, *rest: Any, **options: Any
+) -> Any:
+    if type(source) is SealedText:
+        source = source._misused() if flags & ONLY_AST else source.for_running()
+    return _compile(source, filename, mode, flags, True, *rest, **options)
+
+
+def install() -> None:
+    builtins.open = io.open = _guarded_open
+    os.stat = _guarded_stat
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        abilities.add(_guarded_stat)
