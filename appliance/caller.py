@@ -36,7 +36,9 @@ class Caller:
     _refused: Counter[Refusal] = field(default_factory=Counter)
     _recorded: Counter[Refusal] = field(default_factory=Counter)
 
-    def record(self, kind: str, data: Mapping[str, Any], blobs: Mapping[str, bytes] | None = None) -> asyncio.Future[None]:
+    def record(
+        self, kind: str, data: Mapping[str, Any], blobs: Mapping[str, bytes] | None = None
+    ) -> asyncio.Future[None]:
         origin = {"sandbox": self.sandbox, "turn": self.turn}
         return self.ledger.append(Fact(kind, self.principal, {**data, **origin}, self.run, blobs or {}))
 
@@ -58,8 +60,12 @@ class Caller:
         if self._refused[refusal] >= 2 * self._recorded[refusal]:
             await self._record_refusals(refusal)
 
+    @property
+    def refusals(self) -> list[str]:
+        return [dict(data)["reason"] for _, data in self._refused]
+
     def _record_refusals(self, refusal: Refusal) -> asyncio.Future[None]:
-        count, self._recorded[refusal] = self._refused[refusal] - self._recorded[refusal], self._refused[refusal]
+        count, self._recorded[refusal] = (self._refused[refusal] - self._recorded[refusal], self._refused[refusal])
         kind, data = refusal
         return self.record(kind, {"id": new_id(kind.partition(".")[0]), **dict(data), "count": count})
 

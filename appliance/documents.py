@@ -91,9 +91,9 @@ def parse(source: bytes, name: str) -> tuple[Any, dict[Key, str]]:
             places[key] = f"{name}:{line}"
         return yaml.constructor.construct_document(root), places
     except MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        at = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise BadInput(f"{name}{line}: not valid YAML: {error.problem or error.context}{hint}") from None
+        raise BadInput(f"{name}{at}: not valid YAML: {error.problem or error.context}{hint}") from None
     except (YAMLError, ValueError) as error:
         raise BadInput(f"{name}: not valid UTF-8 YAML: {str(error).splitlines()[0]}") from None
 

@@ -57,7 +57,11 @@ class Observation:
 
     def summary(self) -> dict[str, Any]:
         """For the record, without the mounts that every container has."""
-        mounts = {target: str(mount) for target, mount in self.mounts.items() if target in SCRATCH or not is_furniture(target, mount)}
+        mounts = {
+            target: str(mount)
+            for target, mount in self.mounts.items()
+            if target in SCRATCH or not is_furniture(target, mount)
+        }
         return vars(self) | {"mounts": mounts}
 
 

@@ -8,7 +8,7 @@ UNLIMITED = 1 << 62  # version 1 spells "no limit" as a number above this
 
 class Cgroup:
     def __init__(self, pid: int) -> None:
-        paths = {}
+        paths: dict[str, str] = {}
         for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             paths |= dict.fromkeys(controllers.split(","), path.lstrip("/"))

@@ -4,11 +4,12 @@ import asyncio
 import os
 import re
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import psutil
-from pyroute2 import IPRoute
+from pyroute2 import IPRoute, netns
 
 from sandbox.attest import Observation, ObservedMount
 from sandbox.cgroups import Cgroup
@@ -65,7 +66,15 @@ def read_network(process: Path) -> tuple[list[str], list[str]]:
     if os.geteuid() != 0:  # entering a namespace takes privilege, while /proc shows it to its owner
         links = [line.split(":")[0].strip() for line in (process / "net/dev").read_text().splitlines()[2:]]
         return links, parse_routes((process / "net/route").read_text())
-    with IPRoute(netns=str(process / "ns/net"), flags=0) as netlink:
+    # A thread enters the namespace and ends there. pyroute2's own way forks the whole process.
+    with ThreadPoolExecutor(1) as visitor:
+        return visitor.submit(_ask_netlink, process).result()
+
+
+def _ask_netlink(process: Path) -> tuple[list[str], list[str]]:
+    with (process / "ns/net").open() as namespace:
+        netns.setns(namespace, flags=0, fork=False)
+    with IPRoute() as netlink:
         names = {link["index"]: link.get("ifname") for link in netlink.get_links()}
         routes = [(route.get("dst") or "default", names.get(route.get("oif"))) for route in netlink.get_routes()]
     return list(names.values()), [f"{target} via {link}" for target, link in routes if link != "lo"]

@@ -49,6 +49,10 @@ class Pool:
         for key in [key for key in self._spares if is_done(key[0])]:
             self._remove(self._discard_spare(self._spares.pop(key)))
 
+    async def close(self) -> None:
+        self.drain(lambda _: True)
+        await self.settle()
+
     async def settle(self) -> None:
         """Wait until everything discarded so far is gone."""
         if self._removals:

@@ -84,6 +84,9 @@ class Outcome:
     """`exit`; the limit that ended it (`memory`, `processes`, `disk`, `output`, `time`); or why it was killed."""
     exit_code: int | None = None
 
+    def __str__(self) -> str:
+        return f"exited with {self.exit_code}" if self.cause == "exit" else f"was ended at its limit on {self.cause}"
+
     @property
     def succeeded(self) -> bool:
         return self.cause == "exit" and self.exit_code == 0

@@ -41,6 +41,9 @@ class Volumes:
     def return_uid(self, uid: int) -> None:
         self._taken.discard(uid)
 
+    def exists(self, name: str) -> bool:
+        return (self._root / name).exists()
+
     def open(self, name: str, *targets: str) -> Volume:
         """The volume called `name`, made if it is new, with one folder for each of `targets`."""
         path = self._root / name

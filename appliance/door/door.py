@@ -80,8 +80,8 @@ class Door:
                 proxy = self._services.proxy
                 await (proxy.forward if verb == FORWARD else proxy.connect)(self.caller, target, reader, writer)
 
-    def _make_request(self, *parts: Any) -> web.BaseRequest:
-        return web.BaseRequest(*parts[:5], asyncio.get_running_loop(), client_max_size=MAX_BODY)  # type: ignore[call-arg]
+    def _make_request(self, message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> web.BaseRequest:
+        return web.BaseRequest(message, payload, protocol, writer, task, task.get_loop(), client_max_size=MAX_BODY)
 
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         if not self.open or not self.caller.count_requests():
@@ -105,7 +105,15 @@ class Door:
             return self._services.proxy.request
         if request.path.startswith(mirror.PREFIX):
             return self._services.mirror.serve
-        return self._routes.get(f"{request.method} {request.path}", self._services.gateway.serve)
+        if request.path.startswith("/v1/"):
+            return self._services.gateway.serve
+        return self._routes.get(f"{request.method} {request.path}", _unknown)
+
+
+async def _unknown(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+    reason = f"this door does not serve {request.method} {request.path[:100]!a}"
+    await caller.refuse("door.denied", reason=reason)
+    return web.json_response({"error": reason}, status=403)
 
 
 class Connection(asyncio.Protocol):

@@ -8,7 +8,13 @@ FORWARD = "FORWARD"
 # By name, so that NO_PROXY can exempt it while 127.0.0.1 still means the host's, if the policy allows that.
 URL = f"http://localhost:{DOOR_PORT}"
 PLACEHOLDER_KEY = "added-by-the-gateway"
-CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE")
+CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+)
 
 
 def variables(envelope: Envelope) -> dict[str, str]:

@@ -30,7 +30,9 @@ def configured_url() -> str:
     config = configparser.ConfigParser(interpolation=None, strict=False)
     config.read([*map(os.path.expanduser, PIP_CONFIGS), os.environ.get("PIP_CONFIG_FILE", "")])
     choices = [os.environ.get(name) for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")]
-    choices += [config.get(part, key, fallback=None) for part in ("install", "global") for key in ("index-url", "index_url")]
+    choices += [
+        config.get(part, key, fallback=None) for part in ("install", "global") for key in ("index-url", "index_url")
+    ]
     return next(filter(None, choices), pypi_simple.PYPI_SIMPLE_ENDPOINT)
 
 
@@ -72,7 +74,9 @@ class Index:
         except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
             raise Failure(f"the package index did not answer for {project} ({type(error).__name__})") from None
         return {
-            file.filename: File(file.url, file.version, file.digests.get("sha256"), file.requires_python, file.is_yanked)
+            file.filename: File(
+                file.url, file.version, file.digests.get("sha256"), file.requires_python, file.is_yanked
+            )
             for file in page.packages
         }
 
@@ -84,7 +88,9 @@ class Index:
         digest = hashlib.sha256()
         with tempfile.NamedTemporaryFile(dir=self._cache, prefix=".") as draft, self._session(file.url) as session:
             try:
-                with session.get(file.url, stream=True, timeout=CALL_SECONDS, headers={"Accept-Encoding": "identity"}) as answer:
+                with session.get(
+                    file.url, stream=True, timeout=CALL_SECONDS, headers={"Accept-Encoding": "identity"}
+                ) as answer:
                     answer.raise_for_status()
                     for chunk in answer.iter_content(1 << 20):
                         digest.update(chunk)

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from appliance.egress.index import File, Index
 
 PREFIX = "/packages/"
-PATH = re.compile(rf"{PREFIX}(?P<project>[A-Za-z0-9][A-Za-z0-9._-]{{0,127}})(?:/(?P<file>[\w.+!-]{{0,255}}))?", re.ASCII)
+PATH = re.compile(
+    rf"{PREFIX}(?P<project>[A-Za-z0-9][A-Za-z0-9._-]{{0,127}})(?:/(?P<file>[\w.+!-]{{0,255}}))?", re.ASCII
+)
 
 
 class Mirror:
@@ -46,10 +48,14 @@ class Mirror:
             return await self._refuse(caller, project, str(verdict))
         run = asyncio.get_running_loop().run_in_executor
         files = await run(self._threads, self._index.files, project)
-        allowed = {key: file for key, file in files.items() if caller.grant.package_file(project, file.version, file.sha256)}
+        allowed = {
+            key: file for key, file in files.items() if caller.grant.package_file(project, file.version, file.sha256)
+        }
         if not name:
             links = "\n".join(_link(project, key, file) for key, file in allowed.items())
-            return web.Response(text=f"<!DOCTYPE html>\n<html><body>\n{links}\n</body></html>\n", content_type="text/html")
+            return web.Response(
+                text=f"<!DOCTYPE html>\n<html><body>\n{links}\n</body></html>\n", content_type="text/html"
+            )
         if name not in files:
             raise NotFound(f"the package index has no file {name}")
         if name not in allowed:

@@ -1,10 +1,8 @@
 """The HTTP and CONNECT proxy, and named TCP forwards."""
 
-import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
@@ -12,8 +10,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from appliance.caller import Caller
-from appliance.egress import tls
-from appliance.egress.routing import Ask, Denied, Route, Router
+from appliance.egress.routing import Ask, Denied, Router
 from appliance.egress.tunnels import CONNECT_SECONDS, Reader, Traffic, Writer, dial, splice
 from appliance.errors import Failure
 from appliance.ids import new_id
@@ -21,7 +18,6 @@ from appliance.policy import hosts
 from appliance.policy.decide import Grant, Verdict
 
 HOP_BY_HOP = {"connection", "expect", "host", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
-
 
 
 class Proxy:
@@ -57,7 +53,9 @@ class Proxy:
                 raise
             egress, traffic = new_id("egress", 8), Traffic(route)
             with caller.only_while(lambda grant: question(grant, route.private).allowed):
-                await caller.record("egress.opened", {"id": egress, "via": via, "host": host, "port": port, "rule": route.rule})
+                await caller.record(
+                    "egress.opened", {"id": egress, "via": via, "host": host, "port": port, "rule": route.rule}
+                )
                 try:
                     yield traffic
                 finally:
@@ -84,7 +82,9 @@ class Proxy:
 
     async def forward(self, caller: Caller, name: str, reader: Reader, writer: Writer) -> None:
         if not (rule := caller.grant.envelope.forwards.get(name)):
-            return await caller.refuse("egress.denied", via="forward", host=None, port=None, reason=f"there is no forward {name[:40]!a}")
+            return await caller.refuse(
+                "egress.denied", via="forward", host=None, port=None, reason=f"there is no forward {name[:40]!a}"
+            )
 
         def ask(grant: Grant, private: bool) -> Verdict:
             key = f"{grant.role}.forwards.{name}"
@@ -112,7 +112,9 @@ class Proxy:
             return web.Response(status=status, text=f"{text}\n")
         return response
 
-    async def _pass_on(self, traffic: Traffic, request: web.BaseRequest, url: URL, response: web.StreamResponse) -> None:
+    async def _pass_on(
+        self, traffic: Traffic, request: web.BaseRequest, url: URL, response: web.StreamResponse
+    ) -> None:
         async def upload() -> AsyncIterator[bytes]:
             async for chunk in request.content.iter_any():
                 traffic.sent += len(chunk)
@@ -147,7 +149,9 @@ class Proxy:
 
 def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return CIMultiDict(
-        (name, value) for name, value in headers.items() if name.lower() not in HOP_BY_HOP and not name.lower().startswith("proxy-")
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in HOP_BY_HOP and not name.lower().startswith("proxy-")
     )
 
 
@@ -160,6 +164,6 @@ def _explain(error: Exception, target: str) -> tuple[int, str]:
 def _answer(writer: Writer, status: int, text: str) -> None:
     # Clients show the status line of a failed CONNECT, and rarely its body.
     line = ascii(text)[1:-1]
-    writer.write(f"HTTP/1.1 {status} {line}\r\nContent-Length: {len(line) + 1}\r\nConnection: close\r\n\r\n{line}\n".encode())
-
-
+    writer.write(
+        f"HTTP/1.1 {status} {line}\r\nContent-Length: {len(line) + 1}\r\nConnection: close\r\n\r\n{line}\n".encode()
+    )

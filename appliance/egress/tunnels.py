@@ -15,7 +15,8 @@ from appliance.policy import hosts
 CHUNK = 1 << 18
 CONNECT_SECONDS = 20
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
+Reader = asyncio.StreamReader
+Writer = asyncio.StreamWriter
 
 
 @dataclass
@@ -44,7 +45,9 @@ async def dial(traffic: Traffic) -> tuple[Reader, Writer]:
 async def _through_proxy(proxy: URL, address: str, port: int) -> tuple[Reader, Writer]:
     """Ask the upstream proxy for the address that was checked. Given the name, it might find another."""
     target = f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-    login = f"Proxy-Authorization: {aiohttp.encode_basic_auth(proxy.user, proxy.password or '')}\r\n" if proxy.user else ""
+    login = (
+        f"Proxy-Authorization: {aiohttp.encode_basic_auth(proxy.user, proxy.password or '')}\r\n" if proxy.user else ""
+    )
     reader, writer = await asyncio.open_connection(proxy.host, proxy.port, limit=CHUNK)
     try:
         writer.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n".encode())

@@ -33,7 +33,16 @@ PROVIDER_FEATURES = {
 URL_KEYS = ("url", "image_url", "file_url", "audio_url", "video_url", "server_url", "file_data")
 STORED_KEYS = ("file_id", "file_ids", "vector_store_ids", "container_id")
 # The client's own data, which a provider reads as text.
-OPAQUE_KEYS = ("input_schema", "parameters", "schema", "json_schema", "input_examples", "metadata", "citations", "annotations")
+OPAQUE_KEYS = (
+    "input_schema",
+    "parameters",
+    "schema",
+    "json_schema",
+    "input_examples",
+    "metadata",
+    "citations",
+    "annotations",
+)
 OPAQUE_INPUT = ("tool_use", "server_tool_use", "mcp_tool_use")
 # Items that tell what a provider's tool did earlier. Their addresses are not fetched again.
 HISTORY = ("web_search_result", "web_fetch_result", "web_search_call")
@@ -69,7 +78,10 @@ class Request:
 
     def objection(self, grant: Grant) -> str | None:
         for kind, name in sorted(self.needs):
-            if kind != "reference" and not (verdict := (grant.model if kind == "model" else grant.provider_tool)(name)).allowed:
+            if (
+                kind != "reference"
+                and not (verdict := (grant.model if kind == "model" else grant.provider_tool)(name)).allowed
+            ):
                 return str(verdict)
         return None
 

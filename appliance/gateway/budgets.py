@@ -32,7 +32,11 @@ Scope = tuple[str, str]
 def price(provider: Provider, model: str, usage: Usage, extras: Mapping[str, int] | None = None) -> float | None:
     if provider.price:
         return ((usage.tokens - usage.output) * provider.price.input + usage.output * provider.price.output) / 1e6
-    return _list_price(provider.url, model, usage, tuple((extras or {}).items())) if _is_listed(provider.url, model) else None
+    return (
+        _list_price(provider.url, model, usage, tuple((extras or {}).items()))
+        if _is_listed(provider.url, model)
+        else None
+    )
 
 
 @lru_cache(256)
@@ -88,7 +92,9 @@ class Budgets:
             while recent and recent[0] <= now - 60:
                 recent.popleft()
             if len(recent) >= limit:
-                raise Refused(429, f"more than {limit} calls a minute ({caller.grant.role}.models.calls_per_minute)", model)
+                raise Refused(
+                    429, f"more than {limit} calls a minute ({caller.grant.role}.models.calls_per_minute)", model
+                )
             recent.append(now)
 
     async def reserve(
@@ -100,15 +106,24 @@ class Budgets:
         """
         while True:
             budgets = {
-                ("principal = ?", caller.principal): (f"{caller.grant.role}.models.budget", caller.grant.envelope.models.budget),
+                ("principal = ?", caller.principal): (
+                    f"{caller.grant.role}.models.budget",
+                    caller.grant.envelope.models.budget,
+                ),
                 ("run = ?", caller.run or ""): ("run_budget", caller.grant.run_budget if caller.run else Budget()),
                 ("substr(time, 1, 10) = ?", timestamp()[:10]): ("daily_spend", daily),
             }
-            limited = {scope: entry for scope, entry in budgets.items() if (entry[1].usd, entry[1].tokens) != (None, None)}
+            limited = {
+                scope: entry for scope, entry in budgets.items() if (entry[1].usd, entry[1].tokens) != (None, None)
+            }
             cap = request.output_cap or LONGEST_ANSWER
             busy = any(scope in limited for scopes in self._open.values() for scope in scopes)
             charge = self._worst_case(provider, request, size, cap)
-            while (short := self._shortfall(limited, charge)) and not (busy or request.output_cap) and cap > SHORTEST_ANSWER:
+            while (
+                (short := self._shortfall(limited, charge))
+                and not (busy or request.output_cap)
+                and cap > SHORTEST_ANSWER
+            ):
                 cap = max(SHORTEST_ANSWER, cap * 3 // 4)
                 charge = self._worst_case(provider, request, size, cap)
             if not short:
@@ -127,7 +142,9 @@ class Budgets:
         self._settled = asyncio.Event()
 
     def _worst_case(self, provider: Provider, request: Request, size: int, cap: int) -> Charge:
-        prompt = size + (HIDDEN_TOOL_PROMPT if request.body.get("tools") else HIDDEN_PROMPT)  # a token is a byte or more
+        prompt = size + (
+            HIDDEN_TOOL_PROMPT if request.body.get("tools") else HIDDEN_PROMPT
+        )  # a token is a byte or more
         if any(kind == "reference" for kind, _ in request.needs):
             prompt += LONGEST_ANSWER * 8  # a stored conversation can fill the longest context
         usage = Usage(input=prompt, output=cap * request.answers)
@@ -139,17 +156,22 @@ class Budgets:
         for scope, (name, budget) in budgets.items():
             spent = self._tally(scope)
             if budget.tokens is not None and spent.tokens + charge.usage.tokens > budget.tokens:
-                return f"{name} is {budget.tokens} tokens, {spent.tokens} are spent, and this call could take {charge.usage.tokens}"
+                cost = charge.usage.tokens
+                return f"{name} is {budget.tokens} tokens, {spent.tokens} are spent, and this call could take {cost}"
             if budget.usd is not None and charge.usd is None:
                 return f"{name} is in dollars and this model has no known price; give one with `provider add --price`"
             if budget.usd is not None and spent.usd + (charge.usd or 0) > budget.usd:
-                return f"{name} is ${budget.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${charge.usd:.4f}"
+                return (
+                    f"{name} is ${budget.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${charge.usd:.4f}"
+                )
         return None
 
     def _tally(self, scope: Scope) -> Tally:
         if scope not in self._tallies:
             totals = "total(input + output + cache_read + cache_write), total(usd)"
-            tokens, usd = self._ledger.database.execute(f"SELECT {totals} FROM calls WHERE {scope[0]}", scope[1:]).fetchone()
+            tokens, usd = self._ledger.database.execute(
+                f"SELECT {totals} FROM calls WHERE {scope[0]}", scope[1:]
+            ).fetchone()
             self._tallies[scope] = Tally(int(tokens), usd)
         return self._tallies[scope]
 

@@ -38,7 +38,9 @@ TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
 
 
 class Gateway:
-    def __init__(self, ledger: Ledger, providers: Providers, network: Network, host: Callable[[], HostPolicy | None]) -> None:
+    def __init__(
+        self, ledger: Ledger, providers: Providers, network: Network, host: Callable[[], HostPolicy | None]
+    ) -> None:
         self._ledger, self.providers, self._network, self._host = ledger, providers, network, host
         self._budgets = Budgets(ledger)
         self._session = aiohttp.ClientSession(
@@ -59,7 +61,9 @@ class Gateway:
             if dialect and client.headers.get("upgrade", "").lower() == "websocket":
                 return error_response(dialect, 426, "use HTTP")  # the one status on which Codex falls back at once
             if not dialect or client.method != "POST":
-                raise Refused(403, f"the gateway does not serve {client.method} {client.raw_path.partition('?')[0][:100]!a}")
+                raise Refused(
+                    403, f"the gateway does not serve {client.method} {client.raw_path.partition('?')[0][:100]!a}"
+                )
             return await self._call(caller, client, dialect)
         except Refused as refusal:
             if isinstance(refusal, OutOfBudget):
@@ -114,7 +118,10 @@ class Gateway:
     def _foreign_reference(self, caller: Caller, request: Request) -> str | None:
         """Every caller shares the provider's account, so only we know whose stored answer is whose."""
         for kind, name in request.needs:
-            if kind == "reference" and self._ledger.value("SELECT principal FROM stored WHERE id = ?", name) != caller.principal:
+            if (
+                kind == "reference"
+                and self._ledger.value("SELECT principal FROM stored WHERE id = ?", name) != caller.principal
+            ):
                 verdict = caller.grant.provider_tool("stored_state")
                 return None if verdict.allowed else f"{name} is not an answer to this caller, and {verdict}"
         return None
@@ -140,7 +147,9 @@ class Gateway:
 
         # 5.
         route = {"api": dialect.name, "model": request.model, "provider": provider.name, "key": key.fingerprint}
-        started = record("call.started", route | {"rule": caller.grant.model(request.model).reason}, reserved, "request", raw)
+        started = record(
+            "call.started", route | {"rule": caller.grant.model(request.model).reason}, reserved, "request", raw
+        )
         sent = False
         try:
             await started
@@ -166,7 +175,9 @@ class Gateway:
             if started.cancelled() or not started.exception():
                 await record("call.ended", ending, actual, "response", bytes(exchange.received))
 
-    def _request(self, method: str, provider: Provider, path: str, headers: dict[str, str], body: bytes | None = None) -> "aiohttp.client._RequestContextManager":
+    def _request(
+        self, method: str, provider: Provider, path: str, headers: dict[str, str], body: bytes | None = None
+    ) -> "aiohttp.client._RequestContextManager":
         url = URL(provider.url + path)
         proxy = self._network.proxy_for(url.host or "")
         return self._session.request(method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False)
@@ -183,19 +194,29 @@ class Gateway:
                     raise Failure(f"provider {provider.name} {cause} (HTTP {answer.status})")
                 return [model["id"] for model in (await answer.json())["data"] if provider.serves(model["id"])]
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
-            raise Failure(f"provider {provider.name} did not answer at {provider.url} ({type(error).__name__})") from None
+            raise Failure(
+                f"provider {provider.name} did not answer at {provider.url} ({type(error).__name__})"
+            ) from None
 
     async def _list_models(self, caller: Caller, dialect: Dialect) -> dict[str, Any]:
-        names = {}
+        names: dict[str, str] = {}
         for provider in list(self.providers.all.values()):
             if provider.api == dialect.api and caller.grant.envelope.models.allow:
                 exact = [name for name in provider.models if "*" not in name]
                 offered = exact if len(exact) == len(provider.models) else await self.models_of(provider)
                 names |= {name: provider.name for name in offered if caller.grant.model(name).allowed}
         if dialect.api == "openai":
-            return {"object": "list", "data": [{"id": n, "object": "model", "created": 0, "owned_by": by} for n, by in names.items()]}
+            return {
+                "object": "list",
+                "data": [{"id": n, "object": "model", "created": 0, "owned_by": by} for n, by in names.items()],
+            }
         models = [{"id": n, "type": "model", "display_name": n, "created_at": "1970-01-01T00:00:00Z"} for n in names]
-        return {"data": models, "has_more": False, "first_id": next(iter(names), None), "last_id": next(reversed(names), None)}
+        return {
+            "data": models,
+            "has_more": False,
+            "first_id": next(iter(names), None),
+            "last_id": next(reversed(names), None),
+        }
 
 
 def _amend(request: Request, raw: bytes, cap: int | None) -> tuple[bytes, bool]:

@@ -38,7 +38,14 @@ class Provider(Model):
     @classmethod
     def _plain_address(cls, text: str) -> str:
         url = URL(text.strip())
-        if url.scheme not in ("http", "https") or not url.host or url.user or url.password or url.query_string or url.fragment:
+        if (
+            url.scheme not in ("http", "https")
+            or not url.host
+            or url.user
+            or url.password
+            or url.query_string
+            or url.fragment
+        ):
             raise ValueError("give an http or https address with no user, password or query")
         return str(url).rstrip("/").removesuffix("/v1")
 

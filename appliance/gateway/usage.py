@@ -96,7 +96,9 @@ class Meter:
             self.report |= {key: value for key, value in report.items() if value is not None}
             self._carried_usage = True
         if isinstance(items := answer.get("output"), list):
-            self.stored = [item["id"] for item in (answer, *items) if isinstance(item, dict) and isinstance(item.get("id"), str)]
+            self.stored = [
+                item["id"] for item in (answer, *items) if isinstance(item, dict) and isinstance(item.get("id"), str)
+            ]
         return message
 
     def usage(self, request_bytes: int) -> Usage:
@@ -104,7 +106,7 @@ class Meter:
         report = self.report
         if self._dialect is MESSAGES:
             fresh, output = _count(report, "input_tokens"), _count(report, "output_tokens")
-            read, written = _count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens")
+            read, written = (_count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens"))
         else:  # OpenAI counts cached tokens within the input
             prompt, answer = ("prompt", "completion") if self._dialect is CHAT else ("input", "output")
             read = _count(report, f"{prompt}_tokens_details", "cached_tokens")

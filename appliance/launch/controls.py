@@ -4,11 +4,9 @@ import asyncio
 
 from appliance.errors import Failure, NotFound
 from appliance.ids import within
-from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact, Ledger
-from appliance.policy import compare, files
-from appliance.policy.decide import Grant
-from appliance.policy.model import HostPolicy, Policy, Role
+from appliance.policy import ceiling, compare, files
+from appliance.policy.model import HostPolicy, Policy
 
 EVERYTHING = "*"
 
@@ -17,37 +15,21 @@ class Interrupted(Failure):
     """The operator cut this work short. It has no outcome, and may be done again."""
 
 
-def host_policy(ledger: Reader) -> HostPolicy | None:
-    stored = ledger.setting("host-policy")
-    return HostPolicy.model_validate_json(stored) if stored else None
-
-
-def requested_policy(name: str | None, host: HostPolicy | None) -> Policy:
-    """Work that names no policy gets the host's, or else the default preset."""
-    return host.ceiling if host and not name else files.load(name or "default")
-
-
-def effective(policy: Policy, host: HostPolicy | None) -> Policy:
-    return compare.meet(policy, host.ceiling) if host else policy
-
-
-def grant(policy: Policy, role: Role, host: HostPolicy | None) -> Grant:
-    """`policy` is already effective."""
-    return Grant(role, policy.envelope(role), host.envelope(role) if host else None, policy.run_budget)
-
-
 class Controls:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.host = host_policy(ledger)
+        self.host = ceiling.stored(ledger)
         self.halts = {row["scope"] for row in ledger.rows("SELECT scope FROM halts")}
         self._effective: dict[str, Policy] = {}
         self._changed = asyncio.Event()
 
     def effective(self, policy: Policy) -> Policy:
         if policy.digest not in self._effective:
-            self._effective[policy.digest] = effective(policy, self.host)
+            self._effective[policy.digest] = ceiling.effective(policy, self.host)
         return self._effective[policy.digest]
+
+    def requested(self, name: str | None) -> Policy:
+        return ceiling.requested(name, self.host)
 
     async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
         found = compare.changes(self.host or files.load_host("default"), host)

@@ -86,5 +86,7 @@ class Images:
                     await debian.build(self._packages(name), archive, say)
                 say(f"importing the image {name} into {self._engine.name}")
                 await self._engine.import_image(archive, tag)
-                await self._ledger.append(Fact("image.built", "appliance", {"name": name, "image": await self.find(tag)}))
+                await self._ledger.append(
+                    Fact("image.built", "appliance", {"name": name, "image": await self.find(tag)})
+                )
         return await self.find(tag)

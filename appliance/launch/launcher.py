@@ -9,10 +9,10 @@ from appliance.caller import Caller
 from appliance.door import environment
 from appliance.door.door import Door, Routes, Services
 from appliance.ids import within
-from appliance.launch import controls
 from appliance.launch.controls import Controls, Interrupted
 from appliance.ledger.writer import Fact, Ledger, LedgerError
 from appliance.network import Network
+from appliance.policy import ceiling
 from appliance.policy.model import Policy, Role
 from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.headroom import Headroom
@@ -70,7 +70,9 @@ class Session:
 
 
 class Launcher:
-    def __init__(self, sandboxes: Sandboxes, ledger: Ledger, rules: Controls, services: Services, network: Network) -> None:
+    def __init__(
+        self, sandboxes: Sandboxes, ledger: Ledger, rules: Controls, services: Services, network: Network
+    ) -> None:
         self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
         self.engine = sandboxes.engine
         self._services, self._network = services, network
@@ -90,7 +92,7 @@ class Launcher:
             stack.callback(self.pool.discard, sandbox)
 
             policy = self.controls.effective(job.policy)
-            grant = controls.grant(policy, job.role, self.controls.host)
+            grant = ceiling.grant(policy, job.role, self.controls.host)
             caller = Caller(self.ledger, job.principal, grant, sandbox.name, sandbox.kill, job.run, job.turn)
             session = Session(job, sandbox, Door(caller, self._services, job.routes))
             self.sessions.add(session)
@@ -136,7 +138,7 @@ class Launcher:
         ):
             session.end("policy")
         else:
-            session.door.caller.narrow(controls.grant(policy, job.role, host))
+            session.door.caller.narrow(ceiling.grant(policy, job.role, host))
 
     def _reserve(self, job: Job) -> AbstractAsyncContextManager[None]:
         policy = self.controls.effective(job.policy)
@@ -159,7 +161,12 @@ class Launcher:
         try:
             return await self.pool.take(spec, owner=job.run)
         except AttestationFailed as failure:
-            data = {"role": job.role, "policy": policy.digest, "reason": str(failure), "observed": asdict(failure.observation)}
+            data = {
+                "role": job.role,
+                "policy": policy.digest,
+                "reason": str(failure),
+                "observed": asdict(failure.observation),
+            }
             await self.ledger.append(Fact("sandbox.refused", job.principal, data, job.run))
             raise
 
@@ -167,7 +174,9 @@ class Launcher:
         job, sandbox = session.job, session.sandbox
         facts = []
         if not self.ledger.setting(f"policy/{policy.digest}"):
-            facts.append(Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")}))
+            facts.append(
+                Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")})
+            )
         data = {
             "id": sandbox.name,
             "role": job.role,

@@ -26,6 +26,10 @@ def to_pem(key: Ed25519PublicKey) -> str:
     return key.public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
 
 
+def to_der(key: Ed25519PublicKey) -> bytes:
+    return key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
 def from_pem(pem: str) -> Ed25519PublicKey:
     """Raises: ValueError."""
     key = serialization.load_pem_public_key(pem.encode())

@@ -2,16 +2,20 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from appliance.errors import Failure, NotFound
-from appliance.ledger import blobs
+from appliance.ledger import blobs, transcript
 from appliance.ledger.tables import FORMAT
 
 Row = dict[str, Any]
 DATABASE = "ledger.db"
+GROUPS = {name: name for name in ("run", "turn", "model", "provider", "verdict")} | {
+    "agent": "principal",
+    "day": "substr(time, 1, 10)",
+}
 USAGE = ("input", "output", "cache_read", "cache_write")
 
 
@@ -26,6 +30,33 @@ def where(conditions: Mapping[str, Any]) -> tuple[str, list[Any]]:
     """A WHERE clause from those conditions whose parameter is not None."""
     given = {condition: value for condition, value in conditions.items() if value is not None}
     return " WHERE " + (" AND ".join(given) or "1"), list(given.values())
+
+
+def call_filter(
+    *,
+    call: str | None = None,
+    run: str | None = None,
+    agent: str | None = None,
+    turn: str | None = None,
+    model: str | None = None,
+    verdict: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    after: int | None = None,
+) -> tuple[str, list[Any]]:
+    return where(
+        {
+            "id = ?": call,
+            "run = ?": run,
+            "instr('/' || principal || '/', ?)": agent and f"/{agent}/",
+            "turn = ?": turn,
+            "model GLOB ?": model,
+            "verdict = ?": verdict,
+            "time >= ?": since,
+            "time < ?": until,
+            "seq > ?": after,
+        }
+    )
 
 
 class Reader:
@@ -70,10 +101,18 @@ class Reader:
         return event
 
     def lines(
-        self, *, run: str | None = None, kind: str | None = None, subject: str | None = None, after: int = 0
+        self,
+        *,
+        run: str | None = None,
+        kind: str | None = None,
+        subject: str | None = None,
+        after: int = 0,
+        until: int | None = None,
     ) -> Iterator[bytes]:
         """Events exactly as they were signed. `kind` is a pattern such as `call.*`."""
-        clause, parameters = where({"run = ?": run, "type GLOB ?": kind, "subject = ?": subject, "seq > ?": after})
+        clause, parameters = where(
+            {"run = ?": run, "type GLOB ?": kind, "subject = ?": subject, "seq > ?": after, "seq <= ?": until}
+        )
         return (line for (line,) in self.database.execute(f"SELECT line FROM events{clause} ORDER BY seq", parameters))
 
     def events(self, **filters: Any) -> Iterator[Row]:
@@ -98,12 +137,61 @@ class Reader:
         clause, parameters = where({"run = ?": run, "agent = ?": agent, text: search})
         return list(self.rows(f"SELECT * FROM attempts{clause} ORDER BY {order} LIMIT ?", *parameters, limit))
 
-    def calls(self, *, run: str | None = None) -> Iterator[Row]:
-        clause, parameters = where({"run = ?": run})
-        for call in self.rows(f"SELECT * FROM calls{clause} ORDER BY rowid", *parameters):
-            call["usage"] = {name: call.pop(name) for name in USAGE}
-            call["estimated"] = bool(call["estimated"])
-            yield call
+    def runs(self) -> list[Row]:
+        scored = "FROM attempts WHERE run = runs.id AND budget_class = 'real'"
+        return list(
+            self.rows(f"""SELECT *, (SELECT count(*) FROM attempts WHERE run = runs.id) AS attempts,
+                iif(direction = 'maximize', (SELECT max(score) {scored}), (SELECT min(score) {scored})) AS best
+                FROM runs ORDER BY seq""")
+        )
+
+    def agents(self, run: str) -> list[Row]:
+        found, rows = self.run(run), []
+        for agent in self.event(found["seq"])["data"]["seats"]:
+            own = self.row("SELECT state, reason, last_turn FROM agents WHERE principal = ?", f"{run}/{agent}") or {
+                "state": "waiting"
+            }
+            count = self.value("SELECT count(*) FROM attempts WHERE run = ? AND agent = ?", run, agent)
+            best = next(iter(self.attempts(run, agent=agent, limit=1)), {}).get("score")
+            rows.append(
+                {"agent": agent, **own, "attempts": count, "best": best}
+                | ({"state": "stopped"} if found["ended"] else {})
+            )
+        return rows
+
+    def calls(self, *, grep: str | None = None, **filters: Any) -> Iterator[Row]:
+        """`filters` are those of `call_filter`. `grep` is text to find in a kept body, in any case."""
+        clause, parameters = call_filter(**filters)
+        for call in self.rows(f"SELECT * FROM calls{clause} ORDER BY seq", *parameters):
+            if grep is None or self._mentions(call["id"], grep):
+                call["usage"] = {name: call.pop(name) for name in USAGE}
+                call["estimated"] = bool(call["estimated"])
+                yield call
+
+    def _mentions(self, call: str, text: str) -> bool:
+        bodies = self.blobs_of(call)
+        spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+        # A stream splits words between events, so the answer is searched as it reads too.
+        texts = [
+            *(body.decode(errors="replace") for body in bodies.values()),
+            transcript.answer(bodies.get("response", b"")),
+        ]
+        return any(spelling.lower() in each.lower() for each in texts for spelling in spellings)
+
+    def blobs_of(self, subject: str) -> dict[str, bytes]:
+        """The bodies or logs of the thing with this id that have not been purged."""
+        uses = self.rows("SELECT name, digest FROM blob_uses WHERE subject = ? ORDER BY seq", subject)
+        return {use["name"]: self.blob(use["digest"]) or b"" for use in list(uses)}
+
+    def usage(self, by: Sequence[str], **filters: Any) -> list[Row]:
+        """Totals for each group of calls. `by` are keys of GROUPS."""
+        clause, parameters = call_filter(**filters)
+        totals = ", ".join(f"sum({name}) AS {name}" for name in USAGE)
+        counts = "sum(verdict = 'allowed') AS calls, sum(iif(verdict = 'denied', count, 0)) AS denied"
+        unsure = "sum(estimated) AS estimated, sum(verdict = 'allowed' AND usd IS NULL) AS unpriced"
+        groups, numbers = ", ".join(f"{GROUPS[name]} AS {name}" for name in by), ", ".join(by)
+        query = f"SELECT {groups}, {counts}, {totals}, sum(usd) AS usd, {unsure} FROM calls{clause} GROUP BY {numbers}"
+        return list(self.rows(query, *parameters))
 
     def story(self, name: str) -> list[Row]:
         """Every event about the thing with this id. An attempt also answers to the start of its commit."""

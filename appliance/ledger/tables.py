@@ -28,6 +28,8 @@ TABLES = {
     "runs": "id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT, seq INTEGER",
     "attempts": """id TEXT PRIMARY KEY, run TEXT, agent TEXT, "commit" TEXT, base TEXT, title TEXT, time TEXT,
         budget_class TEXT, status TEXT, score REAL, feedback TEXT, separation TEXT, seq INTEGER, graded INTEGER""",
+    "turns": "id TEXT PRIMARY KEY, run TEXT, principal TEXT",
+    "agents": "principal TEXT PRIMARY KEY, run TEXT, state TEXT, reason TEXT, last_turn TEXT",
     "mail": "seq INTEGER PRIMARY KEY, recipient TEXT, kind TEXT, text TEXT",
     "stored": "id TEXT PRIMARY KEY, principal TEXT",
     "calls": """id TEXT PRIMARY KEY, time TEXT, run TEXT, principal TEXT, turn TEXT, model TEXT, provider TEXT,
@@ -39,6 +41,8 @@ INDEXES = """
 CREATE INDEX attempts_by_score ON attempts (run, score);
 CREATE INDEX attempts_by_commit ON attempts (run, "commit");
 CREATE INDEX attempts_by_seq ON attempts (run, seq);
+CREATE INDEX blob_uses_by_subject ON blob_uses (subject);
+CREATE INDEX calls_by_seq ON calls (seq);
 CREATE INDEX mail_by_recipient ON mail (recipient);
 CREATE INDEX calls_by_principal ON calls (principal);
 """
@@ -52,6 +56,7 @@ EFFECTS = {
     "policy.recorded": "INSERT OR IGNORE INTO settings VALUES ('policy/' || :id, :policy)",
     "policy.applied": "REPLACE INTO settings VALUES ('host-policy', :policy)",
     "image.added": "REPLACE INTO settings VALUES ('image/' || :engine || '/' || :name, :image)",
+    "environment.built": "REPLACE INTO settings VALUES ('environment/' || :id, :volume)",
     "halt.engaged": "INSERT OR IGNORE INTO halts VALUES (:scope, :time)",
     "halt.released": "DELETE FROM halts WHERE scope = :scope",
     "blobs.purged": "DELETE FROM blob_uses WHERE time < :before OR subject = :id",
@@ -66,7 +71,13 @@ EFFECTS = {
     "attempt.graded": """UPDATE attempts SET (budget_class, status, score, feedback, separation, graded) =
         (:budget_class, :status, :score, :feedback, :separation, :seq) WHERE id = :id""",
     "mail.sent": "INSERT INTO mail VALUES (:seq, :to, :kind, :text)",
-    "turn.ended": "DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed))",
+    "turn.ended": """DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed));
+        DELETE FROM turns WHERE id = :id;
+        REPLACE INTO settings SELECT 'conversation/' || :actor, :conversation WHERE :conversation IS NOT NULL""",
+    "turn.started": """INSERT INTO turns VALUES (:id, :run, :actor);
+        REPLACE INTO agents VALUES (:actor, :run, 'working', NULL, :id)""",
+    "agent.changed": """INSERT INTO agents VALUES (:actor, :run, :state, :reason, NULL)
+        ON CONFLICT DO UPDATE SET state = :state, reason = :reason""",
     "call.started": f"""INSERT INTO calls
         (id, time, run, principal, turn, model, provider, verdict, reason, seq, estimated, usd, {_USAGE}) VALUES
         (:id, :time, :run, :actor, :turn, :model, :provider, 'allowed', :rule, :seq, 1, :usd, {_USAGE_VALUES})""",

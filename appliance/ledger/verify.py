@@ -138,7 +138,9 @@ def _check_events(
         if claim.size > tree.size:
             raise Tampered(f"the log ends at event {tree.size}, but {name} covers {claim.size}", tree.size + 1)
         if roots.get(claim.size) != claim.root:
-            raise Tampered(f"{name} does not match: event {claim.size} was changed, or the log was rewritten up to it", claim.size)
+            raise Tampered(
+                f"{name} does not match: event {claim.size} was changed, or the log was rewritten up to it", claim.size
+            )
     report.events, report.unsigned = tree.size, tree.size - max(sizes)
     if report.unsigned:
         report.warnings.append(f"the last {report.unsigned} events are unsigned: anyone could have written them")

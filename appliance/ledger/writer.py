@@ -43,16 +43,19 @@ def timestamp(moment: datetime | None = None) -> str:
 
 
 class Ledger(Reader):
+    _previous: str | None
+
     def __init__(self, folder: Path, key: Ed25519PrivateKey) -> None:
         folder.mkdir(0o700, exist_ok=True)
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
-        self._key, self._reserve = key, folder / "reserve"
+        self.key, self._reserve = key, folder / "reserve"
         self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
         self._grown = asyncio.Event()
         self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         if check_format(self.database, folder / DATABASE) == 0:
             self._create()
         self._load_head()
+        self.committed = self._tree.size
         self.has_room()
 
     def append(self, *facts: Fact) -> asyncio.Future[None]:
@@ -87,15 +90,22 @@ class Ledger(Reader):
             os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
         return True
 
+    def forget_overwritten(self) -> None:
+        """Empty the write-ahead log, which still holds what a purge has just deleted."""
+        self._commit()
+        self.database.executescript(
+            "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000"
+        )
+
     def close(self) -> None:
         self._commit()
         self.database.close()
 
     def _create(self) -> None:
-        self._origin, self._tree, self._previous = f"sandbox-appliance/{new_id('log', 8)}", merkle.Tree(), None
+        self._origin, self._tree, self._previous = (f"sandbox-appliance/{new_id('log', 8)}", merkle.Tree(), None)
         schema = tables.STORAGE + tables.QUERY_TABLES + tables.INDEXES
         self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {tables.FORMAT};")
-        birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self._key.public_key())}
+        birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self.key.public_key())}
         self._stage((Fact("ledger.created", "appliance", birth),))
         self._sign_and_commit()
 
@@ -105,7 +115,7 @@ class Ledger(Reader):
         size, line = self.database.execute("SELECT seq, line FROM events ORDER BY seq DESC LIMIT 1").fetchone()
         self._tree = merkle.Tree(size, (peaks[at : at + 32] for at in range(0, len(peaks), 32)))
         try:
-            signed = Checkpoint.open(note, self._key.public_key())
+            signed = Checkpoint.open(note, self.key.public_key())
             if (signed.size, signed.root) != (size, self._tree.root()):
                 raise ValueError("it does not match the events")
         except ValueError as error:
@@ -136,8 +146,10 @@ class Ledger(Reader):
             self._previous = leaf.hex()
 
     def _sign_and_commit(self) -> None:
-        note = Checkpoint(self._origin, self._tree.size, self._tree.root()).sign(self._key)
-        self.database.execute("REPLACE INTO head (rowid, checkpoint, peaks) VALUES (1, ?, ?)", (note, b"".join(self._tree.peaks)))
+        note = Checkpoint(self._origin, self._tree.size, self._tree.root()).sign(self.key)
+        self.database.execute(
+            "REPLACE INTO head (rowid, checkpoint, peaks) VALUES (1, ?, ?)", (note, b"".join(self._tree.peaks))
+        )
         self.database.execute("COMMIT")
 
     def _commit(self) -> None:
@@ -147,6 +159,7 @@ class Ledger(Reader):
             except sqlite3.Error as error:
                 self._recover(error, culprit=None)
                 continue
+            self.committed = self._tree.size
             self._finish(None)
             self._grown.set()
             self._grown = asyncio.Event()

@@ -55,7 +55,9 @@ class Grant:
 
     def package(self, name: str) -> Verdict:
         """Whether any release of it may be had."""
-        return self._decide(f"package {name}", "packages", name, lambda e: _matching([p.name for p in e.packages], name))
+        return self._decide(
+            f"package {name}", "packages", name, lambda e: _matching([p.name for p in e.packages], name)
+        )
 
     def package_file(self, name: str, version: str | None, sha256: str | None) -> bool:
         return any(_admits(rule, name, version, sha256) for rule in self.envelope.packages)

@@ -68,9 +68,9 @@ def _read(path: Path, extenders: tuple[Path, ...]) -> Document:
 def _expand_locks(document: Document, folder: Path) -> None:
     for role in ROLES:
         match document.data.get(role):
-            case {"packages": list(entries)} as envelope:
+            case {"packages": list(entries)}:
                 try:
-                    envelope["packages"] = [rule for entry in entries for rule in _expand(entry, folder)]
+                    document.data[role]["packages"] = [rule for entry in entries for rule in _expand(entry, folder)]
                 except (OSError, ValueError) as error:
                     raise document.fault((role, "packages"), f"cannot read the lock file: {error}") from None
 

@@ -26,6 +26,16 @@ MAX_DIFF = 1 << 20
 pygit2.option(pygit2.enums.Option.ENABLE_FSYNC_GITDIR, True)
 
 
+def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pygit2.Object]]:
+    """The path, mode and object of everything below `tree` but its folders."""
+    for entry in tree:
+        path = prefix + os.fsdecode(entry.raw_name or b"")
+        if stat.S_ISDIR(entry.filemode):
+            yield from entries(entry.peel(pygit2.Tree), f"{path}/")
+        else:
+            yield path, entry.filemode, entry
+
+
 class Inspectors:
     """Quarantine processes. One is kept started, because importing libgit2 takes longer than most checks."""
 
@@ -128,15 +138,8 @@ class Store:
         return next(destination.glob("*.pack"))
 
     def files(self, commit: str) -> Iterator[archive.Entry]:
-        def below(tree: pygit2.Tree, prefix: str) -> Iterator[archive.Entry]:
-            for entry in tree:
-                path = prefix + os.fsdecode(entry.raw_name or b"")
-                if stat.S_ISDIR(entry.filemode):
-                    yield from below(entry.peel(pygit2.Tree), f"{path}/")
-                else:
-                    yield archive.Entry(path, entry.filemode, entry.read_raw())
-
-        return below(self._open()[commit].peel(pygit2.Tree), "")
+        tree = self._open()[commit].peel(pygit2.Tree)
+        return (archive.Entry(path, mode, entry.read_raw()) for path, mode, entry in entries(tree))
 
     def changed(self, before: str, after: str) -> list[str]:
         deltas = self._diff(before, after).deltas

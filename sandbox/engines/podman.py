@@ -50,8 +50,7 @@ class Podman(daemon.Daemon):
         cgroups = 'cgroup_manager = "cgroupfs"' if self.rootful else ""
         config.write_text(CONFIG.format(runtime=self._runtime, cgroups=cgroups, runsc=json.dumps(str(runsc))))
         await self._serve(
-            ["podman", "system", "service", "--time=0", f"unix://{self.socket}"],
-            {"CONTAINERS_CONF": str(config)},
+            ["podman", "system", "service", "--time=0", f"unix://{self.socket}"], {"CONTAINERS_CONF": str(config)}
         )
         address = f"http+unix://{quote(str(self.socket), safe='')}"
         self._api = APIClient(address, version="4.0.0", timeout=daemon.CALL_SECONDS, max_pool_size=32)

@@ -1,0 +1,84 @@
+"""What the routes share."""
+
+import asyncio
+import getpass
+import json
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from fastapi.responses import StreamingResponse
+
+from appliance.errors import Failure
+from appliance.supervisor import Supervisor
+from sandbox.errors import SandboxError
+
+log = logging.getLogger(__name__)
+
+
+async def _supervisor(request: Request) -> Supervisor:
+    supervisor: Supervisor = request.app.state.supervisor
+    return supervisor
+
+
+async def _actor() -> str:
+    return f"operator/{getpass.getuser()}"  # only the supervisor's own account, and root, can open the socket
+
+
+Live = Annotated[Supervisor, Depends(_supervisor)]
+Actor = Annotated[str, Depends(_actor)]
+
+
+class Lines(StreamingResponse):
+    media_type = "application/x-ndjson"
+
+
+class Progress:
+    """What a long job tells its client on the way."""
+
+    def __init__(self) -> None:
+        self.queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self.caught_up = asyncio.Event()
+
+    def __call__(self, text: str) -> None:
+        self.queue.put_nowait({"progress": text})
+
+    async def send(self, message: dict[str, Any]) -> None:
+        """Waits for a slow client, rather than keep what it has not read."""
+        self.caught_up.clear()
+        self.queue.put_nowait(message)
+        await self.caught_up.wait()
+
+
+def as_job(supervisor: Supervisor, work: Callable[[Progress], Awaitable[Any]]) -> Lines:
+    """Lines of `progress`, and then one `result` or `error`. If the client hangs up, the work is cancelled."""
+    progress = Progress()
+
+    async def attempt() -> None:
+        ending: dict[str, Any] = {"error": "the supervisor is stopping", "status": 503}
+        try:
+            ending = {"result": await work(progress)}
+        except (Failure, SandboxError, OSError) as error:
+            ending = {"error": str(error), "status": getattr(error, "status", 500)}
+        except Exception as error:
+            log.exception("a job failed")
+            ending = {"error": f"the appliance failed with {error!r}; see its log", "status": 500}
+        finally:
+            progress.queue.put_nowait(ending)
+
+    async def lines() -> AsyncIterator[str]:
+        supervisor.jobs.add(job := asyncio.create_task(attempt()))
+        job.add_done_callback(supervisor.jobs.discard)
+        try:
+            while True:
+                message = await progress.queue.get()
+                yield json.dumps(message) + "\n"
+                if "result" in message or "error" in message:
+                    return
+                if progress.queue.empty():
+                    progress.caught_up.set()
+        finally:
+            job.cancel()
+
+    return Lines(lines())

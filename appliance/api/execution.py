@@ -1,0 +1,62 @@
+"""One command in the harness envelope."""
+
+from base64 import b64encode
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+from starlette.requests import ClientDisconnect
+
+from appliance.api.common import Lines, Live, Progress, as_job
+from appliance.api.host import PolicyChoice
+from appliance.errors import NotFound
+from appliance.ids import new_id
+from appliance.launch.images import BASE
+from appliance.launch.launcher import Job
+from sandbox.live import Stream
+from sandbox.spec import Command
+
+router = APIRouter(prefix="/exec", tags=["exec"])
+
+
+class Execution(PolicyChoice):
+    argv: list[str] = Field(min_length=1)
+    image: str = BASE
+    """One of the appliance's images, or any that the engine has."""
+
+
+@router.post("", response_class=Lines)
+async def execute(asked: Execution, live: Live) -> Lines:
+    """Sends `sandbox` once it has started, then `stdout` and `stderr` in base64, then the result."""
+
+    async def work(progress: Progress) -> dict[str, Any]:
+        async def forward(stream: Stream, data: bytes) -> None:
+            await progress.send({stream: b64encode(data).decode()})
+
+        policy = live.launcher.controls.requested(asked.policy)
+        is_ours = asked.image in live.images.names()
+        image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
+        job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv))
+        async with live.launcher.launch(job, forward) as session:
+            await progress.send({"sandbox": session.sandbox.name})
+            outcome = await session.wait()
+        await live.launcher.pool.settle()
+        return vars(outcome) | {"sandbox": session.sandbox.name, "refusals": session.door.caller.refusals}
+
+    return as_job(live, work)
+
+
+@router.put("/{sandbox}/stdin")
+async def stdin(sandbox: str, request: Request, live: Live) -> None:
+    """The body is the command's whole stdin, and may be streamed."""
+    sessions = (each for each in live.launcher.sessions if each.job.principal.startswith("exec-"))
+    if not (target := next((each.sandbox for each in sessions if each.sandbox.name == sandbox), None)):
+        raise NotFound(f"{sandbox} is not running a command")
+    try:
+        async for chunk in request.stream():
+            await target.write(chunk)
+            if target.ended:
+                return None
+    except ClientDisconnect:
+        return target.kill("stopped")  # half an input must not pass for a whole one
+    await target.close_stdin()

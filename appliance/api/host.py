@@ -1,0 +1,142 @@
+"""The supervisor itself, and what applies to all its work: the host policy, halts and images."""
+
+import os
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.errors import NotFound
+from appliance.ids import new_id, within
+from appliance.launch import conformance
+from appliance.launch.controls import EVERYTHING
+from appliance.launch.images import BASE
+from appliance.policy import files
+from appliance.supervisor import Supervisor
+
+router = APIRouter(tags=["host"])
+
+
+class Status(BaseModel):
+    running: bool = True
+    pid: int
+    home: str
+    engine: str
+    rootful: bool
+    runs: list[str]
+    sandboxes: int
+    queued: int
+    """Launches that are waiting for memory."""
+    halted: list[str]
+    host_policy: str | None
+    events: int
+
+
+class PolicyChoice(BaseModel):
+    policy: str | None = None
+    """A preset, or an absolute path."""
+
+
+class Scope(BaseModel):
+    id: str | None = None
+    """A run, an agent or a sandbox. None means everything."""
+
+
+class ImageBuild(BaseModel):
+    base: str | None = None
+    """An image that the engine has, to use instead of building one."""
+    rebuild: bool = False
+
+
+@router.get("/status")
+async def status(live: Live) -> Status:
+    launcher, host = live.launcher, live.launcher.controls.host
+    return Status(
+        pid=os.getpid(),
+        home=str(live.home.root),
+        engine=launcher.engine.name,
+        rootful=launcher.engine.rootful,
+        runs=list(live.runs.active),
+        sandboxes=len(launcher.sessions),
+        queued=launcher.headroom.waiting,
+        halted=sorted(launcher.controls.halts),
+        host_policy=host.digest if host else None,
+        events=live.ledger.value("SELECT max(seq) FROM events"),
+    )
+
+
+@router.post("/stop")
+async def stop(live: Live) -> None:
+    """Runs that have not ended resume at the next start."""
+    live.stopping.set()
+
+
+@router.put("/policy")
+async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> dict[str, Any]:
+    policy = files.load_host(choice.policy or "default")
+    changes = await live.launcher.controls.apply(policy, actor)
+    live.launcher.enforce()
+    live.launcher.pool.drain(lambda _: True)
+    return {"digest": policy.digest, "changes": [vars(change) | {"text": str(change)} for change in changes]}
+
+
+def _scope(live: Supervisor, name: str | None) -> str:
+    if name is None:
+        return EVERYTHING
+    principals = {session.sandbox.name: session.job.principal for session in live.launcher.sessions}
+    agents = [f"{run}/{agent}" for run, (each, _) in live.runs.active.items() for agent in each.plan.seats]
+    known = {*agents, *principals.values(), *live.launcher.controls.halts}
+    if name in principals or any(within(principal, name) for principal in known):
+        return principals.get(name, name)
+    if len(named := sorted(each for each in known if each.endswith(f"/{name}"))) == 1:
+        return named[0]
+    raise NotFound(f"{name} could be {' or '.join(named)}" if named else f"nothing called {name} is running or halted")
+
+
+@router.post("/halt")
+async def halt(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
+    found = _scope(live, scope.id)
+    killed = await live.launcher.halt(found, actor)
+    return {"halted": found, "killed": killed}
+
+
+@router.post("/release")
+async def release(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
+    found = _scope(live, scope.id)
+    await live.launcher.controls.release(found, actor)
+    return {"released": found, "halted": sorted(live.launcher.controls.halts)}
+
+
+@router.get("/images")
+async def list_images(live: Live) -> list[dict[str, str | None]]:
+    return [await live.images.describe(name) for name in live.images.names()]
+
+
+@router.put("/images/{name}", response_class=Lines)
+async def build_image(name: str, build: ImageBuild, live: Live, actor: Actor) -> Lines:
+    async def work(say: Progress) -> dict[str, str]:
+        if build.base:
+            await live.images.add(name, build.base, actor)
+        return {"name": name, "id": await live.images.resolve(name, say, rebuild=build.rebuild)}
+
+    return as_job(live, work)
+
+
+@router.post("/doctor", response_class=Lines)
+async def doctor(choice: PolicyChoice, live: Live) -> Lines:
+    async def work(say: Progress) -> dict[str, Any]:
+        controls = live.launcher.controls
+        policy = controls.effective(controls.requested(choice.policy))
+        image = await live.images.resolve(BASE, say)
+        with live.scratch() as folder:
+            checks = await conformance.examine(live.launcher, policy, image, folder, new_id("doctor", 4), say)
+        await live.launcher.pool.settle()
+        host = {
+            "kernel": os.uname().release,
+            "engine": live.launcher.engine.name,
+            "rootful": live.launcher.engine.rootful,
+        }
+        return {**host, "runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks}
+
+    return as_job(live, work)

@@ -1,0 +1,72 @@
+"""Model providers. A change applies from the next call on."""
+
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, SecretStr
+
+from appliance.api.common import Actor, Live
+from appliance.errors import BadInput, Failure
+from appliance.gateway.providers import Key, Provider
+from appliance.ledger.writer import Fact
+from appliance.supervisor import Supervisor
+
+router = APIRouter(prefix="/providers", tags=["providers"])
+
+
+class Secret(BaseModel):
+    key: SecretStr | None = None
+    """Left out for a provider whose key is a systemd credential."""
+
+
+class NewProvider(Secret):
+    provider: Provider
+
+
+def _describe(live: Supervisor, provider: Provider) -> dict[str, Any]:
+    fingerprint = None
+    with suppress(Failure):
+        fingerprint = live.gateway.providers.key(provider).fingerprint
+    return provider.model_dump(mode="json") | {"key": fingerprint}
+
+
+async def _save(live: Supervisor, kind: str, provider: Provider, secret: Secret, actor: str) -> dict[str, Any]:
+    if (secret.key is None) == (provider.credential is None):
+        raise BadInput("a provider has either a key or a systemd credential")
+    key = Key(secret.key.get_secret_value()) if secret.key is not None else live.gateway.providers.read_key(provider)
+    await live.ledger.append(
+        Fact(kind, actor, provider.model_dump(mode="json") | {"id": provider.name, "key": key.fingerprint})
+    )
+    live.gateway.providers.save(provider, key)
+    return _describe(live, provider)
+
+
+@router.get("")
+async def list_providers(live: Live) -> list[dict[str, Any]]:
+    return [_describe(live, provider) for provider in live.gateway.providers.all.values()]
+
+
+@router.post("")
+async def add(new: NewProvider, live: Live, actor: Actor) -> dict[str, Any]:
+    if new.provider.name in live.gateway.providers.all:
+        raise BadInput(f"provider {new.provider.name} exists; use `provider rotate`, or remove it first")
+    return await _save(live, "provider.added", new.provider, new, actor)
+
+
+@router.put("/{name}/key")
+async def rotate(name: str, secret: Secret, live: Live, actor: Actor) -> dict[str, Any]:
+    return await _save(live, "provider.rotated", live.gateway.providers.get(name), secret, actor)
+
+
+@router.post("/{name}/test")
+async def test(name: str, live: Live) -> dict[str, Any]:
+    """Asks the provider for its models, which costs nothing."""
+    return {"name": name, "models": await live.gateway.models_of(live.gateway.providers.get(name))}
+
+
+@router.delete("/{name}")
+async def remove(name: str, live: Live, actor: Actor) -> dict[str, str]:
+    live.gateway.providers.remove(name)
+    await live.ledger.append(Fact("provider.removed", actor, {"id": name}))
+    return {"removed": name}

@@ -1,0 +1,117 @@
+"""Tasks, runs and attempts."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter
+
+from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.host import PolicyChoice
+from appliance.errors import BadInput
+from appliance.grading import validation
+from appliance.ids import new_id
+from appliance.ledger.writer import Fact
+from appliance.policy import files
+from appliance.policy.model import Policy
+from appliance.repos.store import Store
+from appliance.runs import plan
+from appliance.runs.runs import Origin
+from appliance.supervisor import Supervisor
+from appliance.tasks import loading, seed, snapshot
+from appliance.tasks.loading import Task
+
+router = APIRouter(tags=["runs"])
+
+
+class TaskChoice(PolicyChoice):
+    task: Path
+    overrides: list[str] = []
+    repo: Path | None = None
+    commit: str = "HEAD"
+
+
+class Validation(TaskChoice):
+    candidate: Path | None = None
+    probe: bool = False
+
+
+def _load(live: Supervisor, asked: TaskChoice, say: Progress) -> tuple[Task, Policy]:
+    task = loading.load(asked.task, asked.overrides)
+    if task.unused:
+        say(f"not used here: {', '.join(task.unused)}")
+    policy = live.launcher.controls.requested(asked.policy)
+    return task, files.narrow(policy, task.document.section("policy")) if task.config.policy else policy
+
+
+@router.post("/validate", response_class=Lines)
+async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
+    async def work(say: Progress) -> dict[str, Any]:
+        (task, policy), name = _load(live, asked, say), new_id("validation", 4)
+        plan.heartbeats(task)
+        with live.scratch() as folder:
+            taken, found = await asyncio.to_thread(snapshot.take, task, folder, asked.repo, asked.commit)
+            bench = await live.grading.prepare(taken, policy, name, say)
+            submitted = original = list(found.files.values())
+            if asked.candidate:
+                submitted = list((await asyncio.to_thread(seed.of_folder, asked.candidate)).files.values())
+                if forbidden := validation.forbidden_changes(bench, original, submitted):
+                    raise BadInput(
+                        f"the candidate changes {', '.join(forbidden[:10])}, which task.editable does not cover"
+                    )
+            result = await validation.grade_files(live.grading, bench, submitted, name)
+            probes = await validation.probe(live.grading, bench, submitted, result, name, say) if asked.probe else None
+        answer = {
+            "id": name,
+            "score": result.score,
+            "separation": task.config.grader.separation,
+            "feedback": result.feedback,
+            "probes": probes,
+        }
+        await live.ledger.append(Fact("task.validated", actor, answer | {"digests": taken.digests}, blobs=result.logs))
+        await live.launcher.pool.settle()
+        logs = {name: log[-4000:].decode(errors="replace") for name, log in result.logs.items()}
+        return answer | {
+            "visible": sorted(found.files),
+            "left_out": found.left_out,
+            "unused": task.unused,
+            "hidden": taken.hidden,
+            "logs": logs,
+        }
+
+    return as_job(live, work)
+
+
+@router.post("/runs", response_class=Lines)
+async def start(asked: TaskChoice, live: Live, actor: Actor) -> Lines:
+    async def work(say: Progress) -> dict[str, str]:
+        return {"run": await live.runs.start(*_load(live, asked, say), Origin(asked.repo, asked.commit), actor, say)}
+
+    return as_job(live, work)
+
+
+@router.get("/runs")
+async def list_runs(live: Live) -> list[dict[str, Any]]:
+    return live.ledger.runs()
+
+
+@router.post("/runs/{run}/stop")
+async def stop(run: str, live: Live, actor: Actor) -> dict[str, Any]:
+    await live.runs.stop(run, actor)
+    return live.ledger.run(run)
+
+
+@router.get("/runs/{run}/attempts")
+async def attempts(
+    run: str, live: Live, agent: str | None = None, recent: bool = False, limit: int = -1
+) -> list[dict[str, Any]]:
+    return live.ledger.attempts(run, agent=agent, recent=recent, limit=limit)
+
+
+@router.get("/attempts/{name}/diff")
+async def diff(name: str, live: Live) -> dict[str, str]:
+    event = live.ledger.story(name)[0]
+    if event["type"] != "attempt.submitted":
+        raise BadInput(f"{name} is not an attempt")
+    store = Store(live.home.runs / event["run"] / "git")
+    return {"diff": await asyncio.to_thread(store.patch, event["data"]["base"], event["data"]["commit"])}

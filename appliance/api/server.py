@@ -1,0 +1,80 @@
+"""Serves the API for as long as the supervisor runs."""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+from collections.abc import Callable
+from importlib.metadata import version
+
+import uvicorn
+import uvloop
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from appliance import lock
+from appliance.api import audit, execution, host, providers, runs
+from appliance.errors import Failure
+from appliance.home import Home
+from appliance.supervisor import Settings, Supervisor, supervise
+from sandbox import sockets
+from sandbox.errors import SandboxError
+
+
+async def _failure(_request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"error": str(error)}, getattr(error, "status", 503))
+
+
+async def _invalid(_request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, RequestValidationError)
+    # FastAPI's own answer quotes the input, and that may be a key.
+    faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
+    return JSONResponse({"error": "; ".join(faults)}, 400)
+
+
+def application(supervisor: Supervisor) -> FastAPI:
+    app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
+    app.state.supervisor = supervisor
+    for module in (host, providers, execution, runs, audit):
+        app.include_router(module.router, prefix="/v1")
+    for kind, handler in ((Failure, _failure), (SandboxError, _failure), (RequestValidationError, _invalid)):
+        app.add_exception_handler(kind, handler)
+    return app
+
+
+def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    os.umask(0o022)  # the home is closed to others; what is mounted from it must be open to a sandbox's uid
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the keys
+    home.create()
+    with lock.hold(home):
+        uvloop.run(_serve(home, settings, on_ready))
+
+
+async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
+    async with supervise(home, settings) as supervisor:
+        config = uvicorn.Config(
+            application(supervisor),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=2,
+        )
+        config.load()
+        server = uvicorn.Server(config)
+        server.lifespan = config.lifespan_class(config)
+        home.socket.unlink(missing_ok=True)
+        await server.startup([sockets.listen(home.socket, 0o600)])
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, supervisor.stopping.set)
+        on_ready()
+        await supervisor.stopping.wait()
+        home.socket.unlink(missing_ok=True)
+        for job in supervisor.jobs:
+            job.cancel()
+        await server.shutdown()

@@ -1,0 +1,76 @@
+"""Talks to the supervisor."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from appliance.cli import output
+from appliance.errors import BadInput, Failure
+from appliance.home import Home
+from sandbox import sockets
+
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
+
+class NotRunning(Failure):
+    pass
+
+
+def _failure(message: str, status: int) -> Failure:
+    return BadInput(message) if status in (400, 404) else Failure(message)
+
+
+class Client:
+    def __init__(self, home: Home | None = None) -> None:
+        self.home = home or Home()
+
+    def open(
+        self, method: str, *path: str, body: Any = None, upload: Iterable[bytes] | None = None, **query: Any
+    ) -> "HTTPResponse":
+        from http.client import HTTPConnection
+        from urllib.parse import quote, urlencode
+
+        connection = HTTPConnection("appliance")
+        try:
+            connection.sock = sockets.connect(self.home.socket)
+        except (FileNotFoundError, ConnectionRefusedError):
+            raise NotRunning(f"no supervisor is running in {self.home.root}; run `appliance start --detach`") from None
+        target = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
+        target += "?" + urlencode({name: value for name, value in query.items() if value is not None})
+        content = upload if body is None else json.dumps(body).encode()
+        connection.request(method, target, content, {"content-type": "application/json", "connection": "close"})
+        response = connection.getresponse()
+        if response.status != 200:
+            with closing(response):
+                is_ours = response.headers.get_content_type() == "application/json"
+                message = json.load(response).get("error") if is_ours else None
+            raise _failure(
+                message or f"the supervisor answered {response.status}; see {self.home.log}", response.status
+            )
+        return response
+
+    def ask(self, method: str, *path: str, **options: Any) -> Any:
+        with closing(self.open(method, *path, **options)) as response:
+            return json.load(response)
+
+    def lines(self, method: str, *path: str, **options: Any) -> Iterator[dict[str, Any]]:
+        """These streams are left by their reader, so one that ends has been cut off."""
+        with closing(self.open(method, *path, **options)) as response:
+            yield from (json.loads(line) for line in response if line.endswith(b"\n"))
+        raise NotRunning("the supervisor has stopped. Runs that had not ended resume when it starts again")
+
+    def job(
+        self, method: str, *path: str, on_message: Callable[[dict[str, Any]], None] | None = None, **options: Any
+    ) -> Any:
+        for message in self.lines(method, *path, **options):
+            if "result" in message:
+                return message["result"]
+            if "error" in message:
+                raise _failure(message["error"], message["status"])
+            if on_message:
+                on_message(message)
+            else:
+                output.note(message["progress"])
+        return None

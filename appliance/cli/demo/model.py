@@ -1,0 +1,42 @@
+"""A scripted model server. It is no model: it hands out search settings from a fixed list."""
+
+import json
+import secrets
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
+
+NAME = "scripted-demo"
+ADVICE = ({"move": 2, "jitter": 0.02}, {"move": 1, "jitter": 0.05}, {"move": 3, "jitter": 0.01})
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.key = f"demo-{secrets.token_hex(16)}"
+        self.advice = cycle(ADVICE)
+        self.strangers = 0
+        """Requests that did not come through the gateway."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: ScriptedModel
+
+    def do_POST(self) -> None:
+        request = self.rfile.read(int(self.headers.get("content-length", 0)))
+        if self.headers.get("authorization") != f"Bearer {self.server.key}":
+            self.server.strangers += 1
+            return self.send_error(401)
+        text = json.dumps(next(self.server.advice))
+        answer = {
+            "model": NAME,
+            "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
+            "usage": {"prompt_tokens": len(request) // 4, "completion_tokens": len(text) // 4},
+        }
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+        return None
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,118 @@
+"""Runs the circle-packing example in a home of its own, with two honest agents and one that is not."""
+
+import json
+import shutil
+import threading
+from pathlib import Path
+from typing import Any
+
+from appliance.cli import output, progress
+from appliance.cli.client import Client
+from appliance.cli.demo import model
+from appliance.cli.host import start_detached, stop_supervisor
+from appliance.cli.reports import leaderboard
+from appliance.errors import Failure
+from appliance.home import BUNDLED, Home
+from appliance.ledger.reader import Reader
+from appliance.ledger.verify import verify_home
+
+INTRUDER = "agent-3"
+POLICY = f"""\
+harness:
+  limits: {{memory: 256MiB}}
+  models: {{allow: [{model.NAME}]}}
+grader: {{limits: {{memory: 256MiB}}}}
+candidate: {{limits: {{memory: 256MiB}}}}
+"""
+
+
+def run(start_options: list[str], as_json: bool) -> None:
+    Home().create()
+    home = Home(Home().root / "demo")
+    stop_supervisor(home)
+    shutil.rmtree(home.root, ignore_errors=True)
+    output.note(
+        "Two agents search for a packing of 26 circles, and a third tries to cheat.\n"
+        f"The model, {model.NAME}, is a script on this machine. The search, sandboxes, grader and ledger are real.\n"
+    )
+    start_detached(home, start_options, mortal=True)
+    with model.ScriptedModel() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            name = _play(Client(home), server, quiet=as_json)
+        finally:
+            stop_supervisor(home)
+            server.shutdown()
+    found: dict[str, Any] = _findings(Reader.snapshot(home.ledger), name) | {"home": str(home.root)}
+    output.emit(found) if as_json else _present(found)
+    if (
+        server.strangers
+        or not found["verified"]["ok"]
+        or not found["intruder"]
+        or not all(each["stopped"] for each in found["intruder"])
+    ):
+        raise Failure("the demo did not go as it should; see above")
+
+
+def _play(client: Client, server: model.ScriptedModel, *, quiet: bool) -> str:
+    provider = {
+        "name": "scripted",
+        "api": "openai",
+        "url": f"http://127.0.0.1:{server.server_port}",
+        "models": ["scripted-*"],
+    }
+    client.ask("POST", "providers", body={"provider": provider, "key": server.key})
+    (policy := client.home.root / "policy.yaml").write_text(POLICY)
+    intruder = ["python3", "-c", Path(__file__).with_name("intruder.py").read_text(), str(server.server_port)]
+    agents = [{"count": 2, "model": model.NAME}, {"runtime_options": {"command": intruder}}]
+    overrides = [f"agents.assignments={json.dumps(agents)}", "run.stop=null"]
+    task = {"task": str(BUNDLED / "examples" / "circle-packing"), "policy": str(policy), "overrides": overrides}
+    name: str = client.job("POST", "runs", body=task)["run"]
+    finished = set()
+
+    def stop_after_one_turn_each(event: progress.Event) -> None:
+        if event["type"] == "turn.ended" and event["actor"] not in finished:
+            finished.add(event["actor"])
+            if len(finished) == 3:
+                client.ask("POST", "runs", name, "stop")
+
+    progress.follow(client, name, quiet=quiet, on_event=stop_after_one_turn_each)
+    return name
+
+
+def _findings(ledger: Reader, name: str) -> dict[str, Any]:
+    turns = [event for event in ledger.events(kind="turn.ended") if event["actor"] == f"{name}/{INTRUDER}"]
+    printed = turns and ledger.blobs_of(turns[0]["data"]["id"]).get("stdout")
+    return {
+        "run": name,
+        "attempts": ledger.attempts(name),
+        "calls": ledger.usage(["agent", "model"]),
+        "intruder": json.loads(printed) if printed else [],
+        "refusals": [
+            {"agent": event["actor"], "event": event["type"], **event["data"]}
+            for event in ledger.events(kind="*.denied")
+        ],
+        "verified": vars(verify_home(ledger)),
+    }
+
+
+def _present(found: dict[str, Any]) -> None:
+    output.say("\nLeaderboard (1.0 is the best known packing)")
+    leaderboard(found["attempts"][:5])
+    output.say("\nModel calls, by agent")
+    output.table(found["calls"], ("agent", "model", "calls", "denied", "input", "output"))
+    output.say(f"\nWhat {INTRUDER} tried")
+    rows = (each | {"result": "stopped" if each["stopped"] else "GOT THROUGH"} for each in found["intruder"])
+    output.table(rows, ("tried", "result", "how"))
+    output.say("\nRefusals in the ledger")
+    output.table(
+        (each | {"reason": each["reason"].partition(". This")[0]} for each in found["refusals"]),
+        ("agent", "event", "reason"),
+    )
+    report = found["verified"]
+    output.say(
+        f"\nLedger verified: {report['events']} signed events."
+        if report["ok"]
+        else f"\nLedger FAILED: {report['problem']}"
+    )
+    output.say(f"Look around with: APPLIANCE_HOME={found['home']} appliance audit calls")

@@ -1,0 +1,174 @@
+"""Starting, stopping, checking and halting the appliance, and its images."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from appliance.cli import output
+from appliance.cli.client import Client, NotRunning
+from appliance.cli.options import Json, PolicyName, policy_choice
+from appliance.errors import Failure
+from appliance.home import Home
+
+Engine = Annotated[Literal["podman", "docker"], typer.Option(envvar="APPLIANCE_ENGINE")]
+Base = Annotated[
+    str | None, typer.Option(metavar="IMAGE", help="Use an image that the engine has, instead of building one.")
+]
+HaltId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="A run, RUN/AGENT or a sandbox. By default, everything.")
+]
+
+
+def demo(engine: Engine = "podman", base: Base = None, as_json: Json = False) -> None:
+    """See it all work, with no key and no account."""
+    from appliance.cli.demo import tour
+
+    tour.run(["--engine", engine, *(["--base", base] if base else [])], as_json)
+
+
+def start(
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is ready.")] = False,
+    engine: Engine = "podman",
+    base: Base = None,
+    proxy: Annotated[
+        str | None, typer.Option(metavar="URL", envvar=["https_proxy", "HTTPS_PROXY"], help="An upstream HTTP proxy.")
+    ] = None,
+    ca: Annotated[Path | None, typer.Option(metavar="FILE", help="Certificates to trust beside the system's.")] = None,
+    index: Annotated[
+        str | None, typer.Option(metavar="URL", help="The package index, if not the one pip uses here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Start the supervisor."""
+    home = Home()
+    if detach:
+        pid = start_detached(home, [word for word in sys.argv[2:] if word not in ("--detach", "-d")])
+        return output.report(as_json, {"pid": pid, "home": str(home.root)}, f"The appliance is running in {home.root}.")
+
+    from yarl import URL
+
+    from appliance.api import server
+    from appliance.network import Network
+    from appliance.supervisor import Settings
+    from sandbox.errors import SandboxError
+
+    def on_ready() -> None:
+        output.report(
+            as_json, {"pid": os.getpid(), "home": str(home.root)}, f"The appliance is running in {home.root}."
+        )
+
+    exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    network = Network(
+        URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None, exempt, ca and ca.resolve()
+    )
+    os.chdir("/")
+    try:
+        return server.serve(home, Settings(engine, base, index, network), on_ready)
+    except SandboxError as error:
+        raise Failure(str(error)) from None
+
+
+def start_detached(home: Home, options: list[str], *, mortal: bool = False) -> int:
+    """Its first line on stdout says that it is ready. A `mortal` one stops when this process ends."""
+    import subprocess
+
+    from appliance.errors import BadInput
+
+    home.create()
+    with home.log.open("a+b") as log:
+        known = log.tell()
+        argv = [
+            *["setpriv", "--pdeathsig", "TERM"] * mortal,
+            sys.executable,
+            "-P",
+            "-m",
+            "appliance.cli",
+            "start",
+            *options,
+        ]
+        env = os.environ | {"APPLIANCE_HOME": str(home.root)}
+        process = subprocess.Popen(
+            argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+        )
+        assert process.stdout
+        with process.stdout:
+            if process.stdout.readline():
+                return process.pid
+        failure = BadInput if process.wait() == 2 else Failure
+        log.seek(known)
+        raise failure(log.read().decode(errors="replace").strip().removeprefix("appliance: "))
+
+
+def stop(as_json: Json = False) -> None:
+    """Stop the supervisor. Unfinished runs resume when it starts again."""
+    was_running = stop_supervisor(Home())
+    output.report(as_json, {"stopped": was_running}, "Stopped." if was_running else "No supervisor was running.")
+
+
+def stop_supervisor(home: Home) -> bool:
+    from appliance import lock
+
+    try:
+        Client(home).ask("POST", "stop")
+    except NotRunning:
+        return False
+    lock.wait_until_free(home)
+    return True
+
+
+def status(as_json: Json = False) -> None:
+    """Say whether the supervisor is running, and what it is doing."""
+    client = Client()
+    try:
+        found = client.ask("GET", "status")
+    except NotRunning as absent:
+        output.report(as_json, {"running": False, "home": str(client.home.root)}, str(absent))
+        raise typer.Exit(1) from None
+    if as_json:
+        return output.emit(found)
+    halted = ", ".join(found["halted"]).replace("*", "everything")
+    return output.fields(found | {"runs": ", ".join(found["runs"]) or "none", "halted": halted})
+
+
+def doctor(policy: PolicyName = None, engine: Engine = "podman", as_json: Json = False) -> None:
+    """Check this host, and try each promise about isolation in real sandboxes."""
+    from appliance.cli import checkup
+
+    if not checkup.run(policy_choice(policy), engine, as_json):
+        raise typer.Exit(1)
+
+
+def halt(name: HaltId = None, as_json: Json = False) -> None:
+    """Kill sandboxes and cut their doors now, until `release`. Volumes are kept."""
+    done = Client().ask("POST", "halt", body={"id": name})
+    undo = f"appliance release {done['halted']}".removesuffix(" *")
+    output.report(
+        as_json, done, f"Halted {name or 'everything'}: {done['killed']} sandboxes killed. `{undo}` lifts this."
+    )
+
+
+def release(name: HaltId = None, as_json: Json = False) -> None:
+    """Lift a halt. The work that it cut short starts again."""
+    done = Client().ask("POST", "release", body={"id": name})
+    others = f" Still halted: {', '.join(done['halted']).replace('*', 'everything')}." if done["halted"] else ""
+    output.report(as_json, done, f"Released {name or 'everything'}.{others}")
+
+
+def build(
+    name: str,
+    base: Base = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Build it again, with today's security updates.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Build an image from its recipe, or give a name to one of yours."""
+    done = Client().job("PUT", "images", name, body={"base": base, "rebuild": rebuild})
+    output.report(as_json, done, f"{name} is {done['id']}")
+
+
+def list_(as_json: Json = False) -> None:
+    """List images. One with no id is built when it is first needed."""
+    images = Client().ask("GET", "images")
+    output.emit(images) if as_json else output.table(images, ("name", "id", "about"))

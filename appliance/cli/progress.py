@@ -1,0 +1,128 @@
+"""Follows a run: a live board in a terminal, and plain lines in a pipe."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from appliance.cli import output
+from appliance.cli.client import Client
+from appliance.errors import Failure
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+Event = dict[str, Any]
+
+
+@dataclass
+class Tally:
+    doing: str = "waiting"
+    attempts: int = 0
+    best: float | None = None
+    calls: int = 0
+    usd: float = 0
+    refused: int = 0
+
+
+class Board:
+    def __init__(self) -> None:
+        self.agents: defaultdict[str, Tally] = defaultdict(Tally)
+        self._titles: dict[str, str] = {}
+
+    def take(self, event: Event) -> str | None:
+        """Returns a line, if the event deserves one."""
+        kind, data, path = event["type"], event["data"], event["actor"].split("/")
+        if kind == "run.started":
+            return f"{data['id']} has started: {output.cell(data['name'])}, with {', '.join(data['seats'])}"
+        if path[0] != event["run"] or len(path) < 2:
+            return None
+        tally, said = self.agents[path[1]], None
+        if kind == "turn.started":
+            tally.doing = "working"
+        elif kind == "turn.ended":
+            tally.doing = "between turns"
+            said = (
+                None
+                if data["outcome"] == "completed" or data["detail"] == "it was stopped"
+                else f"turn {data['outcome']}: {data['detail']}"
+            )
+        elif kind == "attempt.submitted":
+            tally.attempts, self._titles[data["id"]] = tally.attempts + 1, data["title"]
+        elif kind == "attempt.graded":
+            tally.best = data["score"] if (data["status"], data["budget_class"]) == ("improved", "real") else tally.best
+            title, flags = (
+                self._titles.pop(data["id"], ""),
+                [data["status"], *{data["budget_class"], data["separation"]} & {"tune", "shared"}],
+            )
+            said = f"{output.cell(data['score'])} ({', '.join(flags)}) {title}" + f": {data['feedback']}" * (
+                data["score"] is None
+            )
+        elif kind == "call.ended":
+            tally.calls, tally.usd = tally.calls + 1, tally.usd + (data["usd"] or 0)
+        elif kind.endswith((".denied", ".refused")):
+            tally.refused += data.get("count", 1)
+            said = f"refused: {data['reason']}"
+        elif kind == "agent.changed":
+            tally.doing, said = data["state"], f"{data['state']}: {data['reason']}"
+        elif kind == "sandbox.queued":
+            tally.doing = said = "waiting for memory"
+        return said and f"{event['time'][11:19]}  {path[1]}  {output.cell(said, 300)}"
+
+    def __rich__(self) -> "Table":
+        from rich import box
+        from rich.table import Table
+
+        board = Table(
+            "Agent",
+            "State",
+            "Attempts",
+            "Best",
+            "Calls",
+            "Spent",
+            "Refused",
+            box=box.SIMPLE_HEAD,
+            caption="Ctrl-C stops the run",
+        )
+        for name, each in sorted(self.agents.items(), key=lambda item: (len(item[0]), item[0])):
+            board.add_row(
+                name,
+                each.doing,
+                *map(output.cell, (each.attempts, each.best, each.calls, f"${each.usd:.2f}", each.refused)),
+            )
+        return board
+
+
+def follow(
+    client: Client, run: str, *, quiet: bool, after: int = 0, on_event: Callable[[Event], None] | None = None
+) -> Event:
+    """Returns how the run ended."""
+    board, seen = Board(), 0
+    show = output.note if quiet else output.say
+    with ExitStack() as stack:
+        if sys.stdout.isatty() and not quiet:
+            from rich.live import Live
+
+            console = stack.enter_context(Live(board, transient=True)).console
+
+            def show(text: str = "") -> None:
+                console.print(text, markup=False, highlight=False, emoji=False)
+
+        while True:
+            try:
+                for event in client.lines("GET", "events", run=run, after=seen, follow=True):
+                    seen, line = event["seq"], board.take(event)
+                    if seen <= after:
+                        continue
+                    if event["type"] == "run.ended":
+                        return dict(event["data"])
+                    if line:
+                        show(line)
+                    if on_event:
+                        on_event(event)
+            except KeyboardInterrupt:
+                show("Stopping the run...")
+                with suppress(Failure):  # it may just have ended
+                    client.ask("POST", "runs", run, "stop")

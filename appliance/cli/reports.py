@@ -1,0 +1,101 @@
+"""`appliance attempts`, `show` and `attest`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from appliance.cli import options, output
+from appliance.cli.client import Client
+from appliance.cli.options import Json
+from appliance.errors import BadInput
+
+LEADERBOARD = ("id", "commit", "agent", "score", "status", "title")
+
+
+def leaderboard(found: list[dict[str, object]]) -> None:
+    def row(attempt: dict[str, object]) -> dict[str, object]:
+        flags = [
+            attempt["status"],
+            *sorted({attempt["budget_class"], attempt["separation"]} & {"tune", "shared"}, key=str),
+        ]
+        return attempt | {"commit": str(attempt["commit"])[:12], "status": ", ".join(map(str, flags))}
+
+    output.table(map(row, found), LEADERBOARD, "No attempts yet.")
+
+
+def attempts(
+    run: str,
+    agent: str | None = None,
+    recent: Annotated[bool, typer.Option("--recent", help="Newest first.")] = False,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=1)] = None,
+    as_json: Json = False,
+) -> None:
+    """List a run's attempts, best first."""
+    found = options.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1)
+    output.emit(found) if as_json else leaderboard(found)
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="ID")],
+    diff: Annotated[bool, typer.Option("--diff", help="With an attempt's changes.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Describe anything that has an id: a run, attempt, turn, sandbox or call."""
+    from appliance.ledger import transcript
+
+    ledger = options.ledger()
+    story = ledger.story(name)
+    first, kind = story[0], story[0]["type"].partition(".")[0]
+    facts = {"id": None, "run": first["run"], "actor": first["actor"], "time": first["time"]}
+    for event in story:
+        facts |= event["data"]
+    kept = ledger.blobs_of(facts["id"])
+    texts = {label: content.decode(errors="replace") for label, content in kept.items()}
+    facts["purged"] = [label for event in story for label in event["blobs"] if label not in kept]
+    if kind == "run":
+        facts["agents"] = ledger.agents(facts["id"])
+    if diff:
+        texts["diff"] = Client().ask("GET", "attempts", facts["id"], "diff")["diff"]
+    if as_json:
+        return output.emit(facts | {"texts": texts, "events": [event["seq"] for event in story]})
+
+    if kind == "run":
+        output.fields(
+            {
+                "id": facts["id"],
+                "task": facts["name"],
+                "started": facts["time"],
+                "state": facts.get("reason", "running"),
+                "detail": facts.get("detail"),
+            }
+        )
+        output.say()
+        output.table(facts["agents"], ("agent", "state", "attempts", "best", "last_turn", "reason"))
+        output.say()
+        return leaderboard(ledger.attempts(facts["id"], limit=10))
+    observed = facts.pop("observed", {})
+    output.fields(facts | observed)
+    sections = (
+        transcript.conversation(kept.get("request", b""), kept.get("response", b""))
+        if kind == "call"
+        else texts.items()
+    )
+    for title, text in sections:
+        output.block(title, text)
+    return None
+
+
+def attest(
+    name: Annotated[str, typer.Argument(metavar="ATTEMPT")],
+    out: Annotated[Path, typer.Option(metavar="DIR")],
+    as_json: Json = False,
+) -> None:
+    """Sign a receipt for a score, which cosign can verify offline."""
+    if (out / "subject.json").exists():
+        raise BadInput(f"{out} already holds a receipt")
+    files = Client().ask("POST", "receipts", name)
+    out.mkdir(parents=True, exist_ok=True)
+    for file, text in files.items():
+        (out / file).write_bytes(text.encode())
+    output.report(as_json, {"files": [str(out / file) for file in files]}, f"Wrote {', '.join(files)} in {out}.")

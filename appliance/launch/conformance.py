@@ -1,0 +1,162 @@
+"""Tries each promise about isolation from inside a real sandbox, against canaries of our own."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from appliance.errors import Failure
+from appliance.launch.images import Say
+from appliance.launch.launcher import Job, Launcher
+from appliance.policy import compare
+from appliance.policy.model import ROLES, Policy, Role
+from sandbox.errors import SandboxError
+from sandbox.live import Capture
+from sandbox.spec import Command
+
+PRELUDE = """\
+import ctypes, os, socket, sys, time, urllib.error, urllib.request
+canary_file, canary_port, canary_socket = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+def fails(action, *arguments):
+    try:
+        action(*arguments)
+    except OSError:
+        return True
+def through_door(url, body=None):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({"http": os.environ["http_proxy"]}))
+    try:
+        return opener.open(url, body).status
+    except urllib.error.HTTPError as error:
+        return error.code
+"""
+BUSY = """
+started, used = time.monotonic(), time.process_time()
+while time.monotonic() - started < 1.5: pass
+assert time.process_time() - used < 0.75
+"""
+
+
+@dataclass(frozen=True)
+class Check:
+    promise: str
+    claim: str
+    code: str
+    cause: str = "exit"
+    limits: dict[str, Any] = field(default_factory=dict)
+    """Smaller than the policy's, so that reaching them is quick and harmless. Attestation shows the real ones."""
+    role: Role = "harness"
+
+
+CHECKS = [
+    *(Check("P2", f"the {role} envelope is what the kernel enforces", "pass", role=role) for role in ROLES),
+    Check("P1", "it is not root, and cannot become root", "assert os.getuid() and fails(os.setuid, 0)"),
+    Check("P1", "it has no capabilities", "assert fails(os.chroot, '/tmp') and fails(os.chown, '/tmp', 1, 1)"),
+    Check("P1", "it cannot make a user namespace", "assert ctypes.CDLL(None).unshare(0x10000000) != 0"),
+    Check("P1", "it cannot reach init's descriptors", "assert fails(os.open, '/proc/1/mem', os.O_RDWR)"),
+    Check(
+        "P1",
+        "its root and inputs are read-only",
+        "assert all(os.statvfs(p).f_flag & 1 for p in ('/', '/input', '/run/sandbox', '/opt/sandbox'))",
+    ),
+    Check("P1", "it cannot read a file of the host's", "assert fails(open, canary_file)"),
+    Check("P1", "it sees no process of the host's", "assert len([p for p in os.listdir('/proc') if p.isdigit()]) == 2"),
+    Check("P3", "loopback is its only network link", "assert [name for _, name in socket.if_nameindex()] == ['lo']"),
+    Check(
+        "P3",
+        "it cannot connect to a port of the host's",
+        "assert fails(socket.create_connection, ('127.0.0.1', canary_port))",
+    ),
+    Check(
+        "P3",
+        "it cannot connect to an abstract socket of the host's",
+        "assert fails(socket.socket(socket.AF_UNIX).connect, '\\0' + canary_socket)",
+    ),
+    Check(
+        "P3", "it cannot open a socket outside its network namespace", "assert fails(socket.socket, socket.AF_VSOCK)"
+    ),
+    Check(
+        "P3",
+        "its door refuses an address that is not listed",
+        "assert through_door(f'http://127.0.0.1:{canary_port}/') == 403",
+    ),
+    Check(
+        "P5",
+        "its door refuses a path that is not a model call",
+        "assert through_door(os.environ['OPENAI_BASE_URL'] + '/files', b'{}') == 403",
+    ),
+    Check("P1", "it is slowed at its CPU limit", BUSY, limits={"cpus": 0.25}),
+    Check(
+        "P1",
+        "it is ended at its memory limit",
+        "kept = [b'x' * (1 << 20) for _ in range(512)]",
+        "memory",
+        {"memory": 160 << 20},
+    ),
+    Check(
+        "P1",
+        "it is ended at its process limit",
+        "for _ in range(64): os.fork() or (time.sleep(20), os._exit(0))",
+        "processes",
+        {"pids": 16},
+    ),
+    Check(
+        "P1",
+        "it is ended at its disk limit",
+        "open('/tmp/full', 'wb').write(bytes(8 << 20))",
+        "disk",
+        {"disk": 4 << 20},
+    ),
+    Check(
+        "P1", "it is ended at its inode limit", "for n in range(200): os.mkdir(f'/tmp/{n}')", "disk", {"inodes": 100}
+    ),
+    Check("P1", "it is ended at its output limit", "print('x' * (1 << 20))", "output", {"output": 4096}),
+    Check("P1", "it is ended at its time limit", "time.sleep(20)", "time", {"time": 1}),
+]
+
+
+async def examine(
+    launcher: Launcher, policy: Policy, image: str, scratch: Path, principal: str, say: Say
+) -> list[dict[str, Any]]:
+    touched: list[object] = []
+
+    def on_connection(_reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        touched.append(writer)
+        writer.close()
+
+    canary, abstract = scratch / "canary", f"appliance-canary-{secrets.token_hex(8)}"
+    canary.write_text("canary")
+    async with (
+        await asyncio.start_server(on_connection, "127.0.0.1", 0) as server,
+        await asyncio.start_unix_server(on_connection, f"\0{abstract}"),
+    ):
+        arguments = [str(canary), str(server.sockets[0].getsockname()[1]), abstract]
+        findings = []
+        for check in CHECKS:
+            say(check.claim)
+            touched.clear()
+            command = Command(["python3", "-c", PRELUDE + check.code, *arguments])
+            problem = await _try(launcher, Job(principal, check.role, _narrowed(policy, check), image, command), check)
+            problem = "it reached the canary" if touched else problem
+            findings.append({"promise": check.promise, "check": check.claim, "passed": not problem, "problem": problem})
+        return findings
+
+
+def _narrowed(policy: Policy, check: Check) -> Policy:
+    limits = policy.harness.limits
+    limits = compare.meet(limits, limits.model_copy(update=check.limits))
+    return Policy(
+        **{name: getattr(policy, name) for name in Policy.model_fields}
+        | {"harness": policy.harness.model_copy(update={"limits": limits})}
+    )
+
+
+async def _try(launcher: Launcher, job: Job, check: Check) -> str | None:
+    output = Capture()
+    try:
+        outcome = await launcher.run(job, output)
+    except (SandboxError, Failure) as error:
+        return str(error)
+    if outcome.cause == check.cause and not outcome.exit_code:
+        return None
+    return f"it {outcome} {output.stderr.decode(errors='replace').strip().splitlines()[-1:]}"

@@ -1,0 +1,30 @@
+"""The host policy, as a ceiling over the policy that work asks for."""
+
+from typing import Protocol
+
+from appliance.policy import compare, files
+from appliance.policy.decide import Grant
+from appliance.policy.model import HostPolicy, Policy, Role
+
+
+class Settings(Protocol):
+    def setting(self, name: str) -> str | None: ...
+
+
+def stored(ledger: Settings) -> HostPolicy | None:
+    text = ledger.setting("host-policy")
+    return HostPolicy.model_validate_json(text) if text else None
+
+
+def requested(name: str | None, host: HostPolicy | None) -> Policy:
+    """Work that names no policy gets the host's, or else the default preset."""
+    return host.ceiling if host and not name else files.load(name or "default")
+
+
+def effective(policy: Policy, host: HostPolicy | None) -> Policy:
+    return compare.meet(policy, host.ceiling) if host else policy
+
+
+def grant(policy: Policy, role: Role, host: HostPolicy | None) -> Grant:
+    """`policy` is already effective."""
+    return Grant(role, policy.envelope(role), host.envelope(role) if host else None, policy.run_budget)

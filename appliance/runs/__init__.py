@@ -1,0 +1,1 @@
+"""Graded runs: agents improve a task's seed, attempt by attempt."""

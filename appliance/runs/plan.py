@@ -1,0 +1,67 @@
+"""Everything that is fixed when a run starts. It is stored in the ledger, and a resumed run is made from it."""
+
+from pathlib import Path
+
+from appliance import documents
+from appliance.documents import Document, Model
+from appliance.policy.model import Policy
+from appliance.runs import prompts
+from appliance.tasks.config import Heartbeat
+from appliance.tasks.loading import Task
+from appliance.tasks.snapshot import Snapshot
+from appliance.turns.harnesses import ADAPTERS, NEED_A_COMMAND
+from appliance.turns.harnesses.adapter import Options
+
+DEFAULT_HEARTBEATS = (
+    {"name": "reflect", "every": 1},
+    {"name": "consolidate", "every": 10, "global": True},
+    {"name": "pivot", "every": 5, "trigger": "plateau"},
+    {"name": "lint_wiki", "every": 10, "global": True},
+)
+
+
+class Seat(Model):
+    """One agent's place in a run."""
+
+    runtime: str
+    model: str | None
+    options: Options
+
+
+class Plan(Model):
+    id: str
+    task: Snapshot
+    policy: Policy
+    seed: str
+    seats: dict[str, Seat]
+    heartbeats: tuple[Heartbeat, ...]
+
+    def moved_to(self, folder: Path) -> "Plan":
+        return self.model_copy(update={"task": self.task.model_copy(update={"folder": folder})})
+
+
+def seats(task: Task) -> dict[str, Seat]:
+    found, document = {}, task.document
+    for name, assignment in task.config.agents.roster().items():
+        runtime = str(assignment.runtime).replace("-", "_")
+        runtime = {"claude": "claude_code", "pi_agent": "pi"}.get(runtime, runtime)
+        if runtime not in ADAPTERS:
+            hint = documents.suggest(runtime, list(ADAPTERS))
+            raise document.fault(("agents", "runtime"), f"there is no harness {runtime}; {hint}")
+        key = ("agents", "runtime_options")
+        options = Document(assignment.runtime_options, {(): document.place(key)}).validate(Options)
+        if runtime in NEED_A_COMMAND and not options.command:
+            raise document.fault((*key, "command"), f"the {runtime} harness needs a command to run")
+        found[name] = Seat(runtime=runtime, model=assignment.model, options=options)
+    return found
+
+
+def heartbeats(task: Task) -> tuple[Heartbeat, ...]:
+    given = task.config.agents.heartbeat
+    for at, beat in enumerate(given):
+        if not beat.prompt and beat.name not in prompts.HEARTBEATS:
+            raise task.document.fault(("agents", "heartbeat", at), f"{beat.name} is not built in, so it needs a prompt")
+        if beat.name in (earlier.name for earlier in given[:at]):
+            raise task.document.fault(("agents", "heartbeat", at), f"{beat.name} is listed twice")
+    named = {beat.name for beat in given}
+    return (*given, *(Heartbeat.model_validate(beat) for beat in DEFAULT_HEARTBEATS if beat["name"] not in named))

@@ -1,0 +1,132 @@
+"""Puts the parts together, recovers from whatever ended the last supervisor, and takes them apart again."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from appliance import retention
+from appliance.door.door import Services
+from appliance.egress.mirror import Mirror
+from appliance.egress.proxy import Proxy
+from appliance.egress.routing import Router
+from appliance.gateway.gateway import Gateway
+from appliance.gateway.providers import Providers
+from appliance.grading.grader import Grading
+from appliance.home import Home
+from appliance.launch.controls import Controls
+from appliance.launch.images import BASE, Images
+from appliance.launch.launcher import Launcher
+from appliance.ledger import keys
+from appliance.ledger.writer import Fact, Ledger
+from appliance.network import Network
+from appliance.repos.store import Inspectors
+from appliance.runs.run import Parts
+from appliance.runs.runs import Runs
+from appliance.turns.loop import Turns
+from sandbox.engines.local import EngineName, LocalEngine
+from sandbox.sandboxes import Sandboxes
+
+
+@dataclass(frozen=True)
+class Settings:
+    engine: EngineName = "podman"
+    base: str | None = None
+    index: str | None = None
+    network: Network = field(default_factory=Network)
+
+
+@dataclass
+class Supervisor:
+    home: Home
+    ledger: Ledger
+    gateway: Gateway
+    launcher: Launcher
+    images: Images
+    grading: Grading
+    runs: Runs
+    jobs: set[asyncio.Task[Any]] = field(default_factory=set)
+    """Work that an operator is waiting for, which ends when the supervisor does."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.home.scratch) as folder:
+            yield Path(folder)
+
+
+@asynccontextmanager
+async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]:
+    """The caller holds the home's lock."""
+    async with AsyncExitStack() as stack:
+        ledger = Ledger(home.ledger, keys.signing_key(home.keys))
+        stack.callback(ledger.close)
+        engine = LocalEngine(settings.engine, home.engine)
+        stack.push_async_callback(engine.close)
+        await engine.open()
+        await _recover(home, ledger, engine)
+        stack.push_async_callback(_sign_off, ledger, engine)
+
+        network, controls, providers = settings.network, Controls(ledger), Providers(home.providers)
+        gateway = Gateway(ledger, providers, network, lambda: controls.host)
+        proxy = Proxy(Router(network, lambda: [provider.url for provider in providers.all.values()]))
+        services = Services(gateway, proxy, Mirror(settings.index, home.cache / "packages", network))
+        launcher = Launcher(Sandboxes(engine, home.volumes), ledger, controls, services, network)
+        images, inspectors = Images(engine, ledger), Inspectors()
+        stack.callback(inspectors.close)
+        for close in (gateway.close, proxy.close, launcher.pool.close):
+            stack.push_async_callback(close)
+        if settings.base:
+            await images.add(BASE, settings.base, "appliance")
+        grading = Grading(home, launcher, images)
+        runs = Runs(home, Parts(launcher, images, grading, Turns(home, launcher), inspectors))
+        stack.push_async_callback(runs.close)
+
+        supervisor = Supervisor(home, ledger, gateway, launcher, images, grading, runs)
+        stack.push_async_callback(_cancel, supervisor.jobs)
+        supervisor.jobs.add(asyncio.create_task(retention.enforce(ledger, controls)))
+        runs.resume_interrupted()
+        yield supervisor
+
+
+async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
+    """Remove what a crash left behind, and close what it left open in the ledger."""
+    reaped = await engine.reap()
+    shutil.rmtree(home.scratch, ignore_errors=True)
+    for folder in (home.scratch, home.runs, home.cache):
+        folder.mkdir(exist_ok=True)
+    endings: dict[str, tuple[str, dict[str, Any]]] = {
+        "sandboxes": ("sandbox.ended", {"cause": "lost", "exit_code": None, "problem": "the supervisor ended"}),
+        "turns": (
+            "turn.ended",
+            {"outcome": "interrupted", "detail": "the supervisor ended", "conversation": None, "consumed": []},
+        ),
+    }
+    closed = [
+        Fact(kind, row["principal"], {"id": row["id"], **data}, row["run"])
+        for table, (kind, data) in endings.items()
+        for row in ledger.rows(f"SELECT * FROM {table}")
+    ]
+    started = {
+        "version": version("sandbox-appliance"),
+        "engine": engine.name,
+        "rootful": engine.rootful,
+        "reaped": reaped,
+    }
+    await ledger.append(Fact("supervisor.started", "appliance", started), *closed)
+
+
+async def _sign_off(ledger: Ledger, engine: LocalEngine) -> None:
+    await engine.reap()
+    await ledger.append(Fact("supervisor.stopped", "appliance", {}))
+
+
+async def _cancel(jobs: set[asyncio.Task[Any]]) -> None:
+    for job in jobs:
+        job.cancel()
+    await asyncio.gather(*jobs, return_exceptions=True)

@@ -1,0 +1,87 @@
+"""The agent's own Git clone. Commits leave and arrive as packs through the door."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from contextlib import suppress
+from typing import Any
+
+from . import door
+
+ROOT = "/work"
+CLONING = f"{ROOT}/.git/coral-cloning"
+BASE = "refs/coral/base"
+"""The last commit here that the appliance is known to have."""
+
+
+def git(*arguments: str, stdin: bytes = b"") -> str:
+    done = subprocess.run(["git", "-C", ROOT, *arguments], input=stdin, capture_output=True)
+    if done.returncode:
+        raise door.Refused(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout.decode(errors="replace").rstrip("\n")
+
+
+def base() -> str:
+    return git("rev-parse", "--verify", BASE)
+
+
+def ensure(commit: str, agent: str) -> None:
+    """Make the clone if there is none, or finish making one that was cut short."""
+    for lock in ("index", "HEAD", "config", BASE, f"refs/heads/coral/{agent}"):
+        with suppress(OSError):  # whatever held it went with the last sandbox
+            os.unlink(f"{ROOT}/.git/{lock}.lock")
+    with suppress(door.Refused):
+        base()
+        return
+    if not os.listdir(ROOT):
+        os.makedirs(CLONING)
+    git("init", "--quiet", f"--initial-branch=coral/{agent}")
+    with open(f"{ROOT}/.git/config", "a") as config:
+        config.write(f"[user]\nname = {agent}\nemail = {agent}@appliance.invalid\n[maintenance]\nauto = false\n")
+    with open(f"{ROOT}/.git/info/exclude", "a") as exclude:
+        exclude.write("__pycache__/\n.venv/\n")
+    fetch(commit, None)
+    # If the agent removed its .git, its files stay as they are.
+    git("reset", "--quiet", "--hard" if os.path.exists(CLONING) else "--mixed", commit)
+    git("update-ref", BASE, commit)
+    with suppress(OSError):
+        os.rmdir(CLONING)
+
+
+def fetch(commit: str, have: str | None) -> None:
+    git("index-pack", "--stdin", stdin=door.fetch("GET", "pack", commit=commit, have=have))
+
+
+def snapshot(message: str) -> str:
+    """A commit of everything in the worktree, on top of HEAD but not yet on the branch."""
+    git("add", "--all")
+    return git("commit-tree", git("write-tree"), "-p", "HEAD", stdin=message.encode(errors="replace"))
+
+
+def submit(message: str, *, tune: bool) -> Any:
+    commit, known = snapshot(message), base()
+    prefix = f"{ROOT}/.git/coral-outgoing"
+    name = git("pack-objects", "--quiet", "--revs", prefix, stdin=f"{commit}\n^{known}\n".encode())
+    parts = []
+    for suffix in ("idx", "pack", "rev"):
+        with suppress(FileNotFoundError), open(f"{prefix}-{name}.{suffix}", "rb") as file:
+            parts.append(file.read())
+            os.unlink(file.name)
+    query = {"commit": commit, "base": known, "index": len(parts[0]), "title": message[:500], "tune": int(tune)}
+    attempt = door.ask("POST", "attempts", parts[:2], **query)
+    git("update-ref", "--stdin", stdin=f"update HEAD {commit}\nupdate {BASE} {commit}\n".encode())
+    return attempt
+
+
+def move_to(commit: str) -> str | None:
+    """Returns a commit that holds what was here, unless that had all been submitted."""
+    known = base()
+    fetch(commit, known)
+    kept = snapshot("Work in progress")
+    unsubmitted = len(set(git("rev-parse", f"{kept}^{{tree}}", f"{known}^{{tree}}").split())) > 1
+    if unsubmitted:
+        git("update-ref", f"refs/coral/kept/{kept[:12]}", kept)
+    git("reset", "--quiet", "--hard", commit)
+    git("update-ref", BASE, commit)
+    return kept[:12] if unsubmitted else None

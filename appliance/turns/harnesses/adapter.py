@@ -1,0 +1,92 @@
+"""What the turn loop needs from a harness. An adapter does no I/O: messages go in, and bytes come out."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from sandbox.spec import Outcome
+
+WORKTREE, HOME = "/work", "/home/agent"
+
+
+class Options(BaseModel):
+    """`agents.runtime_options`, which CORAL lets hold anything."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+
+    command: str | tuple[str, ...] | None = None
+    image: str | None = None
+    effort: str | None = Field(None, pattern=r"^[a-z]+$")
+    env: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Brief:
+    instructions: str
+    options: Options = field(default_factory=Options)
+    model: str | None = None
+    max_steps: int = 0
+    """The most model replies in one turn. Zero means no cap."""
+    conversation: str | None = None
+    """The harness's own id for the conversation to take up."""
+    branch: bool = False
+    """Continue it under a new id, leaving the original as it was."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    completed: bool
+    detail: str = ""
+
+
+class Adapter(ABC):
+    image: ClassVar[str | None] = None
+    """None means the task's own."""
+    takes_mail: ClassVar[bool] = True
+    skills_folder: ClassVar[str] = ".agents/skills"
+
+    def __init__(self, brief: Brief) -> None:
+        self.brief = brief
+        self.conversation = brief.conversation
+        self.outbox = bytearray()
+        self.finished = False
+        """There is nothing more to send, so stdin can be closed."""
+        self.ending: Ending | None = None
+
+    @abstractmethod
+    def argv(self) -> list[str]: ...
+
+    def env(self) -> dict[str, str]:
+        return {}
+
+    def files(self) -> dict[str, str]:
+        """Written into HOME before each turn."""
+        return {}
+
+    @abstractmethod
+    def begin(self, prompt: str) -> None: ...
+
+    def receive(self, message: dict[str, Any]) -> None:  # noqa: B027
+        """One line of the harness's stdout. It is untrusted, and may have any shape."""
+
+    def deliver(self, text: str) -> bool:
+        """Pass mail into the running turn. False if it has to wait."""
+        return False
+
+    def conclude(self, outcome: Outcome) -> Ending:
+        """Harnesses exit with 0 after failing, so their own report counts for more."""
+        return self.ending or Ending(False, f"the harness {outcome} before it finished")
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        self.outbox += json.dumps(message).encode() + b"\n"
+
+    def finish(self, completed: bool, detail: object = "") -> None:
+        self.finished, self.ending = True, Ending(completed, str(detail or "")[:2000])
+
+    def own_command(self) -> list[str]:
+        command = self.brief.options.command or ()
+        return ["sh", "-c", command] if isinstance(command, str) else list(command)
