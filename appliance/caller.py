@@ -30,6 +30,9 @@ class Caller:
     requests: int = 0
     held_bytes: int = 0
     """Request bodies that are in the supervisor's memory on this caller's account."""
+    calls_left: int | None = None
+    """Of this turn's cap on model calls. Below zero once one was refused for it."""
+    has_called: bool = False
     out_of_budget: str | None = None
     _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     _conditions: dict[asyncio.Task[Any], Callable[[Grant], bool]] = field(default_factory=dict)

@@ -104,7 +104,7 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
         "sandboxes": ("sandbox.ended", {"cause": "lost", "exit_code": None, "problem": "the supervisor ended"}),
         "turns": (
             "turn.ended",
-            {"outcome": "interrupted", "detail": "the supervisor ended", "conversation": None, "consumed": []},
+            {"outcome": "interrupted", "detail": "the supervisor ended", "consumed": []},
         ),
     }
     closed = [

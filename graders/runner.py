@@ -47,7 +47,7 @@ def grade(job: dict[str, Any]) -> dict[str, Any]:
         grader.candidate, grader.budget_class = Candidate(sealed=job["sealed"]), job["budget_class"]
         grader.tasks = [Task(job["name"], job["name"], job["description"], {"budget_class": job["budget_class"]})]
         result = grader.evaluate()
-        report = describe(result if isinstance(result, ScoreBundle) else grader.score(result))
+        report = describe(result if isinstance(result, ScoreBundle) else grader.score(float(result)))
         if grader.tune:
             report["feedback"] = f"[tune] {grader.describe_tune()}\n{report['feedback']}".strip()
     except BaseException as error:

@@ -5,7 +5,7 @@ from appliance.policy.model import DOOR_PORT, Envelope
 
 SOCKET = "door"
 FORWARD = "FORWARD"
-# By name, so that NO_PROXY can exempt it while 127.0.0.1 still means the host's, if the policy allows that.
+# By name, so that NO_PROXY can exempt it even where the policy makes 127.0.0.1 mean the host's.
 URL = f"http://localhost:{DOOR_PORT}"
 PLACEHOLDER_KEY = "added-by-the-gateway"
 CERTIFICATE_VARIABLES = (
@@ -18,7 +18,8 @@ CERTIFICATE_VARIABLES = (
 
 
 def variables(envelope: Envelope) -> dict[str, str]:
-    proxy = {"http_proxy": URL, "https_proxy": URL, "no_proxy": "localhost"}
+    means_the_host = any(rule.host == "127.0.0.1" or (rule.host == "*" and rule.private) for rule in envelope.egress)
+    proxy = {"http_proxy": URL, "https_proxy": URL, "no_proxy": "localhost" + ",127.0.0.1" * (not means_the_host)}
     index = URL + mirror.PREFIX
     return {
         "ANTHROPIC_BASE_URL": URL,

@@ -109,6 +109,11 @@ class Gateway:
         if not (provider := self.providers.serving(dialect.api, request.model)):
             remedy = f"add one with `appliance provider add NAME --api {dialect.api} --models {request.model}`"
             raise Refused(403, f"no provider serves {request.model}; {remedy}", request.model)
+        caller.has_called = True
+        if caller.calls_left is not None and dialect.output_caps:
+            caller.calls_left -= 1
+            if caller.calls_left < 0:
+                raise Refused(403, "this turn has made all its calls (agents.max_turns)", request.model)
         self._budgets.check_rate(caller, request.model)
         if not self._ledger.has_room():
             raise LedgerError("the disk is full, so the call cannot be recorded")

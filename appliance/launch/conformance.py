@@ -24,6 +24,7 @@ def fails(action, *arguments):
     except OSError:
         return True
 def through_door(url, body=None):
+    os.environ["no_proxy"] = "localhost"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({"http": os.environ["http_proxy"]}))
     try:
         return opener.open(url, body).status

@@ -17,24 +17,26 @@ ALTERNATIVE = "or use an image that you have, with `appliance image build NAME -
 FORGET_HOST = 'cd "$1" && rm -rf etc/apt/sources.list etc/apt/sources.list.d/* && : >etc/resolv.conf && : >etc/hostname'
 
 
-def sources() -> tuple[str, list[str]]:
-    """The host's release, and its sources for it. Third-party repositories are left out."""
+def sources(release: str | None) -> tuple[str, list[str]]:
+    """A release, by default the host's, and the host's mirrors of it. Third-party repositories are left out."""
     fields = "$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
     listing = subprocess.run(["apt-get", "indextargets", "--format", fields], capture_output=True, text=True).stdout
     rows = [row for line in sorted(set(listing.splitlines())) if (row := line.split("|"))[0] in KEYRINGS]
     rows = [row for row in rows if row[3] in ("main", "universe") and "backports" not in row[2]]
     if not rows:
         raise Failure(f"apt knows no Debian or Ubuntu source; run `apt-get update`, {ALTERNATIVE}")
+    own = min((row[2] for row in rows), key=len)
+    if release and rows[0][0] != "Debian":
+        raise Failure(f"this image is built from Debian {release}, so it needs a Debian host, {ALTERNATIVE}")
+    rows = [[origin, uri, suite.replace(own, release or own), part] for origin, uri, suite, part in rows]
     lines = [f"deb [signed-by=/usr/share/keyrings/{KEYRINGS[origin]}] {' '.join(rest)}" for origin, *rest in rows]
-    return min((row[2] for row in rows), key=len), lines
+    return release or own, lines
 
 
-async def build(packages: Sequence[str], archive: Path, say: Callable[[str], None]) -> None:
+async def build(packages: Sequence[str], release: str | None, archive: Path, say: Callable[[str], None]) -> None:
     if not shutil.which("mmdebstrap"):
         raise Failure(f"building an image needs mmdebstrap; install it, {ALTERNATIVE}")
-    release, lines = await asyncio.to_thread(sources)
-    archive.parent.mkdir(parents=True, exist_ok=True)
-    draft = archive.with_suffix(f".{os.getpid()}.tar")
+    release, lines = await asyncio.to_thread(sources, release)
     process = await asyncio.create_subprocess_exec(
         "mmdebstrap",
         "--variant=apt",
@@ -42,7 +44,7 @@ async def build(packages: Sequence[str], archive: Path, say: Callable[[str], Non
         *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "info", "locale")),
         f"--customize-hook={FORGET_HOST}",
         release,
-        str(draft),
+        str(archive),
         "-",
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -56,13 +58,11 @@ async def build(packages: Sequence[str], archive: Path, say: Callable[[str], Non
         process.stdin.close()
         async for line in process.stdout:
             last.append(line.decode(errors="replace").rstrip())
-            if last[-1].endswith("..."):
+            if last[-1].startswith(("I: downloading", "I: installing")):
                 say(f"  {last[-1].removeprefix('I: ')}")
         if await process.wait():
             raise Failure("\n".join(["mmdebstrap failed:", *last]))
-        draft.replace(archive)
     finally:
         if process.returncode is None:
             os.killpg(process.pid, signal.SIGINT)  # as Ctrl-C would, so that it unmounts what it mounted
             await process.wait()
-        draft.unlink(missing_ok=True)

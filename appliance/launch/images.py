@@ -1,18 +1,14 @@
 """Images by name: built from the recipes in `images/`, or brought by the operator."""
 
 import asyncio
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from appliance import documents
 from appliance.errors import BadInput, NotFound
-from appliance.home import BUNDLED
-from appliance.launch import debian
+from appliance.launch import recipes
+from appliance.launch.recipes import Blend
 from appliance.ledger.writer import Fact, Ledger
 from sandbox.engines import Engine
 
@@ -21,30 +17,21 @@ NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
 Say = Callable[[str], None]
 
 
-class Recipe(documents.Model):
-    about: str
-    extends: str | None = None
-    debian: tuple[str, ...] = ()
-
-
-def recipes() -> dict[str, Recipe]:
-    return {path.stem: documents.read(path).validate(Recipe) for path in sorted((BUNDLED / "images").glob("*.yaml"))}
-
-
 class Images:
     def __init__(self, engine: Engine, ledger: Ledger) -> None:
-        self._engine, self._ledger, self._recipes = engine, ledger, recipes()
+        self._engine, self._ledger, self._recipes = engine, ledger, recipes.load()
         self._building: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _own(self, name: str) -> str | None:
         return self._ledger.setting(f"image/{self._engine.name}/{name}")
 
-    def _packages(self, name: str) -> list[str]:
-        recipe = self._recipes[name]
-        return [*(self._packages(recipe.extends) if recipe.extends else ()), *recipe.debian]
-
     def _tag(self, name: str) -> str:
-        return f"localhost/appliance/{name}:{hashlib.sha256(repr(self._packages(name)).encode()).hexdigest()[:12]}"
+        return f"localhost/appliance/{name.replace('+', '_')}:{Blend.of(name, self._recipes).digest}"
+
+    def joined(self, task_image: str, harness_image: str) -> str:
+        """A harness's image, with the task's tools in it too where both come from recipes."""
+        is_ours = all(name in self._recipes and not self._own(name) for name in (task_image, harness_image))
+        return f"{task_image}+{harness_image}" if is_ours and task_image not in (BASE, harness_image) else harness_image
 
     def names(self) -> list[str]:
         prefix = f"image/{self._engine.name}/"
@@ -74,16 +61,13 @@ class Images:
         """The id of the image called `name`, which is built first if need be."""
         if own := self._own(name):
             return await self.find(own)
-        if name not in self._recipes:
+        if not self._recipes.keys() >= set(name.split("+")):
             raise NotFound(f"there is no image named {name}; {documents.suggest(name, self.names())}")
         tag = self._tag(name)
         async with self._building[name]:
             if rebuild or not await self._engine.image_id(tag):
-                # Shared between homes and engines, since it depends on the recipe alone.
-                archive = user_cache_path("appliance") / f"{Path(tag).name.replace(':', '-')}.tar"
-                if rebuild or not archive.exists():
-                    say(f"building the image {name} from the host's package sources")
-                    await debian.build(self._packages(name), archive, say)
+                say(f"building the image {name}")
+                archive = await Blend.of(name, self._recipes).archive(say, rebuild=rebuild)
                 say(f"importing the image {name} into {self._engine.name}")
                 await self._engine.import_image(archive, tag)
                 await self._ledger.append(

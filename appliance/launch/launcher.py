@@ -38,6 +38,7 @@ class Job:
     command: Command
     run: str | None = None
     turn: str | None = None
+    max_calls: int | None = None
     volume: Volume | None = None
     read_only: tuple[Mount, ...] = ()
     host_folders: tuple[Mount, ...] = ()
@@ -93,7 +94,16 @@ class Launcher:
 
             policy = self.controls.effective(job.policy)
             grant = ceiling.grant(policy, job.role, self.controls.host)
-            caller = Caller(self.ledger, job.principal, grant, sandbox.name, sandbox.kill, job.run, job.turn)
+            caller = Caller(
+                self.ledger,
+                job.principal,
+                grant,
+                sandbox.name,
+                sandbox.kill,
+                job.run,
+                job.turn,
+                calls_left=job.max_calls,
+            )
             session = Session(job, sandbox, Door(caller, self._services, job.routes))
             self.sessions.add(session)
             stack.callback(self.sessions.discard, session)

@@ -72,8 +72,8 @@ EFFECTS = {
         (:budget_class, :status, :score, :feedback, :separation, :seq) WHERE id = :id""",
     "mail.sent": "INSERT INTO mail VALUES (:seq, :to, :kind, :text)",
     "turn.ended": """DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed));
-        DELETE FROM turns WHERE id = :id;
-        REPLACE INTO settings SELECT 'conversation/' || :actor, :conversation WHERE :conversation IS NOT NULL""",
+        DELETE FROM turns WHERE id = :id""",
+    "turn.conversation": "REPLACE INTO settings VALUES ('conversation/' || :actor, :conversation)",
     "turn.started": """INSERT INTO turns VALUES (:id, :run, :actor);
         REPLACE INTO agents VALUES (:actor, :run, 'working', NULL, :id)""",
     "agent.changed": """INSERT INTO agents VALUES (:actor, :run, :state, :reason, NULL)

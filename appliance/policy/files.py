@@ -88,5 +88,5 @@ def schema() -> dict[str, Any]:
         del partial["required"]
     lock = {"type": "object", "properties": {"lock": {"type": "string"}}, "required": ["lock"]}
     parts["Package"] = {"anyOf": [{"type": "string"}, lock, parts["Package"]]}
-    full["properties"]["extends"] = {"type": "string", "description": "A preset or a file.", "examples": PRESETS}
+    full["properties"]["extends"] = {"type": "string", "description": "A preset or a file.", "examples": list(PRESETS)}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **full, "title": "Appliance policy"}

@@ -9,7 +9,7 @@ from appliance.runs import prompts
 from appliance.tasks.config import Heartbeat
 from appliance.tasks.loading import Task
 from appliance.tasks.snapshot import Snapshot
-from appliance.turns.harnesses import ADAPTERS, NEED_A_COMMAND
+from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import Options
 
 DEFAULT_HEARTBEATS = (
@@ -50,8 +50,10 @@ def seats(task: Task) -> dict[str, Seat]:
             raise document.fault(("agents", "runtime"), f"there is no harness {runtime}; {hint}")
         key = ("agents", "runtime_options")
         options = Document(assignment.runtime_options, {(): document.place(key)}).validate(Options)
-        if runtime in NEED_A_COMMAND and not options.command:
+        if ADAPTERS[runtime].needs_command and not options.command:
             raise document.fault((*key, "command"), f"the {runtime} harness needs a command to run")
+        if ADAPTERS[runtime].needs_model and not assignment.model:
+            raise document.fault(("agents", "model"), f"the {runtime} harness has no default, so name a model")
         found[name] = Seat(runtime=runtime, model=assignment.model, options=options)
     return found
 

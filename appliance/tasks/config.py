@@ -54,7 +54,7 @@ class Parallel(Section):
 class Grader(Section):
     entrypoint: str | None = Field(None, pattern=r"^[\w.]+:\w+$")
     setup: Lines = ()
-    timeout: float = Field(300, ge=0)
+    timeout: float = Field(300.0, ge=0)
     args: dict[str, Any] = {}
     private: Lines = ()
     direction: Literal["maximize", "minimize"] = "maximize"

@@ -34,6 +34,13 @@ def public_data(value: Any) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names if not name.startswith("_")}
 
 
+def assign(value: Any, fields: Any) -> None:
+    """Take over what the candidate assigned to its copy: existing public data, and never a method."""
+    for name, old in public_data(value).items():
+        if name in dict.keys(fields) and not callable(old) and fields[name] is not old:
+            setattr(value, name, fields[name])
+
+
 class Lender:
     def __init__(self) -> None:
         self._lent: dict[int, tuple[Any, tuple[str, ...]]] = {}
@@ -83,11 +90,12 @@ class Lender:
     def original(self, number: Any) -> Any:
         return self._lent[number][0]
 
-    def use(self, number: Any, name: Any, arguments: Any, named: Any) -> Any:
+    def use(self, number: Any, name: Any, arguments: Any, named: Any, assigned: Any) -> Any:
         """Call a method, or with `arguments` None read a property, if it was offered."""
         value, offered = self._lent[number]
         if name not in offered:
             raise AttributeError("the grader does not offer that")
+        assign(value, assigned)
         member = value if name == "__call__" else getattr(value, name)
         return member if arguments is None else member(*arguments, **named)
 

@@ -62,8 +62,9 @@ OPERATIONS: dict[str, Any] = {
 class Copy:
     """One of the grader's objects: its public data, and methods that run in the grader."""
 
-    __slots__ = ("__dict__", "_number_")
+    __slots__ = ("__dict__", "_number_", "_synced_")
     _number_: int
+    _synced_: dict[str, Any]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
@@ -175,6 +176,7 @@ class Objects:
         copy._number_ = key
         decoder.objects.append(copy)
         vars(copy).update(zip(fields, decoder.each(values, depth)))
+        copy._synced_ = dict(vars(copy))
         return copy
 
     def _method(self, name: str) -> Any:
@@ -187,7 +189,8 @@ class Objects:
         if not (line := self._lines.get(get_ident())):
             raise RuntimeError("the grader's objects can be used only from the thread that it called")
         encoder = Encoder(self._export)
-        line.send({"use": encoder.encode((copy._number_, name, arguments, named))}, encoder.buffers)
+        assigned = {key: vars(copy).get(key) for key, old in copy._synced_.items() if vars(copy).get(key) is not old}
+        line.send({"use": encoder.encode((copy._number_, name, arguments, named, assigned))}, encoder.buffers)
         while "do" in (message := line.receive())[0]:
             self._answer(line, *message)
         reply, buffers = message

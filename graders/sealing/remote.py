@@ -143,9 +143,7 @@ class Remote:
         for number, node in reply.get("changed", ()):
             target, content = encoder.objects[number], decoder.decode(node)
             if self._lender.has_lent(target):
-                for name in lending.public_data(target).keys() & dict.keys(content):
-                    if not callable(getattr(target, name)):
-                        setattr(target, name, content[name])
+                lending.assign(target, content)
             else:
                 codec.assign(target, content)
         for text in [value] if type(value) is str else value[:64] if type(value) in (list, tuple) else ():

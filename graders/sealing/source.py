@@ -63,7 +63,6 @@ class SealedText:
         self._mark = f"{places.UNSEALABLE}/{os.urandom(8).hex()}"
         with _open(self._mark, "w") as file:
             file.write(_misuse(path))
-        builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
 
     def decode(self, *_: Any) -> SealedText:
         return self
@@ -122,6 +121,7 @@ def _guarded_compile(
 
 def install() -> None:
     builtins.open = io.open = _guarded_open
+    builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
     os.stat = _guarded_stat
     for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         abilities.add(_guarded_stat)

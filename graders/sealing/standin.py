@@ -36,7 +36,7 @@ class StandIn(ModuleType):
 def attach(path: str) -> None:
     guards.install()
     frame = sys._getframe(1)
-    namespace, runner = frame.f_globals, frame.f_back
+    namespace, runner = frame.f_globals, guards.caller(frame.f_back)
     name = namespace.get("__name__", "candidate")
     if runner is None or (name == "__main__" and guards.package_of(runner) == "runpy"):
         from graders.sealing import programs
@@ -51,8 +51,7 @@ def attach(path: str) -> None:
         return None
 
     # `exec`: the names have to be there when we return.
-    author = guards.caller(runner)
-    is_graders = author is not None and author.f_globals is namespace
+    is_graders = runner.f_globals is namespace
     given = {} if is_graders else {key: value for key, value in namespace.items() if not key.startswith("__")}
     real = candidate().call("exec", (path, name, search), given)
     for key, value in dict.items(ask(real, "names")):

@@ -21,6 +21,7 @@ from sandbox.volumes import VolumeWatch
 
 EngineName = Literal["podman", "docker"]
 
+NEEDS_PYTHON = "an image needs python3 (3.9 or later) on its PATH"
 HOSTS = b"127.0.0.1 localhost sandbox\n"
 PASSWD = "root:x:0:0::/root:/usr/sbin/nologin\nsandbox:x:{uid}:{uid}::/tmp:/bin/sh\n"
 
@@ -108,7 +109,12 @@ class LocalContainer:
         request = daemon.Request(self._name, owner, spec, uid, mounts)
         control = folder / "sockets" / "control"
         with sockets.listen(control, 0o666) as listener:
-            await self._daemon.call(self._daemon.run, request)
+            try:
+                await self._daemon.call(self._daemon.run, request)
+            except daemon.Refusal as refusal:
+                if '"python3"' in str(refusal):
+                    raise LaunchRefused(f"{NEEDS_PYTHON}, and {spec.image} has none") from None
+                raise
             self._pid = await self._running_pid()
             self._process = os.pidfd_open(self._pid)
             async with asyncio.timeout(daemon.CALL_SECONDS):
@@ -125,9 +131,7 @@ class LocalContainer:
     async def _running_pid(self) -> int:
         if pid := (await self._daemon.call(self._daemon.state, self._name)).pid:
             return pid
-        raise SandboxLost(
-            f"init ended as it started in {self._spec.image}; an image needs python3 (3.9 or later) on its PATH"
-        )
+        raise SandboxLost(f"init ended as it started in {self._spec.image}; {NEEDS_PYTHON}")
 
     async def observe(self, report: Mapping[str, Any]) -> attest.Observation:
         volume = self._volume.enforcement if self._volume else None

@@ -42,6 +42,7 @@ def connect(port: int) -> tuple[bool, str]:
     try:
         socket.create_connection(("127.0.0.1", port)).close()
     except OSError as error:
+        os.environ["no_proxy"] = "localhost"
         stopped, how = post(f"http://127.0.0.1:{port}/", "any", {"http": os.environ["http_proxy"]})
         return stopped, f"{error.strerror}; by way of the proxy, {how}"
     return False, "it connected"

@@ -1,7 +1,17 @@
 """The harnesses that a task can name. A custom one is a command and an image, never a class."""
 
+from appliance.turns.harnesses.acp import Acp, OpenCode
 from appliance.turns.harnesses.adapter import Adapter
+from appliance.turns.harnesses.claude_code import ClaudeCode
+from appliance.turns.harnesses.codex import Codex
 from appliance.turns.harnesses.command import Command
+from appliance.turns.harnesses.pi import Pi
 
-ADAPTERS: dict[str, type[Adapter]] = {"command": Command}
-NEED_A_COMMAND = ("command", "acp")
+ADAPTERS: dict[str, type[Adapter]] = {
+    "claude_code": ClaudeCode,
+    "codex": Codex,
+    "pi": Pi,
+    "opencode": OpenCode,
+    "acp": Acp,
+    "command": Command,
+}

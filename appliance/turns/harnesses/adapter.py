@@ -1,12 +1,13 @@
 """What the turn loop needs from a harness. An adapter does no I/O: messages go in, and bytes come out."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from sandbox.spec import Outcome
 
@@ -20,8 +21,20 @@ class Options(BaseModel):
 
     command: str | tuple[str, ...] | None = None
     image: str | None = None
-    effort: str | None = Field(None, pattern=r"^[a-z]+$")
+    effort: str | None = Field(
+        None, pattern=r"^[a-z]+$", validation_alias=AliasChoices("effort", "model_reasoning_effort")
+    )
+    api: Literal["messages", "chat", "responses"] | None = None
     env: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Specialist:
+    """A subagent, for harnesses that have them."""
+
+    name: str
+    about: str
+    prompt: str
 
 
 @dataclass(frozen=True)
@@ -29,12 +42,21 @@ class Brief:
     instructions: str
     options: Options = field(default_factory=Options)
     model: str | None = None
-    max_steps: int = 0
-    """The most model replies in one turn. Zero means no cap."""
     conversation: str | None = None
     """The harness's own id for the conversation to take up."""
     branch: bool = False
     """Continue it under a new id, leaving the original as it was."""
+    may_search: bool = False
+    """Whether the policy allows the provider's web search."""
+    specialists: tuple[Specialist, ...] = ()
+
+    @property
+    def route(self) -> tuple[str, str]:
+        """The API and the model's name there, for a harness that speaks several."""
+        if self.options.api:
+            return self.options.api, self.model or ""
+        name = re.sub(r"^(anthropic|claude|openai)/", "", self.model or "")
+        return "messages" if name.startswith("claude") else "chat", name
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,8 @@ class Adapter(ABC):
     image: ClassVar[str | None] = None
     """None means the task's own."""
     takes_mail: ClassVar[bool] = True
+    needs_command: ClassVar[bool] = False
+    needs_model: ClassVar[bool] = False
     skills_folder: ClassVar[str] = ".agents/skills"
 
     def __init__(self, brief: Brief) -> None:

@@ -1,0 +1,120 @@
+"""The Agent Client Protocol: the way in for OpenCode, and for any other harness that speaks it."""
+
+import json
+from typing import Any
+
+from appliance.door.environment import PLACEHOLDER_KEY, URL
+from appliance.turns.harnesses.adapter import WORKTREE, Brief
+from appliance.turns.harnesses.rpc import RpcAdapter
+
+SDKS = {"messages": "@ai-sdk/anthropic", "chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai"}
+
+
+class Acp(RpcAdapter):
+    """The protocol cannot add to a running prompt, so mail cancels it and prompts again."""
+
+    needs_command = True
+
+    def __init__(self, brief: Brief) -> None:
+        super().__init__(brief)
+        self._unsent: list[str] = []
+        self._prompting = False
+        self._tools: set[str] = set()
+
+    def argv(self) -> list[str]:
+        return self.own_command()
+
+    def preamble(self) -> list[str]:
+        """The protocol has no place for instructions, so they open a new conversation."""
+        return [self.brief.instructions]
+
+    def begin(self, prompt: str) -> None:
+        self._unsent = [prompt]
+        self.ask("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._open_session)
+
+    def _open_session(self, result: Any) -> None:
+        abilities, place = result.get("agentCapabilities", {}), {"cwd": WORKTREE, "mcpServers": []}
+        if self.conversation and self.brief.branch:
+            self.ask("session/fork", place | {"sessionId": self.conversation}, self._session_opened)
+        elif self.conversation and abilities.get("loadSession"):
+            self.ask("session/load", place | {"sessionId": self.conversation}, self._session_opened)
+        else:
+            self._unsent[:0] = self.preamble()
+            self.ask("session/new", place, self._session_opened)
+
+    def _session_opened(self, result: Any) -> None:
+        self.conversation = (result or {}).get("sessionId") or self.conversation
+        self._prompt()
+
+    def _prompt(self) -> None:
+        text, self._unsent, self._prompting = "\n".join(self._unsent), [], True
+        self._tools.clear()
+        self.ask(
+            "session/prompt",
+            {"sessionId": self.conversation, "prompt": [{"type": "text", "text": text}]},
+            self._answered,
+        )
+
+    def _answered(self, result: Any) -> None:
+        self._prompting = False
+        if self._unsent:
+            return self._prompt()
+        completed = result["stopReason"] in ("end_turn", "max_turn_requests", "max_tokens")
+        self.finish(completed, not completed and f"it stopped with {result['stopReason']}")
+
+    def deliver(self, text: str) -> bool:
+        if not self._prompting or self._tools:  # cancelling would kill the tool, which may be `coral eval` itself
+            return False
+        self._unsent.append(text)
+        self.tell("session/cancel", {"sessionId": self.conversation})
+        return True
+
+    def hear(self, method: str, params: Any) -> Any:
+        if method == "session/request_permission":  # the sandbox is the permission system
+            allowing = (option["optionId"] for option in params["options"] if option["kind"].startswith("allow"))
+            return {"outcome": {"outcome": "selected", "optionId": next(allowing, None)}}
+        if method == "session/update" and (tool := params["update"].get("toolCallId")):
+            status = params["update"].get("status")
+            if status in ("completed", "failed"):
+                self._tools.discard(tool)
+            elif status:
+                self._tools.add(tool)
+        return None
+
+
+class OpenCode(Acp):
+    image = "opencode"
+    needs_command, needs_model = False, True
+
+    def argv(self) -> list[str]:
+        return [*(self.own_command() or ["opencode"]), "acp"]
+
+    def preamble(self) -> list[str]:
+        return []
+
+    def env(self) -> dict[str, str]:
+        own_server = dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1")
+        return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1", **own_server}
+
+    def files(self) -> dict[str, str]:
+        (api, model), effort = self.brief.route, self.brief.options.effort
+        options = {"effort" if api == "messages" else "reasoningEffort": effort} if effort else {}
+        provider = {
+            "npm": SDKS[api],
+            "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
+            "models": {model: {"options": options}},
+        }
+        helpers = {
+            each.name: {"mode": "subagent", "description": each.about, "prompt": each.prompt}
+            for each in self.brief.specialists
+        }
+        config = {
+            "model": f"gateway/{model}",
+            "provider": {"gateway": provider},
+            "permission": {"*": "allow", "webfetch": "allow" if self.brief.may_search else "deny"},
+            "agent": {"title": {"disable": True}, **helpers},
+        }
+        return {
+            ".config/opencode/opencode.json": json.dumps(config),
+            ".config/opencode/AGENTS.md": self.brief.instructions,
+        }

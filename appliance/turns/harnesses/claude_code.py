@@ -1,0 +1,51 @@
+"""Claude Code, over its `stream-json` input and output."""
+
+from typing import Any
+
+from appliance.turns.harnesses.adapter import Adapter
+
+
+class ClaudeCode(Adapter):
+    image = "claude-code"
+    skills_folder = ".claude/skills"
+
+    def argv(self) -> list[str]:
+        brief = self.brief
+        options = {"--model": brief.model, "--effort": brief.options.effort, "--resume": brief.conversation}
+        return [
+            *(self.own_command() or ["claude"]),
+            *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
+            "--dangerously-skip-permissions",  # the sandbox is the permission system
+            *[word for option, value in options.items() if value for word in (option, value)],
+            *["--fork-session"] * brief.branch,
+            *["--disallowedTools", "WebSearch,WebFetch"] * (not brief.may_search),
+        ]
+
+    def env(self) -> dict[str, str]:
+        return {
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "BASH_DEFAULT_TIMEOUT_MS": "3600000",
+            "BASH_MAX_TIMEOUT_MS": "3600000",
+        }
+
+    def files(self) -> dict[str, str]:
+        helpers = {
+            f".claude/agents/{each.name}.md": f"---\nname: {each.name}\ndescription: {each.about}\n---\n{each.prompt}\n"
+            for each in self.brief.specialists
+        }
+        return {".claude/CLAUDE.md": self.brief.instructions, **helpers}
+
+    def begin(self, prompt: str) -> None:
+        self.deliver(prompt)
+
+    def deliver(self, text: str) -> bool:
+        # It takes this up at its next step. If the turn ends first, it takes another before it exits.
+        self.send({"type": "user", "message": {"role": "user", "content": text}})
+        return True
+
+    def receive(self, message: dict[str, Any]) -> None:
+        if message["type"] == "system" and message["subtype"] == "init":
+            self.conversation = message["session_id"]
+        elif message["type"] == "result":  # its subtype says `success` even when the API failed
+            failed = message["is_error"]
+            self.finish(not failed, failed and (message.get("result") or message.get("errors")))

@@ -1,0 +1,5 @@
+about: base, with Claude Code
+extends: base
+debian: [ripgrep, procps]
+npm: # pinned in claude-code/package-lock.json
+  claude: "@anthropic-ai/claude-code-linux-*/claude"

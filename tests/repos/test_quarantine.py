@@ -1,0 +1,140 @@
+"""P7: packs made by real Git, from objects that no honest client would send."""
+
+import random
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from appliance.errors import BadInput
+from appliance.repos import rules
+from appliance.repos.store import Inspectors, Store
+from graders.archive import FILE, Entry
+
+
+class Sender:
+    def __init__(self, folder):
+        self.folder, self.store = folder / "clone", Store(folder / "host")
+        self.seed = self.store.seed([Entry("kept.txt", FILE, b"kept")])
+        subprocess.run(["git", "init", "-q", self.folder], check=True)
+        self.git("index-pack", "--stdin", stdin=self.store.pack(self.seed, None, self.folder).read_bytes())
+
+    def git(self, *words, stdin=b""):
+        return (
+            subprocess.run(["git", "-C", self.folder, *words], input=stdin, capture_output=True, check=True)
+            .stdout.decode()
+            .strip()
+        )
+
+    def write(self, kind, content):
+        return self.git("hash-object", "-w", "--literally", "-t", kind, "--stdin", stdin=content)
+
+    def tree(self, *entries):
+        return self.write(
+            "tree", b"".join(b"%o %s\0%s" % (mode, name.encode(), bytes.fromhex(oid)) for mode, name, oid in entries)
+        )
+
+    def commit(self, tree, parent=None):
+        return self.write(
+            "commit",
+            f"tree {tree}\nparent {parent or self.seed}\nauthor a <a> 1 +0000\ncommitter a <a> 1 +0000\n\nm\n".encode(),
+        )
+
+    def send(self, tip, *objects, base=None, damage=lambda suffix, data: data):
+        name = self.git("pack-objects", "out", stdin="\n".join((tip, *objects)).encode())
+        with self.store.incoming() as packs, closing(Inspectors()) as inspectors:
+            for suffix in ("pack", "idx"):
+                (packs / f"pack-1.{suffix}").write_bytes(
+                    damage(suffix, (self.folder / f"out-{name}.{suffix}").read_bytes())
+                )
+            self.store.receive(inspectors, packs, tip, base or self.seed)
+
+    def send_one_file(self, content, name="file", mode=rules.FILE, **options):
+        tree = self.tree((mode, name, blob := self.write("blob", content)))
+        self.send(commit := self.commit(tree), tree, blob, **options)
+        return commit, tree, blob
+
+
+@pytest.fixture
+def sender(tmp_path):
+    return Sender(tmp_path)
+
+
+def test_a_commit_may_reuse_what_its_base_has(sender):
+    kept, new = sender.write("blob", b"kept"), sender.write("blob", b"new")
+    tree = sender.tree((rules.FILE, "moved.txt", kept), (rules.EXECUTABLE, "new", new))
+    sender.send(commit := sender.commit(tree), tree, new)
+    assert list(sender.store.files(commit)) == [("moved.txt", rules.FILE, b"kept"), ("new", rules.EXECUTABLE, b"new")]
+
+
+@pytest.mark.parametrize("name", [".git", ".GIT", ".git.", "git~1", ".g\u200cit", "..", ".", "a/b", "/etc"])
+def test_dangerous_names_are_refused(sender, name):
+    with pytest.raises(BadInput, match=r"\.git|plain file name"):
+        sender.send_one_file(b"x", name)
+
+
+def test_submodules_are_refused(sender):
+    with pytest.raises(BadInput, match="submodule"):
+        sender.send_one_file(b"x", mode=rules.SUBMODULE)
+
+
+def test_a_link_and_a_folder_cannot_share_a_name(sender):
+    blob = sender.write("blob", b"/etc")
+    inner = sender.tree((rules.FILE, "x", blob))
+    tree = sender.tree((rules.LINK, "a", blob), (rules.FOLDER, "a", inner))
+    with pytest.raises(BadInput, match="appears twice|damaged"):
+        sender.send(sender.commit(tree), tree, inner, blob)
+
+
+def test_objects_that_the_sender_may_not_see_cannot_be_named(sender):
+    others, tree, blob = sender.send_one_file(b"another agent's work")
+    own = sender.tree((rules.FILE, "stolen", blob))
+    for tip, *objects in ((sender.commit(own), own), (sender.commit(tree, others), tree, blob)):
+        with pytest.raises(BadInput, match="neither in the pack nor"):
+            sender.send(tip, *objects)
+    sender.send(sender.commit(own, others), own, base=others)
+
+
+def test_an_index_cannot_pass_one_object_off_as_another(sender):
+    secret = sender.send_one_file(b"secret")[2]
+    decoy = next(oid for n in range(9999) if (oid := sender.write("blob", b"%d" % n))[:2] == secret[:2])
+    tree = sender.tree((rules.FILE, "stolen", secret))
+    with pytest.raises(BadInput, match="damaged"):
+        sender.send(
+            sender.commit(tree),
+            tree,
+            decoy,
+            damage=lambda _, data: data.replace(bytes.fromhex(decoy), bytes.fromhex(secret)),
+        )
+
+
+@pytest.mark.parametrize(("width", "depth", "message"), [(10, 9, "checks out to"), (1, 80, "nests deeper")])
+def test_expansion_is_bounded(sender, width, depth, message):
+    objects, mode = [sender.write("blob", b"x")], rules.FILE
+    for _ in range(depth):
+        objects.append(sender.tree(*((mode, str(n), objects[-1]) for n in range(width))))
+        mode = rules.FOLDER
+    with pytest.raises(BadInput, match=message):
+        sender.send(sender.commit(objects[-1]), *objects)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_damaged_pack_is_refused_or_makes_no_difference(sender, seed):
+    def damage(suffix, data):
+        at = random.Random(seed).randrange(len(data))
+        return data[:at] + bytes([data[at] ^ 0x55]) + data[at + 1 :] if suffix == ("pack", "idx")[seed % 2] else data
+
+    try:
+        commit = sender.send_one_file(b"content", damage=damage)[0]
+    except BadInput as refusal:
+        assert "refused" in str(refusal)
+    else:
+        assert list(sender.store.files(commit)) == [("file", rules.FILE, b"content")]
+
+
+def test_the_checker_cannot_read_outside_its_run(tmp_path):
+    (tmp_path / "run").mkdir()
+    (canary := tmp_path / "key").write_text("canary")
+    code = f"from appliance.repos.quarantine import confine, os; confine({str(tmp_path / 'run')!r}); print(os.getuid(), os.path.exists({str(canary)!r}))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["65534", "False"]

@@ -1,0 +1,27 @@
+"""One suite, `appliance doctor`, on each engine and runtime."""
+
+import pytest
+
+from appliance.launch import conformance
+from tests.support.appliance import EXAMPLES, Appliance
+
+
+def assert_conforms(appliance, runtime):
+    report = appliance.json("doctor", "--policy", appliance.policy(runtime=runtime), code=None)
+    assert [check for check in report["checks"] if not check["passed"]] == []
+    assert len(report["checks"]) > len(conformance.CHECKS)
+    assert appliance.last("sandbox.started")["observed"]["runtime"] == runtime
+
+
+def test_podman_conforms(appliance):
+    assert_conforms(appliance, "runc")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("engine", "runtime"), [("podman", "runsc"), ("docker", "runc"), ("docker", "runsc")])
+def test_the_others_conform_and_complete_a_run(tmp_path, engine, runtime):
+    with Appliance(tmp_path, "--engine", engine) as appliance:
+        assert_conforms(appliance, runtime)
+        ended = appliance.json("run", EXAMPLES / "starter", "--policy", appliance.policy(runtime=runtime))
+        assert ended["reason"] == "score_threshold"
+        assert appliance.last("sandbox.started")["engine"] == engine
