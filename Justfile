@@ -32,7 +32,7 @@ lint:
     ruff check .
     ruff format --check .
     mypy
-    lint-imports
+    lint-imports --no-logo
 
 # Measure this machine
 bench *names: setup

@@ -26,7 +26,7 @@ from appliance.ledger import keys
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.repos.store import Inspectors
-from appliance.runs.run import Parts
+from appliance.runs.parts import Parts
 from appliance.runs.runs import Runs
 from appliance.turns.loop import Turns
 from sandbox.engines.local import EngineName, LocalEngine

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter
+from pydantic import BaseModel, Field
 
 from appliance.api.common import Actor, Lines, Live, Progress, as_job
 from appliance.api.host import PolicyChoice
@@ -15,7 +16,7 @@ from appliance.ledger.writer import Fact
 from appliance.policy import files
 from appliance.policy.model import Policy
 from appliance.repos.store import Store
-from appliance.runs import plan
+from appliance.runs import heartbeats, lineage, plan
 from appliance.runs.runs import Origin
 from appliance.supervisor import Supervisor
 from appliance.tasks import loading, seed, snapshot
@@ -34,6 +35,19 @@ class TaskChoice(PolicyChoice):
 class Validation(TaskChoice):
     candidate: Path | None = None
     probe: bool = False
+
+
+class Resumption(BaseModel):
+    text: str | None = None
+    commit: str | None = None
+    agent: str | None = None
+    stop: dict[str, Any] = {}
+    """Changes to `run.stop`."""
+
+
+class Message(BaseModel):
+    text: str = Field(min_length=1, max_length=100_000)
+    agent: str | None = None
 
 
 def _load(live: Supervisor, asked: TaskChoice, say: Progress) -> tuple[Task, Policy]:
@@ -108,10 +122,58 @@ async def attempts(
     return live.ledger.attempts(run, agent=agent, recent=recent, limit=limit)
 
 
-@router.get("/attempts/{name}/diff")
-async def diff(name: str, live: Live) -> dict[str, str]:
+@router.post("/runs/{run}/resume")
+async def resume(run: str, asked: Resumption, live: Live, actor: Actor) -> dict[str, Any]:
+    """`after` is where to follow its events from."""
+    return {"run": run, "after": await live.runs.resume(run, actor, **asked.model_dump())}
+
+
+@router.post("/runs/{run}/mail")
+async def send(run: str, message: Message, live: Live, actor: Actor) -> dict[str, list[str]]:
+    return {"to": await live.runs.send(run, message.text, message.agent, actor)}
+
+
+@router.get("/runs/{run}/agents")
+async def agents(run: str, live: Live) -> list[dict[str, Any]]:
+    """Each agent's state, island and worktree."""
+    halted = live.launcher.controls.is_halted
+    return [
+        row
+        | {
+            "worktree": str(live.home.volumes / f"{run}.{row['agent']}" / "work"),
+            "halted": halted(f"{run}/{row['agent']}"),
+        }
+        for row in live.ledger.agents(run)
+    ]
+
+
+@router.get("/runs/{run}/heartbeats")
+async def list_heartbeats(run: str, live: Live, agent: str | None = None) -> list[dict[str, Any]]:
+    found = live.runs.plan(run)
+    return [
+        {"agent": name, **beat}
+        for name in live.runs.agents(found, agent)
+        for beat in heartbeats.as_json(heartbeats.of(live.ledger, found, name))
+    ]
+
+
+@router.post("/runs/{run}/heartbeats")
+async def change_heartbeats(
+    run: str, change: heartbeats.Change, live: Live, actor: Actor, agent: str | None = None
+) -> list[dict[str, Any]]:
+    found = live.runs.plan(run)
+    await heartbeats.apply(live.ledger, found, live.runs.agents(found, agent), change, actor)
+    return await list_heartbeats(run, live, agent)
+
+
+@router.get("/attempts/{name}")
+async def attempt(name: str, live: Live) -> dict[str, Any]:
+    """With its diff, and the commits that it was built on, nearest first."""
     event = live.ledger.story(name)[0]
     if event["type"] != "attempt.submitted":
         raise BadInput(f"{name} is not an attempt")
     store = Store(live.home.runs / event["run"] / "git")
-    return {"diff": await asyncio.to_thread(store.patch, event["data"]["base"], event["data"]["commit"])}
+    rows = {row["commit"]: row for row in live.ledger.attempts(event["run"], archived=True)}
+    row = rows[event["data"]["commit"]]
+    line = lineage.ancestors({commit: each["base"] for commit, each in rows.items()}, row["commit"])
+    return row | {"lineage": line, "diff": await asyncio.to_thread(store.patch, row["base"], row["commit"])}

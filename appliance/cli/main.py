@@ -27,7 +27,7 @@ app = group(
     *(tasks.init, tasks.validate, runs.run, reports.attempts, reports.show, reports.attest),
 )
 for name, commands in {
-    "runs": group("List and steer runs.", runs.list_, runs.stop),
+    "runs": group("List and steer runs.", runs.list_, runs.stop, runs.resume, runs.send, runs.heartbeat, runs.export),
     "provider": group(
         "Model providers and their keys.",
         providers.add,

@@ -37,6 +37,10 @@ class Board:
         kind, data, path = event["type"], event["data"], event["actor"].split("/")
         if kind == "run.started":
             return f"{data['id']} has started: {output.cell(data['name'])}, with {', '.join(data['seats'])}"
+        if kind == "agents.migrated":
+            return f"{event['time'][11:19]}  " + ", ".join(
+                f"{m['agent']} moves to island {m['destination']}" for m in data["moves"]
+            )
         if path[0] != event["run"] or len(path) < 2:
             return None
         tally, said = self.agents[path[1]], None

@@ -19,6 +19,7 @@ def leaderboard(found: list[dict[str, object]]) -> None:
             attempt["status"],
             *sorted({attempt["budget_class"], attempt["separation"]} & {"tune", "shared"}, key=str),
         ]
+        flags += ["archived"] * bool(attempt["archived"])
         return attempt | {"commit": str(attempt["commit"])[:12], "status": ", ".join(map(str, flags))}
 
     output.table(map(row, found), LEADERBOARD, "No attempts yet.")
@@ -29,10 +30,11 @@ def attempts(
     agent: str | None = None,
     recent: Annotated[bool, typer.Option("--recent", help="Newest first.")] = False,
     limit: Annotated[int | None, typer.Option("--limit", "-n", min=1)] = None,
+    archived: Annotated[bool, typer.Option("--all", help="With those that a rewind set aside.")] = False,
     as_json: Json = False,
 ) -> None:
     """List a run's attempts, best first."""
-    found = options.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1)
+    found = options.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1, archived=archived)
     output.emit(found) if as_json else leaderboard(found)
 
 
@@ -54,9 +56,10 @@ def show(
     texts = {label: content.decode(errors="replace") for label, content in kept.items()}
     facts["purged"] = [label for event in story for label in event["blobs"] if label not in kept]
     if kind == "run":
+        facts["reason"] = ledger.run(facts["id"])["reason"] or "running"
         facts["agents"] = ledger.agents(facts["id"])
     if diff:
-        texts["diff"] = Client().ask("GET", "attempts", facts["id"], "diff")["diff"]
+        texts["diff"] = Client().ask("GET", "attempts", facts["id"])["diff"]
     if as_json:
         return output.emit(facts | {"texts": texts, "events": [event["seq"] for event in story]})
 
@@ -66,12 +69,12 @@ def show(
                 "id": facts["id"],
                 "task": facts["name"],
                 "started": facts["time"],
-                "state": facts.get("reason", "running"),
+                "state": facts["reason"],
                 "detail": facts.get("detail"),
             }
         )
         output.say()
-        output.table(facts["agents"], ("agent", "state", "attempts", "best", "last_turn", "reason"))
+        output.table(facts["agents"], ("agent", "island", "state", "attempts", "best", "last_turn", "reason"))
         output.say()
         return leaderboard(ledger.attempts(facts["id"], limit=10))
     observed = facts.pop("observed", {})

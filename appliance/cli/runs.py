@@ -1,13 +1,17 @@
 """`appliance run` and `appliance runs`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
 from appliance.cli import options, output
 from appliance.cli.client import Client
 from appliance.cli.options import Commit, Json, Overrides, PolicyName, Repo, TaskPath, task_choice
+from appliance.errors import BadInput
+from appliance.home import Home
 
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="By default, every agent.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")]
 
 
@@ -60,3 +64,88 @@ def list_(as_json: Json = False) -> None:
 def stop(run: str, as_json: Json = False) -> None:
     """Stop a run. Its attempts and worktrees are kept."""
     output.report(as_json, Client().ask("POST", "runs", run, "stop"), f"Stopped {run}.")
+
+
+def resume(
+    run: str,
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[run.stop.KEY=VALUE]...")] = None,
+    text: Annotated[str | None, typer.Option("--instruction", "-i", help="Mail for the agents.")] = None,
+    commit: Annotated[
+        str | None, typer.Option("--from", metavar="COMMIT", help="Rewind what was built on this.")
+    ] = None,
+    agent: Agent = None,
+    detach: Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Go on with a run that has ended. Conversations and uncommitted work are as they were."""
+    if any(not each.startswith("run.stop.") or "=" not in each for each in overrides or ()):
+        raise BadInput("only the stop conditions can change, as in run.stop.max_real_attempts=100")
+    pairs = (each.removeprefix("run.stop.").split("=", 1) for each in overrides or ())
+    conditions = {key: None if value in ("", "null") else value for key, value in pairs}
+    resumed = Client().ask(
+        "POST", "runs", run, "resume", body={"text": text, "commit": commit, "agent": agent, "stop": conditions}
+    )
+    _attend({"run": run}, detach, as_json, resumed["after"])
+
+
+def send(run: str, text: str, agent: Agent = None, as_json: Json = False) -> None:
+    """Send agents a message. It reaches them mid-turn where their harness can take it."""
+    sent = Client().ask("POST", "runs", run, "mail", body={"text": text, "agent": agent})
+    output.report(as_json, sent, f"Sent to {', '.join(sent['to'])}.")
+
+
+def heartbeat(
+    run: str,
+    action: Annotated[Literal["list", "set", "remove", "reset"], typer.Argument()] = "list",
+    name: Annotated[str | None, typer.Argument()] = None,
+    every: int | None = None,
+    trigger: Literal["interval", "plateau"] | None = None,
+    epsilon: Annotated[float | None, typer.Option(help="The least gain that ends a plateau.")] = None,
+    everyone: Annotated[bool | None, typer.Option("--global/--no-global", help="Count every agent's attempts.")] = None,
+    prompt: str | None = None,
+    agent: Agent = None,
+    as_json: Json = False,
+) -> None:
+    """List or change a run's heartbeats."""
+    given = {
+        "every": every,
+        "trigger": trigger,
+        "global": everyone,
+        "prompt": prompt,
+        "options": None if epsilon is None else {"epsilon": epsilon},
+    }
+    change = {
+        "action": action,
+        "name": name,
+        "settings": {key: value for key, value in given.items() if value is not None},
+    }
+    method, body = ("GET", None) if action == "list" else ("POST", change)
+    found = Client().ask(method, "runs", run, "heartbeats", body=body, agent=agent)
+    output.emit(found) if as_json else output.table(found, ("agent", "name", "trigger", "every", "global", "prompt"))
+
+
+def export(
+    name: Annotated[str, typer.Argument(metavar="ID", help="An attempt, or a run for its best one.")],
+    branch: Annotated[str, typer.Option("--branch", "-b")],
+    repo: Annotated[Path, typer.Option(metavar="DIR")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Write an attempt to a new branch in your repository. Read it before you run it."""
+    from appliance.repos import handover
+    from appliance.repos.store import Store
+
+    ledger = options.ledger()
+    if name.startswith("run-"):
+        name = next((each["id"] for each in ledger.attempts(name, limit=1)), name)
+    event = ledger.story(name)[0]
+    if event["type"] != "attempt.submitted":
+        raise BadInput(f"{name} is neither an attempt nor a run that has one")
+    attempt, plan = event["data"], ledger.story(event["run"])[0]["data"]
+    store, message = (
+        Store(Home().runs / event["run"] / "git"),
+        f"{output.safe(attempt['title'])}\n\nAttempt: {attempt['id']}\n",
+    )
+    commit = handover.export(store, plan["seed"], attempt["commit"], plan["origin"], repo, branch, message)
+    output.report(
+        as_json, {"branch": branch, "commit": commit, "attempt": attempt["id"]}, f"{branch} is {commit[:12]}."
+    )

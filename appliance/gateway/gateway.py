@@ -74,6 +74,7 @@ class Gateway:
             return error_response(dialect or guess, 503, str(failure))
 
     async def _call(self, caller: Caller, client: web.BaseRequest, dialect: Dialect) -> web.StreamResponse:
+        caller.has_called = True
         # 1.
         size = admission.MAX_BODY if client.content_length is None else client.content_length
         if client.headers.get("content-encoding", "identity") != "identity":
@@ -109,7 +110,6 @@ class Gateway:
         if not (provider := self.providers.serving(dialect.api, request.model)):
             remedy = f"add one with `appliance provider add NAME --api {dialect.api} --models {request.model}`"
             raise Refused(403, f"no provider serves {request.model}; {remedy}", request.model)
-        caller.has_called = True
         if caller.calls_left is not None and dialect.output_caps:
             caller.calls_left -= 1
             if caller.calls_left < 0:

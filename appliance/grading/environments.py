@@ -23,7 +23,11 @@ Side = Literal["workspace", "grader"]
 """The workspace's environment is for harnesses and candidates. A grader's is built apart, with more in it."""
 
 VENV = f"{places.ENVIRONMENT}/venv"
-VARIABLES = {"PATH": f"{VENV}/bin:$PATH", "VIRTUAL_ENV": VENV}
+
+
+def use(environment: Mount | None) -> tuple[tuple[Mount, ...], dict[str, str]]:
+    """The mounts and variables that a sandbox needs for it."""
+    return ((environment,), {"PATH": f"{VENV}/bin:$PATH", "VIRTUAL_ENV": VENV}) if environment else ((), {})
 
 
 class Environments:

@@ -48,10 +48,6 @@ class Bench:
     def roles(self) -> tuple[Role, ...]:
         return ("grader", "candidate") if self.sealed else ("grader",)
 
-    def environment(self, role: Role) -> tuple[tuple[Mount, ...], dict[str, str]]:
-        mount = self.grader if role == "grader" else self.workspace
-        return ((mount,), environments.VARIABLES) if mount else ((), {})
-
     def host_folders(self, role: Role) -> tuple[Mount, ...]:
         wanted = {role, "candidate"} if role == "grader" and not self.sealed else {role}
         return tuple(
@@ -75,6 +71,14 @@ class Grading:
         paths = [entry.path for entry in archive.read(str(task.folder / SEED))]
         modules = sorted({part for path in paths if path.endswith(".py") for part in path[:-3].split("/")})
         return Bench(task, policy, image, workspace, grader, modules, editable.frozen(paths, task.config.task.editable))
+
+    async def workspace(
+        self, bench: Bench, image: str, principal: str, say: Say
+    ) -> tuple[tuple[Mount, ...], dict[str, str]]:
+        """The task's dependencies for a harness, whose image may have another Python."""
+        return environments.use(
+            await self._environments.ensure(bench.task, "workspace", image, bench.policy, principal, say)
+        )
 
     def _check_allowed(self, task: Snapshot, policy: Policy) -> None:
         rules = self._launcher.controls
@@ -131,7 +135,7 @@ class Grading:
         )
 
     def _job(self, bench: Bench, role: Role, command: Command, principal: str, run: str | None) -> Job:
-        mounts, variables = bench.environment(role)
+        mounts, variables = environments.use(bench.grader if role == "grader" else bench.workspace)
         command = replace(command, env={"PYTHONDONTWRITEBYTECODE": "1", **variables, **command.env})
         return Job(
             f"{principal}/{role}", role, bench.policy, bench.image, command, run,

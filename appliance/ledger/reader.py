@@ -128,36 +128,46 @@ class Reader:
         raise NotFound(f"there is no run {run}; `appliance runs list` shows them")
 
     def attempts(
-        self, run: str, *, agent: str | None = None, search: str | None = None, recent: bool = False, limit: int = -1
+        self,
+        run: str,
+        *,
+        agent: str | None = None,
+        search: str | None = None,
+        recent: bool = False,
+        limit: int = -1,
+        among: Sequence[str] | None = None,
+        archived: bool = False,
     ) -> list[Row]:
         """Best first, unless `recent`. Tune attempts may have had an easier test, so they rank below the rest."""
         best = "score DESC" if self.run(run)["direction"] == "maximize" else "score"
         order = "seq DESC" if recent else f"score IS NULL, budget_class = 'tune', {best}, seq"
         text = "instr(lower(title || ' ' || feedback), lower(?))"
-        clause, parameters = where({"run = ?": run, "agent = ?": agent, text: search})
+        clause, parameters = where(
+            {
+                "run = ?": run,
+                "agent = ?": agent,
+                text: search,
+                "archived <= ?": archived,
+                "agent IN (SELECT value FROM json_each(?))": None if among is None else json.dumps(among),
+            }
+        )
         return list(self.rows(f"SELECT * FROM attempts{clause} ORDER BY {order} LIMIT ?", *parameters, limit))
 
     def runs(self) -> list[Row]:
-        scored = "FROM attempts WHERE run = runs.id AND budget_class = 'real'"
+        scored = "FROM attempts WHERE run = runs.id AND budget_class = 'real' AND NOT archived"
         return list(
-            self.rows(f"""SELECT *, (SELECT count(*) FROM attempts WHERE run = runs.id) AS attempts,
+            self.rows(f"""SELECT *, (SELECT count(*) FROM attempts WHERE run = runs.id AND NOT archived) AS attempts,
                 iif(direction = 'maximize', (SELECT max(score) {scored}), (SELECT min(score) {scored})) AS best
                 FROM runs ORDER BY seq""")
         )
 
     def agents(self, run: str) -> list[Row]:
-        found, rows = self.run(run), []
-        for agent in self.event(found["seq"])["data"]["seats"]:
-            own = self.row("SELECT state, reason, last_turn FROM agents WHERE principal = ?", f"{run}/{agent}") or {
-                "state": "waiting"
-            }
-            count = self.value("SELECT count(*) FROM attempts WHERE run = ? AND agent = ?", run, agent)
-            best = next(iter(self.attempts(run, agent=agent, limit=1)), {}).get("score")
-            rows.append(
-                {"agent": agent, **own, "attempts": count, "best": best}
-                | ({"state": "stopped"} if found["ended"] else {})
-            )
-        return rows
+        """`head` is the last commit that an agent submitted or checked out."""
+        own = "FROM attempts WHERE run = agents.run AND agent = agents.agent AND NOT archived"
+        best = "max" if self.run(run)["direction"] == "maximize" else "min"
+        query = f"""SELECT agent, island, state, reason, last_turn, head, (SELECT count(*) {own}) AS attempts,
+            (SELECT {best}(score) {own} AND budget_class = 'real') AS best FROM agents WHERE run = ? ORDER BY rowid"""
+        return list(self.rows(query, run))
 
     def calls(self, *, grep: str | None = None, **filters: Any) -> Iterator[Row]:
         """`filters` are those of `call_filter`. `grep` is text to find in a kept body, in any case."""

@@ -25,11 +25,17 @@ TABLES = {
     "settings": "name TEXT PRIMARY KEY, value TEXT",
     "halts": "scope TEXT PRIMARY KEY, time TEXT",
     "sandboxes": "id TEXT PRIMARY KEY, run TEXT, principal TEXT, role TEXT",
-    "runs": "id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT, seq INTEGER",
+    "runs": """id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT, stop TEXT,
+        seq INTEGER""",
     "attempts": """id TEXT PRIMARY KEY, run TEXT, agent TEXT, "commit" TEXT, base TEXT, title TEXT, time TEXT,
-        budget_class TEXT, status TEXT, score REAL, feedback TEXT, separation TEXT, seq INTEGER, graded INTEGER""",
+        budget_class TEXT, status TEXT, score REAL, feedback TEXT, separation TEXT, seq INTEGER, graded INTEGER,
+        archived INTEGER""",
     "turns": "id TEXT PRIMARY KEY, run TEXT, principal TEXT",
-    "agents": "principal TEXT PRIMARY KEY, run TEXT, state TEXT, reason TEXT, last_turn TEXT",
+    "agents": """principal TEXT PRIMARY KEY, run TEXT, agent TEXT, island INTEGER, moved_at INTEGER, state TEXT,
+        reason TEXT, last_turn TEXT, head TEXT, rewind_to TEXT, rewound INTEGER, heartbeats TEXT""",
+    "holdings": 'principal TEXT, "commit" TEXT, PRIMARY KEY (principal, "commit")',
+    "shared": """seq INTEGER, number INTEGER, run TEXT, island INTEGER, agent TEXT, kind TEXT, path TEXT, blob TEXT,
+        size INTEGER, time TEXT""",
     "mail": "seq INTEGER PRIMARY KEY, recipient TEXT, kind TEXT, text TEXT",
     "stored": "id TEXT PRIMARY KEY, principal TEXT",
     "calls": """id TEXT PRIMARY KEY, time TEXT, run TEXT, principal TEXT, turn TEXT, model TEXT, provider TEXT,
@@ -41,6 +47,8 @@ INDEXES = """
 CREATE INDEX attempts_by_score ON attempts (run, score);
 CREATE INDEX attempts_by_commit ON attempts (run, "commit");
 CREATE INDEX attempts_by_seq ON attempts (run, seq);
+CREATE INDEX agents_by_run ON agents (run);
+CREATE INDEX shared_by_island ON shared (run, island, seq);
 CREATE INDEX blob_uses_by_subject ON blob_uses (subject);
 CREATE INDEX calls_by_seq ON calls (seq);
 CREATE INDEX mail_by_recipient ON mail (recipient);
@@ -50,6 +58,8 @@ QUERY_TABLES = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in 
 
 _USAGE = "input, output, cache_read, cache_write"
 _USAGE_VALUES = ", ".join(f"json_extract(:usage, '$.{name}')" for name in _USAGE.split(", "))
+_MOVE_HEAD = """UPDATE agents SET head = :commit WHERE principal = :actor;
+    INSERT OR IGNORE INTO holdings VALUES (:actor, :commit)"""
 
 # Parameters are the event's `data`, and its `seq`, `time`, `actor` and `run`.
 EFFECTS = {
@@ -64,20 +74,38 @@ EFFECTS = {
     "hold.lifted": "DELETE FROM settings WHERE name = 'hold'",
     "sandbox.started": "INSERT INTO sandboxes VALUES (:id, :run, :actor, :role)",
     "sandbox.ended": "DELETE FROM sandboxes WHERE id = :id",
-    "run.started": "INSERT INTO runs VALUES (:id, :name, :direction, :time, NULL, NULL, :seq)",
-    "run.ended": "UPDATE runs SET ended = :time, reason = :reason WHERE id = :id",
-    "attempt.submitted": """INSERT INTO attempts VALUES
-        (:id, :run, :agent, :commit, :base, :title, :time, :budget_class, 'pending', NULL, '', NULL, :seq, NULL)""",
+    "run.started": """INSERT INTO runs VALUES (:id, :name, :direction, :time, NULL, NULL, :stop, :seq);
+        INSERT INTO agents (principal, run, agent, island, state, head)
+            SELECT :id || '/' || key, :id, key, value, 'waiting', :seed FROM json_each(:islands)""",
+    "run.ended": """UPDATE runs SET ended = :time, reason = :reason WHERE id = :id;
+        UPDATE agents SET state = 'stopped' WHERE run = :id;
+        UPDATE attempts SET status = 'cancelled' WHERE run = :id AND status = 'pending'""",
+    "run.resumed": """UPDATE runs SET ended = NULL, reason = NULL, stop = :stop WHERE id = :id;
+        UPDATE attempts SET archived = 1 WHERE id IN (SELECT value FROM json_each(:archived));
+        UPDATE attempts SET status = 'pending' WHERE run = :id AND status = 'cancelled' AND NOT archived;
+        UPDATE agents SET state = 'waiting', reason = NULL WHERE run = :id;
+        UPDATE agents SET head = :commit, rewind_to = :commit, rewound = :seq
+            WHERE run = :id AND agent IN (SELECT value FROM json_each(:rewound));
+        INSERT OR IGNORE INTO holdings SELECT :id || '/' || value, :commit FROM json_each(:rewound)""",
+    "attempt.submitted": f"""INSERT INTO attempts VALUES
+        (:id, :run, :agent, :commit, :base, :title, :time, :budget_class, 'pending', NULL, '', NULL, :seq, NULL, 0);
+        {_MOVE_HEAD}""",
     "attempt.graded": """UPDATE attempts SET (budget_class, status, score, feedback, separation, graded) =
         (:budget_class, :status, :score, :feedback, :separation, :seq) WHERE id = :id""",
+    "commit.fetched": _MOVE_HEAD,
+    "shared.published": """INSERT INTO shared SELECT :seq, key, :run, :island, :agent, value ->> 'kind',
+        value ->> 'path', value ->> 'blob', value ->> 'size', :time FROM json_each(:files)""",
+    "heartbeats.changed": "UPDATE agents SET heartbeats = :heartbeats WHERE run = :run AND agent = :agent",
+    "agents.migrated": """UPDATE agents SET island = value ->> 'destination', moved_at = :at
+        FROM json_each(:moves) WHERE run = :run AND agent = value ->> 'agent'""",
+    "agent.changed": "UPDATE agents SET state = :state, reason = :reason WHERE principal = :actor",
     "mail.sent": "INSERT INTO mail VALUES (:seq, :to, :kind, :text)",
-    "turn.ended": """DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed));
-        DELETE FROM turns WHERE id = :id""",
-    "turn.conversation": "REPLACE INTO settings VALUES ('conversation/' || :actor, :conversation)",
     "turn.started": """INSERT INTO turns VALUES (:id, :run, :actor);
-        REPLACE INTO agents VALUES (:actor, :run, 'working', NULL, :id)""",
-    "agent.changed": """INSERT INTO agents VALUES (:actor, :run, :state, :reason, NULL)
-        ON CONFLICT DO UPDATE SET state = :state, reason = :reason""",
+        UPDATE agents SET state = 'working', reason = NULL, last_turn = :id WHERE principal = :actor""",
+    "turn.conversation": "REPLACE INTO settings VALUES ('conversation/' || :actor, :conversation)",
+    "turn.ended": """DELETE FROM mail WHERE seq IN (SELECT value FROM json_each(:consumed));
+        DELETE FROM turns WHERE id = :id;
+        UPDATE agents SET state = 'waiting' WHERE principal = :actor""",
     "call.started": f"""INSERT INTO calls
         (id, time, run, principal, turn, model, provider, verdict, reason, seq, estimated, usd, {_USAGE}) VALUES
         (:id, :time, :run, :actor, :turn, :model, :provider, 'allowed', :rule, :seq, 1, :usd, {_USAGE_VALUES})""",

@@ -141,6 +141,12 @@ class Store:
         tree = self._open()[commit].peel(pygit2.Tree)
         return (archive.Entry(path, mode, entry.read_raw()) for path, mode, entry in entries(tree))
 
+    def put(self, content: bytes) -> str:
+        return str(self._open().create_blob(content))
+
+    def get(self, blob: str) -> bytes:
+        return self._open().odb.read(blob)[1]
+
     def changed(self, before: str, after: str) -> list[str]:
         deltas = self._diff(before, after).deltas
         return [os.fsdecode(delta.new_file.raw_path) for delta in deltas]

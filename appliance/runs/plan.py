@@ -1,12 +1,15 @@
 """Everything that is fixed when a run starts. It is stored in the ledger, and a resumed run is made from it."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from appliance import documents
 from appliance.documents import Document, Model
+from appliance.ledger.reader import Reader
 from appliance.policy.model import Policy
 from appliance.runs import prompts
-from appliance.tasks.config import Heartbeat
+from appliance.tasks.config import Heartbeat, Stop
 from appliance.tasks.loading import Task
 from appliance.tasks.snapshot import Snapshot
 from appliance.turns.harnesses import ADAPTERS
@@ -26,6 +29,7 @@ class Seat(Model):
     runtime: str
     model: str | None
     options: Options
+    role: str = ""
 
 
 class Plan(Model):
@@ -33,6 +37,8 @@ class Plan(Model):
     task: Snapshot
     policy: Policy
     seed: str
+    origin: str | None
+    stop: Stop
     seats: dict[str, Seat]
     heartbeats: tuple[Heartbeat, ...]
 
@@ -40,8 +46,31 @@ class Plan(Model):
         return self.model_copy(update={"task": self.task.model_copy(update={"folder": folder})})
 
 
+def stored(ledger: Reader, run: str) -> Plan:
+    row = ledger.run(run)
+    data = ledger.event(row["seq"])["data"] | {"stop": json.loads(row["stop"])}
+    return Plan.model_validate({key: data[key] for key in Plan.model_fields})
+
+
+def stop_with(stop: Stop, changes: dict[str, Any]) -> Stop:
+    return Document(stop.model_dump() | changes, {(): "run.stop"}).validate(Stop)
+
+
+def _role(task: Task, options: Options) -> str:
+    if not options.role_file:
+        return ""
+    key = ("agents", "runtime_options", "role_file")
+    path = task.inside(options.role_file, *key)
+    private = [task.inside(each) for each in ("eval", *task.config.grader.private)]
+    if not path.is_file() or path.stat().st_size > documents.MAX_BYTES or any(map(path.is_relative_to, private)):
+        raise task.document.fault(key, f"{options.role_file} is missing, private or larger than 256 KiB")
+    return path.read_text("utf-8-sig", "replace")
+
+
 def seats(task: Task) -> dict[str, Seat]:
     found, document = {}, task.document
+    if task.config.islands.count > len(task.config.agents.roster()):
+        raise document.fault(("islands", "count"), "there are more islands than agents")
     for name, assignment in task.config.agents.roster().items():
         runtime = str(assignment.runtime).replace("-", "_")
         runtime = {"claude": "claude_code", "pi_agent": "pi"}.get(runtime, runtime)
@@ -54,7 +83,7 @@ def seats(task: Task) -> dict[str, Seat]:
             raise document.fault((*key, "command"), f"the {runtime} harness needs a command to run")
         if ADAPTERS[runtime].needs_model and not assignment.model:
             raise document.fault(("agents", "model"), f"the {runtime} harness has no default, so name a model")
-        found[name] = Seat(runtime=runtime, model=assignment.model, options=options)
+        found[name] = Seat(runtime=runtime, model=assignment.model, options=options, role=_role(task, options))
     return found
 
 

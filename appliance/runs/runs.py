@@ -1,22 +1,25 @@
-"""Starts runs, resumes those that a restart interrupted, and stops them."""
+"""Starts, steers, stops and resumes runs."""
 
 import asyncio
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from appliance.errors import Failure
+from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
 from appliance.ids import new_id
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.repos.store import Store
+from appliance.runs import lineage, prompts, standing
 from appliance.runs import plan as planning
-from appliance.runs import prompts
+from appliance.runs.parts import Parts
 from appliance.runs.plan import Plan
-from appliance.runs.run import Parts, Run
+from appliance.runs.run import Run, prepare
 from appliance.tasks import snapshot
+from appliance.tasks.config import Stop
 from appliance.tasks.loading import Task
 from appliance.turns.mail import Mail
 
@@ -32,10 +35,11 @@ class Origin:
 class Runs:
     def __init__(self, home: Home, parts: Parts) -> None:
         self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
+        self._mailboxes = parts.turns.mailboxes
         self.active: dict[str, tuple[Run, asyncio.Task[None]]] = {}
 
     async def start(self, task: Task, policy: Policy, origin: Origin, actor: str, say: Say) -> str:
-        seats, heartbeats = planning.seats(task), planning.heartbeats(task)
+        seats, heartbeats, config = planning.seats(task), planning.heartbeats(task), task.config
         name = new_id("run", 4)
         self._parts.launcher.controls.check(name)
         folder = self._home.runs / name
@@ -44,40 +48,113 @@ class Runs:
             if origin.repository and seed.left_out:
                 say(f"left out of the seed: {', '.join(seed.left_out[:20])}")
             commit = await asyncio.to_thread(Store(folder / "git").seed, seed.files.values())
-            plan = Plan(id=name, task=taken, policy=policy, seed=commit, seats=seats, heartbeats=heartbeats)
-            run = Run(plan, self._parts)
-            await run.prepare(say)
+            plan = Plan(
+                id=name,
+                task=taken,
+                policy=policy,
+                seed=commit,
+                origin=seed.origin,
+                seats=seats,
+                heartbeats=heartbeats,
+                stop=config.run.stop,
+            )
+            await prepare(plan, self._parts, say)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        summary = {"name": task.config.task.name, "direction": task.config.grader.direction}
         stored = plan.moved_to(Path()).model_dump(mode="json", by_alias=True)
-        first = [Mail(f"{name}/{agent}", "begin", self._opening(plan, agent)) for agent in seats]
-        recorded = self._parts.turns.mailboxes.post(
-            first, "appliance", name, [Fact("run.started", actor, stored | summary, name)]
+        islands = {agent: at % config.islands.count for at, agent in enumerate(seats)}
+        stored |= {"name": config.task.name, "direction": config.grader.direction, "islands": islands}
+        await self._begin(
+            name, Fact("run.started", actor, stored, name), [self._opening(plan, agent) for agent in seats]
         )
-        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(run))
-        await asyncio.shield(recorded)
         return name
 
-    def _opening(self, plan: Plan, agent: str) -> str:
-        has_no_memory = plan.seats[agent].runtime == "command"
-        return prompts.instructions(plan.task.config, agent) if has_no_memory else prompts.BEGIN
+    def _opening(self, plan: Plan, agent: str) -> Mail:
+        config, seat = plan.task.config, plan.seats[agent]
+        kind, text = ("research", prompts.RESEARCH) if config.agents.warmstart.enabled else ("begin", prompts.BEGIN)
+        if seat.runtime == "command":  # it has no other way to be told
+            text = f"{prompts.instructions(config, agent, seat.role)}\n{text}"
+        return Mail(f"{plan.id}/{agent}", kind, text)
 
-    def plan(self, run: str) -> Plan:
-        stored = self._ledger.event(self._ledger.run(run)["seq"])["data"]
-        return Plan.model_validate({key: stored[key] for key in Plan.model_fields}).moved_to(self._home.runs / run)
+    async def _begin(self, name: str, fact: Fact, mail: list[Mail]) -> None:
+        recorded = self._mailboxes.post(mail, fact.actor, name, [fact])
+        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(name))
+        await asyncio.shield(recorded)
+
+    def _drive(self, name: str) -> None:
+        run = Run(self.plan(name), self._parts)
+        task = asyncio.create_task(run.drive())
+        self.active[name] = run, task
+        task.add_done_callback(lambda _: self.active.pop(name))
+
+    def plan(self, name: str) -> Plan:
+        return planning.stored(self._ledger, name).moved_to(self._home.runs / name)
+
+    def agents(self, plan: Plan, agent: str | None) -> list[str]:
+        """The one that is named, or else all."""
+        if agent is not None and agent not in plan.seats:
+            raise NotFound(f"{plan.id} has no {agent}; its agents are {', '.join(plan.seats)}")
+        return [agent] if agent else list(plan.seats)
 
     def resume_interrupted(self) -> None:
         for row in list(self._ledger.rows("SELECT id FROM runs WHERE ended IS NULL")):
             for leftover in (self._home.runs / row["id"]).glob("git/incoming-*"):
                 shutil.rmtree(leftover)
-            self._drive(Run(self.plan(row["id"]), self._parts))
+            self._drive(row["id"])
 
-    def _drive(self, run: Run) -> None:
-        task = asyncio.create_task(run.drive())
-        self.active[run.plan.id] = run, task
-        task.add_done_callback(lambda _: self.active.pop(run.plan.id))
+    async def resume(
+        self, name: str, actor: str, *, text: str | None, commit: str | None, agent: str | None, stop: dict[str, Any]
+    ) -> int:
+        """Returns the number of the event. Everything that a rewind changes is in that one event."""
+        plan = self.plan(name)
+        if name in self.active or not self._ledger.run(name)["ended"]:
+            raise Failure(f"{name} is running; stop it first")
+        conditions = planning.stop_with(plan.stop, stop)
+        commit, rewound, archived = self._rewind(plan, commit, agent) if commit else (None, [], [])
+        self._check_not_finished(plan, conditions, archived)
+        data = {"id": name, "stop": conditions.model_dump(), "commit": commit, "rewound": rewound, "archived": archived}
+        mail = [Mail(f"{name}/{each}", "rewind", prompts.REWOUND.format(commit=commit)) for each in rewound]
+        mail += [
+            Mail(f"{name}/{each}", "operator", prompts.from_operator(text)) for each in self.agents(plan, agent) if text
+        ]
+        position = self._ledger.committed
+        await self._begin(name, Fact("run.resumed", actor, data, name), mail)
+        return position
+
+    def _rewind(self, plan: Plan, name: str, agent: str | None) -> tuple[str, list[str], list[str]]:
+        """The commit, the agents to move to it, and the attempts that this discards."""
+        attempts = list(self._ledger.rows("SELECT * FROM attempts WHERE run = ? ORDER BY seq", plan.id))
+        names = {plan.seed: plan.seed} | {
+            each[key]: each["commit"] for each in attempts if not each["archived"] for key in ("id", "commit")
+        }
+        if len(found := {commit for key, commit in names.items() if key.startswith(name)}) != 1 or len(name) < 4:
+            raise NotFound(f"{name} is not one attempt of {plan.id}; `appliance attempts {plan.id}` lists them")
+        [commit] = found
+        later = lineage.descendants({each["commit"]: each["base"] for each in attempts}, commit)
+        heads = {row["agent"]: row["head"] for row in self._ledger.agents(plan.id)}
+        rewound = (
+            self.agents(plan, agent) if agent else [each for each, head in heads.items() if head in (*later, commit)]
+        )
+        if not rewound:
+            raise BadInput(f"no agent's worktree descends from {name}; name one to move there with --agent")
+        discarded = (each for each in attempts if each["commit"] in later and not each["archived"])
+        return commit, rewound, [each["id"] for each in discarded if agent in (None, each["agent"])]
+
+    def _check_not_finished(self, plan: Plan, stop: Stop, archived: list[str]) -> None:
+        kept, direction, gone = standing.Standing(), plan.task.config.grader.direction, set(archived)
+        for attempt in self._ledger.attempts(plan.id):
+            if attempt["id"] not in gone and attempt["status"] not in ("error", "cancelled"):
+                kept.add(attempt["score"], attempt["budget_class"], direction)
+        if reason := standing.stop_reason(stop, [kept], direction):
+            raise BadInput(f"{plan.id} has reached its {reason}; give a new one, as run.stop.{reason}=...")
+
+    async def send(self, name: str, text: str, agent: str | None, actor: str) -> list[str]:
+        recipients = self.agents(self.plan(name), agent)
+        await self._mailboxes.post(
+            [Mail(f"{name}/{each}", "operator", prompts.from_operator(text)) for each in recipients], actor, name
+        )
+        return recipients
 
     async def stop(self, name: str, actor: str) -> None:
         if name not in self.active:

@@ -96,11 +96,25 @@ class Assignment(Section):
     runtime_options: dict[str, Any] = {}
 
 
+class WarmStart(Section):
+    enabled: bool = False
+
+
 class Agents(Assignment):
     runtime: str = "claude_code"
     assignments: tuple[Assignment, ...] = ()
     max_turns: int = Field(0, ge=0)
+    """The most model calls in one turn. Zero means no cap."""
     heartbeat: tuple[Heartbeat, ...] = ()
+    timeout: float = Field(1200, ge=0)
+    """Seconds of silence after which a harness is restarted."""
+    skills: Lines = ()
+    research: bool = True
+    stagger_seconds: float = Field(0, ge=0)
+    warmstart: WarmStart = WarmStart()
+    restart_burst_threshold: int = Field(3, ge=0, le=100)
+    restart_burst_window: float = Field(30, ge=0)
+    restart_pause_seconds: float = Field(300, ge=0)
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
@@ -124,6 +138,24 @@ class Agents(Assignment):
 
 class Sharing(Section):
     attempts: bool = True
+    notes: bool = True
+    skills: bool = True
+
+
+class Migration(Section):
+    enabled: bool = True
+    every: int = Field(50, ge=1)
+    rank_window: int = Field(20, ge=1)
+    min_evals: int = Field(3, ge=1)
+    max_per_cycle: int = Field(2, ge=1, le=4)
+    remigration_cooldown: int = Field(100, ge=0)
+    notify_island: bool = True
+    dest_weighting: Literal["score", "weakest", "uniform", "round_robin"] = "score"
+
+
+class Islands(Section):
+    count: int = Field(1, ge=1, le=16)
+    migration: Migration = Migration()
 
 
 class Workspace(Section):
@@ -145,6 +177,7 @@ class Config(Section):
     grader: Grader = Grader()
     agents: Agents = Agents()
     sharing: Sharing = Sharing()
+    islands: Islands = Islands()
     workspace: Workspace = Workspace()
     run: Run = Run()
     policy: dict[str, Any] = {}

@@ -16,13 +16,9 @@ UNUSED = {
     "run": ("verbose", "ui", "session", "docker_image"),
     "workspace": ("results_dir", "run_dir", "base_dir"),
     "task": ("files", "seed"),
-    "sharing": ("notes", "skills"),
-    "agents": (
-        "gateway", "sandbox", "isolate_user", "timeout", "skills", "research", "stagger_seconds", "warmstart",
-        "min_clean_runtime_seconds", "restart_burst_threshold", "restart_burst_window", "restart_pause_seconds",
-        "grader_pending_max_age",
-    ),
-}  # fmt: skip
+    "agents": ("gateway", "sandbox", "isolate_user", "min_clean_runtime_seconds", "grader_pending_max_age"),
+    "islands.migration": ("resync_bystanders",),
+}
 
 
 @dataclass(frozen=True)
@@ -89,9 +85,13 @@ def _without_unused(document: Document, unused: list[str]) -> Document:
     except (TypeError, ValueError):
         raise BadInput(f"{document.place(())}: it holds .inf, .nan or a key that is not text") from None
     for name, keys in UNUSED.items():
-        if isinstance(section := data.get(name), dict):
-            unused += [f"{name}.{key}" for key in keys if key in section]
-            data[name] = {key: value for key, value in section.items() if key not in keys}
+        section = data
+        for part in name.split("."):
+            section = section.get(part) if isinstance(section, dict) else None
+        for key in keys:
+            if isinstance(section, dict) and key in section:
+                unused.append(f"{name}.{key}")
+                del section[key]
     for key in ("type", "module"):
         if isinstance(data.get("grader"), dict) and key in data["grader"]:
             raise document.fault(

@@ -23,6 +23,8 @@ class Seed:
     files: dict[str, Entry] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     size: int = 0
+    origin: str | None = None
+    """The commit of another repository that it was taken from."""
 
     def make_room(self, path: str, size: int) -> None:
         self.size += size
@@ -120,12 +122,13 @@ def _from_folder(seed: Seed, root: Path, withheld: list[Path]) -> None:
 def _from_commit(seed: Seed, path: Path, commit: str, withheld: list[Path]) -> None:
     try:
         repository = pygit2.Repository(path, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
-        tree = repository.revparse_single(commit).peel(pygit2.Tree)
+        found = repository.revparse_single(commit).peel(pygit2.Commit)
     except (pygit2.GitError, KeyError, ValueError):
         raise BadInput(f"{path} is not a Git repository with a commit {commit}") from None
+    seed.origin = str(found.id)
     root = Path(repository.workdir or path).resolve()
     private = [each.relative_to(root) for each in withheld if each.is_relative_to(root) and each != root]
-    for name, mode, entry in entries(tree):
+    for name, mode, entry in entries(found.tree):
         if mode == rules.SUBMODULE or any(map(Path(name).is_relative_to, private)):
             seed.left_out.append(f"{name} ({'a submodule' if mode == rules.SUBMODULE else 'part of the task'})")
         else:

@@ -4,16 +4,16 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from appliance.documents import Model
+from appliance.documents import Key, Model
 from appliance.errors import BadInput
 from appliance.repos import rules
 from appliance.tasks import seed as seeds
-from appliance.tasks.config import Config
+from appliance.tasks.config import Assignment, Config
 from appliance.tasks.loading import Task
 from graders import archive
 from sandbox import trees
 
-SEED, GRADER, PRIVATE = "seed", "grader", "private"
+SEED, GRADER, PRIVATE, AGENTS = "seed", "grader", "private", "agents"
 MAX_PRIVATE_BYTES = 16 << 30
 
 
@@ -46,6 +46,8 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
         trees.make_folder(folder / name)
     if grader.is_dir():
         Copier(task, avoid=list(private.values())).copy(grader, folder / GRADER)
+    for agent, assignment in task.config.agents.roster().items():
+        _gather_for_agent(task, assignment, trees.make_folder(folder / AGENTS / agent), withheld)
 
     seed = seeds.collect(task, withheld, repository, commit)
     archive.write(seed.files.values(), str(folder / SEED))
@@ -55,6 +57,25 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
         bool(hidden_files or any(m.roles == ("grader",) for m in task.config.task.mounts)) if show is None else not show
     )
     return Snapshot(folder=folder, config=task.config, digests=digests, hidden=hidden), seed
+
+
+def _gather_for_agent(task: Task, assignment: Assignment, folder: Path, withheld: list[Path]) -> None:
+    """Skills, and files for its HOME."""
+    key, mounts = ("agents", "runtime_options", "mounts"), assignment.runtime_options.get("mounts") or {}
+    if not isinstance(mounts, dict) or any(
+        not isinstance(to, str) or not to or to[0] == "/" or ".." in Path(to).parts for to in mounts.values()
+    ):
+        raise task.document.fault(key, "write it as {file in the task: path below HOME}")
+    wanted: list[tuple[str, str, Key]] = [
+        (source, f"home/{target.removeprefix('~/')}", key) for source, target in mounts.items()
+    ]
+    wanted += [
+        (source, f"skills/{Path(source).name}", ("agents", "skills", at))
+        for at, source in enumerate(task.config.agents.skills)
+    ]
+    for source, target, where in wanted:
+        trees.make_folder((folder / target).parent)
+        Copier(task, avoid=withheld).copy(task.inside(source, *where), folder / target)
 
 
 def file_digest(path: Path) -> str:
@@ -98,7 +119,7 @@ class Copier:
                 f"{MAX_PRIVATE_BYTES >> 30} GiB or {rules.MAX_DEPTH} levels"
             )
         if any(map(source.is_relative_to, self._avoid)):
-            raise BadInput(f"grader/ links to {source}, which is private")
+            raise BadInput(f"{source} is private, so it cannot be given to agents or to setup")
         if source.is_dir():
             trees.make_folder(target)
             for child in source.iterdir():

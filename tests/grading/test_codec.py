@@ -1,7 +1,6 @@
 import collections
 import datetime
 import decimal
-import fractions
 import json
 import pathlib
 from contextlib import suppress

@@ -83,7 +83,7 @@ def test_a_link_and_a_folder_cannot_share_a_name(sender):
     blob = sender.write("blob", b"/etc")
     inner = sender.tree((rules.FILE, "x", blob))
     tree = sender.tree((rules.LINK, "a", blob), (rules.FOLDER, "a", inner))
-    with pytest.raises(BadInput, match="appears twice|damaged"):
+    with pytest.raises(BadInput, match=r"appears twice|damaged"):
         sender.send(sender.commit(tree), tree, inner, blob)
 
 

@@ -5,7 +5,7 @@ from tests.support.appliance import eventually
 
 
 def test_attempts_are_ranked_and_the_run_stops_at_its_count(appliance):
-    run = appliance.run(appliance.scripted("try 2; try 1; try 2.0; try None; try 3; try 4", stop=5))
+    run = appliance.run(appliance.scripted("try 2; try 1; try 2.0; try 1e999; try 3; try 4", stop=5))
     assert [each["status"] for each in appliance.attempts(run)] == [
         "improved",
         "regressed",

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from . import door, turn, worktree
+from . import door, shared, turn, worktree
 
 
 def headline(attempt: dict[str, Any]) -> str:
@@ -33,6 +33,7 @@ def report(attempt: dict[str, Any], options: argparse.Namespace) -> None:
 
 
 def evaluate(options: argparse.Namespace) -> None:
+    shared.publish_or_warn()
     attempt = worktree.submit(options.message, tune=options.tune)
     report(attempt if options.no_wait else door.ask("GET", "attempt", name=attempt["id"], wait=1), options)
 
@@ -68,7 +69,24 @@ def checkout(options: argparse.Namespace) -> None:
 
 
 def revert(_: argparse.Namespace) -> None:
-    move(door.ask("GET", "attempt", name=worktree.base())["base"])
+    move(door.ask("GET", "parent", commit=worktree.base()))
+
+
+def heartbeat(options: argparse.Namespace) -> None:
+    given = {key: vars(options)[key] for key in ("every", "trigger", "global", "prompt")}
+    given["options"] = None if options.epsilon is None else {"epsilon": options.epsilon}
+    change = {
+        "action": options.verb,
+        "name": options.name,
+        "settings": {k: v for k, v in given.items() if v is not None},
+    }
+    beats = (
+        door.ask("GET", "heartbeats")
+        if options.verb == "list"
+        else door.ask("POST", "heartbeats", [json.dumps(change).encode()])
+    )
+    lines = [f"{each['name']}: {each['trigger']} of {each['every']}" + ", global" * each["global"] for each in beats]
+    print(json.dumps(beats) if options.json else "\n".join(lines))
 
 
 def parser() -> argparse.ArgumentParser:
@@ -96,6 +114,20 @@ def parser() -> argparse.ArgumentParser:
     command("diff", diff, "show what you have changed since your last attempt")
     command("checkout", checkout, "move your worktree to an attempt").add_argument("attempt")
     command("revert", revert, "move your worktree back to before its last attempt")
+    for kind in shared.KINDS:
+        each = command(kind, shared.browse, f"list, search and read everyone's {kind}; write yours in /{kind}", as_json)
+        each.set_defaults(kind=kind)
+        each.add_argument("verb", nargs="?", default="list", choices=("list", "search", "show", "history", "get"))
+        each.add_argument("subject", nargs="?", help="the text to find, or AGENT/PATH")
+        each.add_argument("--version", type=int, help="from the history")
+    each = command("heartbeat", heartbeat, "list or change your heartbeats", as_json)
+    each.add_argument("verb", nargs="?", default="list", choices=("list", "set", "remove", "reset"))
+    each.add_argument("name", nargs="?")
+    each.add_argument("--every", type=int)
+    each.add_argument("--trigger", choices=("interval", "plateau"))
+    each.add_argument("--epsilon", type=float, help="the least gain that ends a plateau")
+    each.add_argument("--global", action=argparse.BooleanOptionalAction, help="count everyone's attempts")
+    each.add_argument("--prompt")
     return root
 
 

@@ -1,29 +1,49 @@
-"""The first thing that runs in a harness's sandbox: put the worktree and HOME in order, then become the harness."""
+"""What runs in a harness's sandbox around the harness: put the volume in order before, and publish notes after."""
 
 from __future__ import annotations
 
 import json
 import os
-import signal
+import subprocess
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from . import worktree
+from . import shared, worktree
+
+TASK = "/input/task"
 
 
 def begin() -> NoReturn:
     with open("/input/turn.json") as file:
         plan = json.load(file)
+    home = os.environ["HOME"]
     worktree.ensure(plan["base"], plan["agent"])
-    for name, text in plan["files"].items():
-        path = os.path.join(os.environ["HOME"], name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "w") as file:
-            file.write(text)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
-        signal.signal(number, signal.SIG_DFL)
+    if plan["rewind"] and not os.path.exists(done := f"{home}/.coral-rewinds/{plan['rewind']['seq']}"):
+        worktree.move_to(plan["rewind"]["commit"])
+        shared.write(done, b"")
+    furnish(home, plan)
+    shared.publish_or_warn()
     try:
-        os.execvp(plan["argv"][0], plan["argv"])
+        code = subprocess.call(plan["argv"])
     except OSError as error:
-        print(f"cannot run {plan['argv'][0]}: {error.strerror}", file=sys.stderr)
+        print(f"coral: cannot run {plan['argv'][0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127)
+    shared.publish_or_warn()
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def furnish(home: str, plan: dict[str, Any]) -> None:
+    """The harness's settings, the task's files over those, and the skills that it should load."""
+    for name, text in plan["files"].items():
+        shared.write(f"{home}/{name}", text.encode(errors="replace"))
+    skills = {
+        f"{folder}/{name}": f"{home}/{plan['skills']}/{name}"
+        for folder in (f"{TASK}/skills", "/skills")
+        if os.path.isdir(folder)
+        for name in os.listdir(folder)
+    }
+    for source, target in {f"{TASK}/home": home, **skills}.items():
+        if os.path.isdir(source):
+            import shutil
+
+            shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)

@@ -21,6 +21,7 @@ class Options(BaseModel):
 
     command: str | tuple[str, ...] | None = None
     image: str | None = None
+    role_file: str | None = None
     effort: str | None = Field(
         None, pattern=r"^[a-z]+$", validation_alias=AliasChoices("effort", "model_reasoning_effort")
     )

@@ -17,7 +17,7 @@ class ClaudeCode(Adapter):
             *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
             "--dangerously-skip-permissions",  # the sandbox is the permission system
             *[word for option, value in options.items() if value for word in (option, value)],
-            *["--fork-session"] * brief.branch,
+            *["--fork-session"] * bool(brief.branch and brief.conversation),
             *["--disallowedTools", "WebSearch,WebFetch"] * (not brief.may_search),
         ]
 

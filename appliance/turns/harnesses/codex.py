@@ -74,7 +74,7 @@ class Codex(RpcAdapter):
     def _carry_on(self) -> None:
         """With no turn running: start one if mail is left over, and otherwise finish."""
         if self._turn or self._steering:
-            return
+            return None
         if not self._unsent:
             return self.finish(True)
         text, self._unsent = "\n".join(self._unsent), []

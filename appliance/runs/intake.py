@@ -1,0 +1,63 @@
+"""Turns a pack from an agent into a recorded attempt, or refuses it."""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.errors import BadInput, Failure
+from appliance.grading.queue import MAX_PENDING_PER_AGENT
+from appliance.ids import new_id
+from appliance.ledger.reader import Row
+from appliance.runs.attempts import Attempts
+from appliance.runs.view import View
+from appliance.tasks import editable
+
+
+@dataclass(frozen=True)
+class Submission:
+    commit: str
+    base: str
+    title: str
+    tune: bool
+
+
+def check_open(attempts: Attempts, view: View, tune: bool) -> None:
+    config = view.plan.task.config
+    limit = min(config.grader.max_pending_per_agent or MAX_PENDING_PER_AGENT, MAX_PENDING_PER_AGENT)
+    if len(attempts.pending_of(view.agent)) >= limit:
+        raise Failure(f"you have {limit} attempt{'s' * (limit > 1)} waiting to be graded; `coral wait` first")
+    if view.ledger.value("SELECT 1 FROM mail WHERE recipient = ? AND kind = 'research'", view.principal):
+        raise Failure("this turn is for research; write what you learn in /notes")
+    real = attempts.real + sum(attempt["budget_class"] == "real" for attempt, _ in attempts.pending.values())
+    if attempts.stop_reason or (not tune and real >= (view.plan.stop.max_real_attempts or real + 1)):
+        raise Failure("the run is ending, and takes no more attempts")
+
+
+async def accept(attempts: Attempts, view: View, submission: Submission, packs: Path) -> Row:
+    commit, base, patterns = submission.commit, view.commit(submission.base), view.plan.task.config.task.editable
+    await asyncio.to_thread(attempts.store.receive, attempts.inspectors, packs, commit, base)
+    changed = await asyncio.to_thread(attempts.store.changed, base, commit)
+    if not changed and not _may_repeat(_by_commit(view, base), submission.tune):
+        raise BadInput("nothing has changed since the last attempt")
+    # The base has passed this check, so only what differs from it can fail.
+    if forbidden := editable.frozen(changed, patterns):
+        names = ", ".join(map(ascii, forbidden[:10])) + ", ..." * (len(forbidden) > 10)
+        raise BadInput(f"this changes {names}, and the task lets you change only {', '.join(patterns)}")
+    if _by_commit(view, commit):  # a retry, by a client that missed our answer
+        return view.attempt(commit)
+
+    check_open(attempts, view, submission.tune)  # again, with no await between it and the record
+    title, budget_class = " ".join(submission.title.split())[:200], "tune" if submission.tune else "real"
+    notes = view.ledger.value("SELECT max(seq) FROM shared WHERE run = ? AND island = ?", view.plan.id, view.island)
+    attempt = {"id": new_id("attempt"), "agent": view.agent, "commit": commit, "base": base, "title": title}
+    await asyncio.shield(attempts.add(attempt | {"budget_class": budget_class, "shared_state": notes}))
+    return view.attempt(attempt["id"])
+
+
+def _by_commit(view: View, commit: str) -> Row | None:
+    return view.ledger.row('SELECT * FROM attempts WHERE run = ? AND "commit" = ?', view.plan.id, commit)
+
+
+def _may_repeat(earlier: Row | None, tune: bool) -> bool:
+    """One that we failed to grade has no score yet, and nor has one that was only a trial."""
+    return earlier is not None and (earlier["status"] == "error" or (earlier["budget_class"] == "tune" and not tune))

@@ -1,0 +1,18 @@
+"""What every run works with."""
+
+from dataclasses import dataclass
+
+from appliance.grading.grader import Grading
+from appliance.launch.images import Images
+from appliance.launch.launcher import Launcher
+from appliance.repos.store import Inspectors
+from appliance.turns.loop import Turns
+
+
+@dataclass(frozen=True)
+class Parts:
+    launcher: Launcher
+    images: Images
+    grading: Grading
+    turns: Turns
+    inspectors: Inspectors

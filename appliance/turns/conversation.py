@@ -1,0 +1,78 @@
+"""Carries messages between an adapter and its harness for one turn."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from appliance.launch.launcher import Session
+from appliance.turns.harnesses.adapter import Adapter
+from appliance.turns.mail import Mail, Mailboxes, as_prompt
+from sandbox.live import Stream
+
+MAX_LINE = 32 << 20
+MAX_LOG = 8 << 20
+
+
+class Conversation:
+    def __init__(self, adapter: Adapter, on_named: Callable[[str], object]) -> None:
+        """`on_named` is told the harness's id for the conversation as soon as there is one."""
+        self._adapter, self._on_named = adapter, on_named
+        self.logs = {"stdout": bytearray(), "stderr": bytearray()}
+        self.given: list[Mail] = []
+        self._last_heard = time.monotonic()
+        self._named = False
+        self._line = bytearray()
+        self._stirred = asyncio.Event()
+
+    async def hear(self, stream: Stream, data: bytes) -> None:
+        adapter, log = self._adapter, self.logs[stream]
+        self._last_heard = time.monotonic()
+        log += data
+        del log[:-MAX_LOG]
+        if stream != "stdout" or not adapter.takes_mail:
+            return
+        first, *rest = data.split(b"\n")
+        self._line += first if len(self._line) < MAX_LINE else b""
+        for part in rest:
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                adapter.receive(json.loads(self._line))
+            self._line[:] = part
+        if not self._named and adapter.conversation != adapter.brief.conversation:
+            self._named = True
+            self._on_named(ascii(str(adapter.conversation)[:200])[1:-1])
+        self._stirred.set()
+
+    async def speak(self, session: Session, mailboxes: Mailboxes) -> None:
+        """Send what the adapter has to say, and mail as it comes."""
+        adapter, arrival = self._adapter, None
+        adapter.begin(as_prompt(self.given))
+        try:
+            while True:
+                self._stirred.clear()
+                if arrival and arrival.done() and not adapter.finished and adapter.deliver(as_prompt(arrival.result())):
+                    self.given += arrival.result()
+                    arrival = None
+                if adapter.takes_mail and not arrival:
+                    arrival = asyncio.create_task(mailboxes.until_urgent(session.job.principal, self.given[-1].seq))
+                    arrival.add_done_callback(lambda _: self._stirred.set())
+                data, finished = bytes(adapter.outbox), adapter.finished
+                adapter.outbox.clear()
+                await session.sandbox.write(data)
+                if finished:
+                    return await session.sandbox.close_stdin()
+                await self._stirred.wait()
+        finally:
+            if arrival:
+                arrival.cancel()
+
+    async def watch(self, session: Session, seconds: float, is_waiting: Callable[[], bool]) -> None:
+        """End a harness that has been silent for too long, unless it is waiting for a grader or a model."""
+        self._last_heard = time.monotonic()
+        while seconds:
+            await asyncio.sleep(seconds / 10)
+            if is_waiting() or session.door.caller.held_bytes:
+                self._last_heard = time.monotonic()
+            elif time.monotonic() - self._last_heard >= seconds:
+                return session.end("silence")
