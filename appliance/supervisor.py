@@ -22,7 +22,6 @@ from appliance.home import Home
 from appliance.launch.controls import Controls
 from appliance.launch.images import BASE, Images
 from appliance.launch.launcher import Launcher
-from appliance.ledger import keys
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.repos.store import Inspectors
@@ -64,7 +63,7 @@ class Supervisor:
 async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]:
     """The caller holds the home's lock."""
     async with AsyncExitStack() as stack:
-        ledger = Ledger(home.ledger, keys.signing_key(home.keys))
+        ledger = Ledger(home.ledger, home.keys)
         stack.callback(ledger.close)
         engine = LocalEngine(settings.engine, home.engine)
         stack.push_async_callback(engine.close)

@@ -74,6 +74,13 @@ async def checkpoint(live: Live) -> dict[str, str]:
     return {"checkpoint": live.ledger.checkpoint()}
 
 
+@router.post("/key")
+async def rotate_key(live: Live, actor: Actor) -> dict[str, str]:
+    live.ledger.rotate_key(actor)
+    await live.ledger.append()  # wakes those who follow the ledger
+    return {"key": live.ledger.public_key()}
+
+
 @router.post("/receipts/{name}")
 async def attest(name: str, live: Live, actor: Actor) -> dict[str, str]:
     """The receipt's files, by name."""

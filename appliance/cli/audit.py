@@ -154,6 +154,15 @@ def checkpoint(as_json: Json = False) -> None:
     output.report(as_json, {"checkpoint": note, "size": int(note.split("\n")[1])}, note.removesuffix("\n"))
 
 
+def key(
+    rotate: Annotated[bool, typer.Option("--rotate", help="Replace it first. The old one endorses the new.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print the public key that verifies the ledger and receipts."""
+    public = Client().ask("POST", "key")["key"] if rotate else options.ledger().public_key()
+    output.report(as_json, {"key": public}, public.rstrip())
+
+
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     bodies: Annotated[bool, typer.Option("--bodies", help="With every kept request, answer and log.")] = False,

@@ -53,6 +53,7 @@ for name, commands in {
             audit.calls,
             audit.usage,
             audit.checkpoint,
+            audit.key,
             audit.export,
             audit.verify,
             audit.purge,

@@ -24,19 +24,23 @@ class Checkpoint:
         return f"{body}\n— {self.origin} {b64encode(signature).decode()}\n"
 
     @classmethod
+    def claimed(cls, note: str) -> "Checkpoint":
+        """What a note says, whoever signed it. Raises: ValueError."""
+        if not (body := BODY.fullmatch(note.partition("\n\n")[0] + "\n")):
+            raise ValueError("it is not a checkpoint")
+        return cls(body[1], int(body[2]), b64decode(body[3]))
+
+    @classmethod
     def open(cls, note: str, key: Ed25519PublicKey) -> "Checkpoint":
         """Raises: ValueError, unless `key` signed it. Other signatures, such as a witness's, are passed over."""
-        text, _, signatures = note.partition("\n\n")
-        if not (body := BODY.fullmatch(f"{text}\n")):
-            raise ValueError("it is not a checkpoint")
-        origin = body[1]
+        claim, (text, _, signatures) = cls.claimed(note), note.partition("\n\n")
         for line in signatures.splitlines():
             with suppress(ValueError, InvalidSignature):
-                signature = b64decode(line.removeprefix(f"— {origin} "), validate=True)
-                if signature[:4] == _key_id(origin, key):
-                    key.verify(signature[4:], body[0].encode())
-                    return cls(origin, int(body[2]), b64decode(body[3]))
-        raise ValueError("it has no valid signature by this key")
+                signature = b64decode(line.removeprefix(f"— {claim.origin} "), validate=True)
+                if signature[:4] == _key_id(claim.origin, key):
+                    key.verify(signature[4:], f"{text}\n".encode())
+                    return claim
+        raise ValueError("it has no valid signature by the log's key")
 
 
 def _key_id(name: str, key: Ed25519PublicKey) -> bytes:

@@ -5,21 +5,36 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from appliance.errors import BadInput
+from appliance.errors import Failure
 from appliance.home import write_private
 
 PEM = serialization.Encoding.PEM
 
 
-def signing_key(folder: Path) -> Ed25519PrivateKey:
-    path = folder / "appliance.key"
-    if not path.exists():
-        fresh = Ed25519PrivateKey.generate()
-        write_private(path, fresh.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    key = serialization.load_pem_private_key(path.read_bytes(), None)
-    if not isinstance(key, Ed25519PrivateKey):
-        raise BadInput(f"{path} is not an Ed25519 key")
+CURRENT, NEXT = "appliance.key", "next.key"
+
+
+def create(path: Path) -> Ed25519PrivateKey:
+    key = Ed25519PrivateKey.generate()
+    write_private(path, key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
     return key
+
+
+def signing_key(folder: Path, public: str | None) -> Ed25519PrivateKey:
+    """The key whose `public` half the ledger names, or a key for a new ledger. This finishes a rotation."""
+    for path in filter(Path.exists, (folder / CURRENT, folder / NEXT)):
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+        if isinstance(key, Ed25519PrivateKey) and public in (None, to_pem(key.public_key())):
+            path.replace(folder / CURRENT)
+            return key
+    if public:
+        raise Failure(f"the key that signs this ledger is not in {folder}; restore {CURRENT}, or use a new home")
+    return create(folder / CURRENT)
+
+
+def handover(previous_event: str | None, successor: str) -> bytes:
+    """What an outgoing key signs. It cannot be taken for a checkpoint or a receipt."""
+    return f"sandbox-appliance key rotation\n{previous_event}\n{successor}".encode()
 
 
 def to_pem(key: Ed25519PublicKey) -> str:

@@ -94,7 +94,7 @@ class Reader:
         return str(self.value("SELECT checkpoint FROM head"))
 
     def public_key(self) -> str:
-        return str(self.event(1)["data"]["key"])
+        return str(self.setting("public-key"))
 
     def event(self, seq: int) -> Row:
         event: Row = json.loads(self.value("SELECT line FROM events WHERE seq = ?", seq))

@@ -63,6 +63,7 @@ _MOVE_HEAD = """UPDATE agents SET head = :commit WHERE principal = :actor;
 
 # Parameters are the event's `data`, and its `seq`, `time`, `actor` and `run`.
 EFFECTS = {
+    **dict.fromkeys(("ledger.created", "key.rotated"), "REPLACE INTO settings VALUES ('public-key', :key)"),
     "policy.recorded": "INSERT OR IGNORE INTO settings VALUES ('policy/' || :id, :policy)",
     "policy.applied": "REPLACE INTO settings VALUES ('host-policy', :policy)",
     "image.added": "REPLACE INTO settings VALUES ('image/' || :engine || '/' || :name, :image)",

@@ -1,7 +1,7 @@
 """Offline verification, in memory that does not grow with the ledger.
 
-1. The checkpoint is signed by the key, and so is the earlier one if there is one.
-2. Events are numbered from 1 with no gap, and each names the hash of the one before. This locates damage.
+1. Events are numbered from 1 with no gap, and each names the hash of the one before. This locates damage.
+2. Each checkpoint is signed by the log's key of that time, which is the trusted key or descends from it.
 3. The first N events hash to the root of each checkpoint of size N. This proves that there is none.
 4. Every blob that has not been purged on the record is present and has its digest.
 5. The query tables are what the events make them.
@@ -11,6 +11,7 @@ import hashlib
 import json
 import re
 import sqlite3
+import struct
 import zlib
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -19,7 +20,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.exceptions import InvalidSignature
 
 from appliance.errors import BadInput, Failure
 from appliance.ledger import export, keys, merkle, tables
@@ -54,7 +55,7 @@ def verify_home(ledger: Reader, key: str | None = None, since: str | None = None
     def check(report: Report, rebuilt: sqlite3.Connection) -> None:
         rows = ledger.database.execute("SELECT line, seq, type, run, subject FROM events ORDER BY seq")
         entries = ((row[0], row[1:]) for row in rows)
-        _check_events(report, rebuilt, entries, ledger.checkpoint(), key, ledger.public_key, since)
+        _check_events(report, rebuilt, entries, ledger.checkpoint(), key, since)
         _check_blobs(report, rebuilt, ledger.blob)
         _check_tables(rebuilt, ledger.database)
 
@@ -73,7 +74,7 @@ def verify_export(folder: Path, key: str | None = None, since: str | None = None
         with (folder / export.EVENTS).open("rb") as file:
             entries = ((line.removesuffix(b"\n"), None) for line in iter(lambda: file.readline(MAX_LINE), b""))
             note = (folder / export.CHECKPOINT).read_text("utf-8-sig")
-            _check_events(report, rebuilt, entries, note, key, (folder / export.PUBLIC_KEY).read_text, since)
+            _check_events(report, rebuilt, entries, note, key, since)
         if (folder / export.BLOBS).is_dir():
             _check_blobs(report, rebuilt, read_blob)
         elif count := rebuilt.execute("SELECT count(DISTINCT digest) FROM blob_uses").fetchone()[0]:
@@ -95,71 +96,74 @@ def _run(check: Callable[[Report, sqlite3.Connection], None]) -> Report:
     return report
 
 
-def _open(name: str, note: str, key: Ed25519PublicKey) -> Checkpoint:
-    try:
-        return Checkpoint.open(note, key)
-    except ValueError as error:
-        raise Tampered(f"{name} cannot be trusted: {error}") from None
-
-
 def _check_events(
-    report: Report,
-    rebuilt: sqlite3.Connection,
-    entries: Iterable[Entry],
-    note: str,
-    key: str | None,
-    own_key: Callable[[], str],
-    since: str | None,
+    report: Report, rebuilt: sqlite3.Connection, entries: Iterable[Entry], note: str, key: str | None, since: str | None
 ) -> None:
-    # 1.
-    if key is None:
-        report.warnings.append("the key came with the log, so this shows consistency only; give --key to show origin")
-    public = keys.from_pem(own_key() if key is None else key)
-    latest = _open("the checkpoint", note, public)
-    claims = {"the checkpoint": latest}
-    if since is not None:
-        claims["the earlier checkpoint"] = _open("the earlier checkpoint", since, public)
-    report.origin = latest.origin
-    sizes = {claim.size for claim in claims.values()}
-
-    tree, roots = merkle.Tree(), {}
-    previous = None
+    notes = {"the checkpoint": note} | ({} if since is None else {"the earlier checkpoint": since})
+    sizes = {Checkpoint.claimed(text).size for text in notes.values()}
+    tree, previous = merkle.Tree(), None
+    signers: list[str] = []
+    states: dict[int, tuple[bytes, list[str]]] = {}
     for seq, (line, columns) in enumerate(entries, 1):
-        # 2.
-        _replay(rebuilt, seq, line, columns, previous)
+        # 1.
+        _replay(rebuilt, seq, line, columns, previous, signers)
         leaf = merkle.leaf_hash(line)
         tree.add(leaf)
         previous = leaf.hex()
         if seq in sizes:
-            roots[seq] = tree.root()
+            states[seq] = tree.root(), signers.copy()
 
-    # 3.
-    for name, claim in claims.items():
-        if claim.size > tree.size:
+    for name, text in notes.items():
+        claim = Checkpoint.claimed(text)
+        if claim.size not in states:
             raise Tampered(f"the log ends at event {tree.size}, but {name} covers {claim.size}", tree.size + 1)
-        if roots.get(claim.size) != claim.root:
-            raise Tampered(
-                f"{name} does not match: event {claim.size} was changed, or the log was rewritten up to it", claim.size
-            )
-    report.events, report.unsigned = tree.size, tree.size - max(sizes)
+        root, chain = states[claim.size]
+        # 2.
+        try:
+            Checkpoint.open(text, keys.from_pem(chain[-1]))
+        except ValueError as error:
+            raise Tampered(f"{name} cannot be trusted: {error}") from None
+        if text is note and key is not None and keys.from_pem(key) not in map(keys.from_pem, chain):
+            raise Tampered("the log was not signed by the key that was given, nor by one that it endorsed")
+        # 3.
+        if root != claim.root:
+            raise Tampered(f"{name} does not match: event {claim.size} was changed, or all up to it", claim.size)
+
+    signed = Checkpoint.claimed(note)
+    report.origin, report.events, report.unsigned = signed.origin, tree.size, tree.size - signed.size
+    if key is None:
+        report.warnings.append("the key came with the log, so this shows consistency only; give --key to show origin")
     if report.unsigned:
         report.warnings.append(f"the last {report.unsigned} events are unsigned: anyone could have written them")
 
 
 def _replay(
-    rebuilt: sqlite3.Connection, seq: int, line: bytes, columns: tuple[Any, ...] | None, previous: str | None
+    rebuilt: sqlite3.Connection,
+    seq: int,
+    line: bytes,
+    columns: tuple[Any, ...] | None,
+    previous: str | None,
+    signers: list[str],
 ) -> None:
     try:
         event = json.loads(line)
+        data = event["data"]
         if event["seq"] != seq:
             raise Tampered(f"event {seq} is missing or out of order: event {event['seq']} is in its place", seq)
         if event["prev"] != previous:
             raise Tampered(f"event {seq - 1} was changed, or the link to it in event {seq} was", seq - 1)
-        if seq == 1 and event["data"]["format"] > tables.FORMAT:
-            raise Failure(f"this log has format {event['data']['format']}; upgrade the appliance to read it")
         if columns and columns != tables.index_columns(event):
             raise Tampered(f"event {seq} does not match its entry in the index", seq)
+        if seq == 1:
+            if data["format"] > tables.FORMAT:
+                raise Failure(f"this log has format {data['format']}; upgrade the appliance to read it")
+            signers.append(keys.to_pem(keys.from_pem(data["key"])))
+        elif event["type"] == "key.rotated":
+            keys.from_pem(signers[-1]).verify(bytes.fromhex(data["endorsement"]), keys.handover(previous, data["key"]))
+            signers.append(data["key"])
         tables.apply(rebuilt, event)
+    except InvalidSignature:
+        raise Tampered(f"event {seq} brings in a key that the one before did not endorse", seq) from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, sqlite3.Error):
         raise Tampered(f"event {seq} is damaged", seq) from None
 
@@ -169,7 +173,7 @@ def _check_blobs(report: Report, rebuilt: sqlite3.Connection, read: Callable[[st
     for (digest,) in rebuilt.execute("SELECT DISTINCT digest FROM blob_uses"):
         try:
             content = read(digest) if re.fullmatch("[0-9a-f]{64}", digest) else None
-        except zlib.error:
+        except (zlib.error, struct.error):
             raise Tampered(f"blob {digest} was changed") from None
         if content is None or hashlib.sha256(content).hexdigest() != digest:
             raise Tampered(f"blob {digest} {'is missing' if content is None else 'was changed'}")

@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from appliance.errors import Failure
 from appliance.ids import new_id
 from appliance.ledger import blobs, keys, merkle, tables
@@ -45,14 +43,16 @@ def timestamp(moment: datetime | None = None) -> str:
 class Ledger(Reader):
     _previous: str | None
 
-    def __init__(self, folder: Path, key: Ed25519PrivateKey) -> None:
+    def __init__(self, folder: Path, key_folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
-        self.key, self._reserve = key, folder / "reserve"
+        self._key_folder, self._reserve = key_folder, folder / "reserve"
         self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
         self._grown = asyncio.Event()
         self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        if check_format(self.database, folder / DATABASE) == 0:
+        is_new = check_format(self.database, folder / DATABASE) == 0
+        self.key = keys.signing_key(key_folder, None if is_new else self.public_key())
+        if is_new:
             self._create()
         self._load_head()
         self.committed = self._tree.size
@@ -74,6 +74,23 @@ class Ledger(Reader):
         except Exception as error:
             self._recover(error, culprit=durable)
         return durable
+
+    def rotate_key(self, actor: str) -> None:
+        """The old key endorses the new one in the log, so whoever trusts either can verify all of it."""
+        self._commit()
+        successor = keys.create(self._key_folder / keys.NEXT)
+        public = keys.to_pem(successor.public_key())
+        endorsement = self.key.sign(keys.handover(self._previous, public)).hex()
+        try:
+            self._stage((Fact("key.rotated", actor, {"key": public, "endorsement": endorsement}),))
+            self.key = successor
+            self._sign_and_commit()
+        except sqlite3.Error as error:
+            self.database.rollback()
+            raise LedgerError(f"the key was not rotated: {error}") from None
+        finally:
+            self.key = keys.signing_key(self._key_folder, self.public_key())
+            self._load_head()
 
     async def grown(self) -> None:
         """Wait for the next commit."""

@@ -7,6 +7,7 @@ from hashlib import sha256
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import NoEncryption, PrivateFormat
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,7 +32,8 @@ def note(number, **blobs):
 
 @pytest.fixture
 async def ledger(tmp_path):
-    with closing(Ledger(tmp_path, KEY)) as opened:
+    (tmp_path / keys.CURRENT).write_bytes(KEY.private_bytes(keys.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    with closing(Ledger(tmp_path, tmp_path)) as opened:
         await opened.append(*(note(number, log=b"log %d" % number) for number in range(2, 11)))
         yield opened
 
@@ -113,7 +115,7 @@ async def test_a_kept_checkpoint_exposes_rollback_and_a_fork(ledger, tmp_path):
     early = ledger.checkpoint()
     await ledger.append(note(11))
     assert verify_home(ledger, PUBLIC, early).ok
-    with closing(Ledger(tmp_path / "copy", KEY)) as rolled_back:
+    with closing(Ledger(tmp_path / "copy", tmp_path)) as rolled_back:
         assert "the log ends at event 10" in verify_home(rolled_back, PUBLIC, ledger.checkpoint()).problem
         await rolled_back.append(note(99), note(100))
         assert verify_home(rolled_back, PUBLIC).ok
@@ -137,15 +139,36 @@ async def test_verification_covers_blobs_and_tables(ledger, statement, problem):
     assert problem in verify_home(ledger).problem
 
 
+async def test_either_key_verifies_a_log_across_a_rotation_even_one_that_a_crash_cut_short(ledger, tmp_path):
+    early, old = ledger.checkpoint(), (tmp_path / keys.CURRENT).read_bytes()
+    ledger.rotate_key("test")
+    await ledger.append(note(12))
+    assert ledger.public_key() != PUBLIC
+    assert verify_home(ledger, PUBLIC, early).ok and verify_home(ledger, ledger.public_key(), early).ok
+    (tmp_path / keys.CURRENT).replace(tmp_path / keys.NEXT)
+    (tmp_path / keys.CURRENT).write_bytes(old)
+    with closing(Ledger(tmp_path, tmp_path)) as reopened:
+        await reopened.append(note(13))
+        assert verify_home(reopened, PUBLIC).ok and (tmp_path / keys.CURRENT).read_bytes() != old
+
+
+async def test_a_key_cannot_bring_itself_in(ledger):
+    ledger.key = Ed25519PrivateKey.generate()
+    public = keys.to_pem(ledger.key.public_key())
+    endorsement = ledger.key.sign(keys.handover(ledger._previous, public)).hex()
+    await ledger.append(Fact("key.rotated", "test", {"key": public, "endorsement": endorsement}))
+    assert verify_home(ledger, PUBLIC).seq == 11
+
+
 async def test_an_edited_ledger_is_not_signed_again(ledger, tmp_path):
     ledger.database.execute("DELETE FROM events WHERE seq = 10")
     with pytest.raises(Failure, match="checkpoint is wrong"):
-        Ledger(tmp_path, KEY)
+        Ledger(tmp_path, tmp_path)
 
 
 async def test_a_newer_format_is_refused(ledger, tmp_path):
     ledger.database.execute("PRAGMA user_version = 99")
-    for open_it in (lambda: Ledger(tmp_path, KEY), lambda: Reader.snapshot(tmp_path)):
+    for open_it in (lambda: Ledger(tmp_path, tmp_path), lambda: Reader.snapshot(tmp_path)):
         with pytest.raises(Failure, match="format 99"):
             open_it()
 

@@ -16,7 +16,7 @@ HARNESSES = {
     "pi": ("claude-sonnet-4-6", lambda line: Tool("bash", {"command": line})),
     "opencode": ("gpt-5", lambda line: Tool("bash", {"command": line, "description": "run"})),
 }
-SKILL = "---\nname: folding\ndescription: SKILL-MARK, for folding.\n---\nFold it.\n"
+SKILL = "---\nname: folding\ndescription: Folds.\n---\nFold it.\n"
 
 
 @pytest.fixture(params=HARNESSES)
@@ -59,10 +59,10 @@ def test_it_edits_submits_hears_a_heartbeat_and_resumes_in_a_new_container(appli
     assert [each["score"] for each in appliance.attempts(run)] == [4, 4]
     first = model.seen[0]
     assert (
-        all(mark in first.raw for mark in (b"TASK-MARK", b"SKILL-MARK", b"ROLE-MARK"))
+        all(mark in first.raw for mark in (b"TASK-MARK", b"folding", b"ROLE-MARK"))
         and first.body["model"] == HARNESSES[harness][0]
     )
-    assert b'"low"' in first.raw
+    assert b'"low"' in first.raw and (b"librarian" in first.raw or harness in ("pi", "codex"))
     assert any(b"ANSWER-MARK" in seen.raw and b"Carry on" in seen.raw for seen in model.seen)
     calls = list(appliance.ledger().calls(run=run))
     assert {call["verdict"] for call in calls} == {"allowed"}
@@ -72,6 +72,13 @@ def test_it_edits_submits_hears_a_heartbeat_and_resumes_in_a_new_container(appli
     assert by_agent == Counter(call["principal"].rpartition("/")[2] for call in calls) and by_agent.total() == len(
         model.seen
     )
+
+
+@pytest.mark.parametrize("name", ["claude_code", "codex"])
+def test_its_default_model_passes_the_default_policy(appliance, model, name):
+    run = start(appliance, name, model=None)
+    assert turns(appliance, run, 1)[0]["outcome"] == "completed"
+    assert {call["verdict"] for call in appliance.ledger().calls(run=run)} == {"allowed"}
 
 
 def test_a_refusal_fails_the_turn_promptly(appliance, model, harness):
