@@ -105,8 +105,12 @@ class Meter:
         """As reported. What was not, when `final` is false, is estimated from the bytes that passed."""
         report = self.report
         if self._dialect is MESSAGES:
-            fresh, output = _count(report, "input_tokens"), _count(report, "output_tokens")
-            read, written = (_count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens"))
+            # Where there are iterations, the totals beside them leave out those that compacted the context.
+            steps = report["iterations"] if isinstance(report.get("iterations"), list) else []
+            fresh, output, read, written = (
+                max(_count(report, f"{name}_tokens"), sum(_count(step, f"{name}_tokens") for step in steps))
+                for name in ("input", "output", "cache_read_input", "cache_creation_input")
+            )
         else:  # OpenAI counts cached tokens within the input
             prompt, answer = ("prompt", "completion") if self._dialect is CHAT else ("input", "output")
             read = _count(report, f"{prompt}_tokens_details", "cached_tokens")

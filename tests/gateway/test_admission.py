@@ -164,3 +164,13 @@ def test_no_answer_breaks_the_meter(dialect, events):
     for event in meter.events(stream(events, "\n\n")):
         meter.read_event(event)
     assert min(vars(meter.usage(10)).values()) >= 0
+
+
+def test_cache_writes_and_compaction_are_counted():
+    steps = [
+        {"type": "compaction", "input_tokens": 900, "output_tokens": 40},
+        {"type": "message", "input_tokens": 9, "output_tokens": 2},
+    ]
+    report = {"input_tokens": 9, "output_tokens": 2, "cache_creation_input_tokens": 7, "iterations": steps}
+    (meter := Meter(MESSAGES)).read_body(json.dumps({"usage": report}).encode())
+    assert meter.usage(0) == Usage(input=909, output=42, cache_write=7)

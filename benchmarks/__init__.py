@@ -1,0 +1,1 @@
+"""Measures a real appliance under its default policy. docs/performance.md has the figures."""
