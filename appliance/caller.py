@@ -34,6 +34,8 @@ class Caller:
     """Of this turn's cap on model calls. Below zero once one was refused for it."""
     has_called: bool = False
     out_of_budget: str | None = None
+    lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
+    """Its share of the threads that resolve names and fetch packages."""
     _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
     _conditions: dict[asyncio.Task[Any], Callable[[Grant], bool]] = field(default_factory=dict)
     _refused: Counter[Refusal] = field(default_factory=Counter)

@@ -41,8 +41,8 @@ class Resumption(BaseModel):
     text: str | None = None
     commit: str | None = None
     agent: str | None = None
-    stop: dict[str, Any] = {}
-    """Changes to `run.stop`."""
+    overrides: list[str] = []
+    """Of keys under `run.stop` and `policy`."""
 
 
 class Message(BaseModel):

@@ -68,7 +68,9 @@ def stop(run: str, as_json: Json = False) -> None:
 
 def resume(
     run: str,
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[run.stop.KEY=VALUE]...")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Under run.stop or policy.")
+    ] = None,
     text: Annotated[str | None, typer.Option("--instruction", "-i", help="Mail for the agents.")] = None,
     commit: Annotated[
         str | None, typer.Option("--from", metavar="COMMIT", help="Rewind what was built on this.")
@@ -78,12 +80,12 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a run that has ended. Conversations and uncommitted work are as they were."""
-    if any(not each.startswith("run.stop.") or "=" not in each for each in overrides or ()):
-        raise BadInput("only the stop conditions can change, as in run.stop.max_real_attempts=100")
-    pairs = (each.removeprefix("run.stop.").split("=", 1) for each in overrides or ())
-    conditions = {key: None if value in ("", "null") else value for key, value in pairs}
     resumed = Client().ask(
-        "POST", "runs", run, "resume", body={"text": text, "commit": commit, "agent": agent, "stop": conditions}
+        "POST",
+        "runs",
+        run,
+        "resume",
+        body={"text": text, "commit": commit, "agent": agent, "overrides": overrides or []},
     )
     _attend({"run": run}, detach, as_json, resumed["after"])
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
@@ -20,6 +21,7 @@ from appliance.network import Network
 if TYPE_CHECKING:
     from appliance.egress.index import File, Index
 
+T = TypeVar("T")
 PREFIX = "/packages/"
 PATH = re.compile(
     rf"{PREFIX}(?P<project>[A-Za-z0-9][A-Za-z0-9._-]{{0,127}})(?:/(?P<file>[\w.+!-]{{0,255}}))?", re.ASCII
@@ -29,7 +31,7 @@ PATH = re.compile(
 class Mirror:
     def __init__(self, url: str | None, cache: Path, network: Network) -> None:
         self._settings = url, cache, network
-        self._threads = ThreadPoolExecutor(8, "mirror")
+        self._threads = ThreadPoolExecutor(16, "mirror")
         self._recorded: WeakKeyDictionary[Caller, set[str]] = WeakKeyDictionary()
 
     @cached_property
@@ -46,8 +48,7 @@ class Mirror:
         project, name = canonicalize_name(path["project"]), path["file"]
         if not (verdict := caller.grant.package(project)).allowed:
             return await self._refuse(caller, project, str(verdict))
-        run = asyncio.get_running_loop().run_in_executor
-        files = await run(self._threads, self._index.files, project)
+        files = await self._in_thread(caller, self._index.files, project)
         allowed = {
             key: file for key, file in files.items() if caller.grant.package_file(project, file.version, file.sha256)
         }
@@ -60,13 +61,20 @@ class Mirror:
             raise NotFound(f"the package index has no file {name}")
         if name not in allowed:
             return await self._refuse(caller, project, f"{name} is not a version or hash that the policy pins")
-        cached = await run(self._threads, self._index.fetch, name, allowed[name])
+        cached = await self._in_thread(caller, self._index.fetch, name, allowed[name])
         # Installers read a wheel in several ranges. That is one download.
         if cached.name not in (recorded := self._recorded.setdefault(caller, set())):
             download = {"package": project, "file": name, "sha256": cached.name, "bytes": cached.stat().st_size}
             await caller.record("package.served", download)
             recorded.add(cached.name)
         return web.FileResponse(cached)
+
+    async def _in_thread(self, caller: Caller, function: Callable[..., T], *arguments: object) -> T:
+        """The caller's share is held until the thread ends, even if the caller hangs up before."""
+        await caller.lookups.acquire()
+        work = asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+        work.add_done_callback(lambda _: caller.lookups.release())
+        return await asyncio.shield(work)
 
     async def _refuse(self, caller: Caller, project: str, reason: str) -> web.Response:
         await caller.refuse("package.denied", package=project, reason=reason)

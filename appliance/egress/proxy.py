@@ -47,7 +47,8 @@ class Proxy:
                 raise Denied(str(error)) from None
             question = ask or (lambda grant, private: grant.host(host, port, private=private))
             try:
-                route = await self._router.route(host, port, caller.grant, question)
+                async with caller.lookups:
+                    route = await self._router.route(host, port, caller.grant, question)
             except OSError:
                 await caller.refuse("egress.denied", via=via, host=host, port=port, reason="the name did not resolve")
                 raise

@@ -16,13 +16,13 @@ from sandbox.live import Capture
 from sandbox.spec import Command
 
 PRELUDE = """\
-import ctypes, os, socket, sys, time, urllib.error, urllib.request
+import ctypes, errno, os, socket, sys, time, urllib.error, urllib.request
 canary_file, canary_port, canary_socket = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 def fails(action, *arguments):
     try:
         action(*arguments)
-    except OSError:
-        return True
+    except OSError as error:
+        return error.errno
 def through_door(url, body=None):
     os.environ["no_proxy"] = "localhost"
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({"http": os.environ["http_proxy"]}))
@@ -58,7 +58,7 @@ CHECKS = [
     Check(
         "P1",
         "its root and inputs are read-only",
-        "assert all(os.statvfs(p).f_flag & 1 for p in ('/', '/input', '/run/sandbox', '/opt/sandbox'))",
+        "assert all(fails(os.mkdir, p + '/x') == errno.EROFS for p in ('', '/input', '/run/sandbox', '/opt/sandbox'))",
     ),
     Check("P1", "it cannot read a file of the host's", "assert fails(open, canary_file)"),
     Check("P1", "it sees no process of the host's", "assert len([p for p in os.listdir('/proc') if p.isdigit()]) == 2"),

@@ -25,8 +25,8 @@ TABLES = {
     "settings": "name TEXT PRIMARY KEY, value TEXT",
     "halts": "scope TEXT PRIMARY KEY, time TEXT",
     "sandboxes": "id TEXT PRIMARY KEY, run TEXT, principal TEXT, role TEXT",
-    "runs": """id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT, stop TEXT,
-        seq INTEGER""",
+    "runs": """id TEXT PRIMARY KEY, task TEXT, direction TEXT, started TEXT, ended TEXT, reason TEXT,
+        seq INTEGER, resumed INTEGER""",
     "attempts": """id TEXT PRIMARY KEY, run TEXT, agent TEXT, "commit" TEXT, base TEXT, title TEXT, time TEXT,
         budget_class TEXT, status TEXT, score REAL, feedback TEXT, separation TEXT, seq INTEGER, graded INTEGER,
         archived INTEGER""",
@@ -75,13 +75,13 @@ EFFECTS = {
     "hold.lifted": "DELETE FROM settings WHERE name = 'hold'",
     "sandbox.started": "INSERT INTO sandboxes VALUES (:id, :run, :actor, :role)",
     "sandbox.ended": "DELETE FROM sandboxes WHERE id = :id",
-    "run.started": """INSERT INTO runs VALUES (:id, :name, :direction, :time, NULL, NULL, :stop, :seq);
+    "run.started": """INSERT INTO runs VALUES (:id, :name, :direction, :time, NULL, NULL, :seq, :seq);
         INSERT INTO agents (principal, run, agent, island, state, head)
             SELECT :id || '/' || key, :id, key, value, 'waiting', :seed FROM json_each(:islands)""",
     "run.ended": """UPDATE runs SET ended = :time, reason = :reason WHERE id = :id;
         UPDATE agents SET state = 'stopped' WHERE run = :id;
         UPDATE attempts SET status = 'cancelled' WHERE run = :id AND status = 'pending'""",
-    "run.resumed": """UPDATE runs SET ended = NULL, reason = NULL, stop = :stop WHERE id = :id;
+    "run.resumed": """UPDATE runs SET ended = NULL, reason = NULL, resumed = :seq WHERE id = :id;
         UPDATE attempts SET archived = 1 WHERE id IN (SELECT value FROM json_each(:archived));
         UPDATE attempts SET status = 'pending' WHERE run = :id AND status = 'cancelled' AND NOT archived;
         UPDATE agents SET state = 'waiting', reason = NULL WHERE run = :id;

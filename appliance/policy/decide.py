@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 from packaging.utils import canonicalize_version
@@ -60,7 +61,12 @@ class Grant:
         )
 
     def package_file(self, name: str, version: str | None, sha256: str | None) -> bool:
-        return any(_admits(rule, name, version, sha256) for rule in self.envelope.packages)
+        return any(_admits(rule, version, sha256) for rule in self._packages(name))
+
+    @cached_property
+    def _packages(self) -> Callable[[str], list[Package]]:
+        """A lock file has hundreds of rules, and a project's page thousands of files."""
+        return lru_cache(1)(lambda name: [rule for rule in self.envelope.packages if globs.matches(rule.name, name)])
 
     def _decide(self, what: str, key: str, line: Any, rules: Callable[[Envelope], Iterable[Any]]) -> Verdict:
         for rule in rules(self.envelope):
@@ -76,6 +82,6 @@ def _matching(patterns: Iterable[str], name: str) -> Iterable[str]:
     return (pattern for pattern in patterns if globs.matches(pattern, name))
 
 
-def _admits(rule: Package, name: str, version: str | None, sha256: str | None) -> bool:
+def _admits(rule: Package, version: str | None, sha256: str | None) -> bool:
     pinned = not rule.version or canonicalize_version(rule.version) == canonicalize_version(version or "")
-    return globs.matches(rule.name, name) and pinned and (not rule.hashes or sha256 in rule.hashes)
+    return pinned and (not rule.hashes or sha256 in rule.hashes)

@@ -21,6 +21,7 @@ from graders import archive
 
 STORE = "objects.git"
 SEED_REF = "refs/heads/seed"
+NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
 MAX_DIFF = 1 << 20
 
 pygit2.option(pygit2.enums.Option.ENABLE_FSYNC_GITDIR, True)
@@ -45,7 +46,9 @@ class Inspectors:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         argv = [sys.executable, "-I", "-m", quarantine.__name__]
-        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}, start_new_session=True)
+        return subprocess.Popen(
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=NO_CERTIFICATES, start_new_session=True
+        )
 
     def warm(self) -> None:
         with self._lock:

@@ -1,16 +1,15 @@
 """Everything that is fixed when a run starts. It is stored in the ledger, and a resumed run is made from it."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 from appliance import documents
 from appliance.documents import Document, Model
+from appliance.errors import BadInput
 from appliance.ledger.reader import Reader
 from appliance.policy.model import Policy
 from appliance.runs import prompts
 from appliance.tasks.config import Heartbeat, Stop
-from appliance.tasks.loading import Task
+from appliance.tasks.loading import Task, override
 from appliance.tasks.snapshot import Snapshot
 from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import Options
@@ -48,12 +47,20 @@ class Plan(Model):
 
 def stored(ledger: Reader, run: str) -> Plan:
     row = ledger.run(run)
-    data = ledger.event(row["seq"])["data"] | {"stop": json.loads(row["stop"])}
+    data = ledger.event(row["seq"])["data"] | ledger.event(row["resumed"])["data"]
     return Plan.model_validate({key: data[key] for key in Plan.model_fields})
 
 
-def stop_with(stop: Stop, changes: dict[str, Any]) -> Stop:
-    return Document(stop.model_dump() | changes, {(): "run.stop"}).validate(Stop)
+def amended(plan: Plan, overrides: list[str]) -> Plan:
+    """These come from the operator and not from the task, so they may widen the policy up to the host's."""
+    document = Document({"stop": plan.stop.model_dump(), "policy": plan.policy.model_dump(mode="json")}, {(): plan.id})
+    for text in overrides:
+        if not text.startswith(("run.stop.", "policy.")):
+            raise BadInput(f"{text!r}: only keys under run.stop and policy can change when a run resumes")
+        document = override(text.removeprefix("run.")).over(document)
+    return plan.model_copy(
+        update={"stop": document.section("stop").validate(Stop), "policy": document.section("policy").validate(Policy)}
+    )
 
 
 def _role(task: Task, options: Options) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
@@ -19,7 +18,6 @@ from appliance.runs.parts import Parts
 from appliance.runs.plan import Plan
 from appliance.runs.run import Run, prepare
 from appliance.tasks import snapshot
-from appliance.tasks.config import Stop
 from appliance.tasks.loading import Task
 from appliance.turns.mail import Mail
 
@@ -104,16 +102,17 @@ class Runs:
             self._drive(row["id"])
 
     async def resume(
-        self, name: str, actor: str, *, text: str | None, commit: str | None, agent: str | None, stop: dict[str, Any]
+        self, name: str, actor: str, *, text: str | None, commit: str | None, agent: str | None, overrides: list[str]
     ) -> int:
         """Returns the number of the event. Everything that a rewind changes is in that one event."""
         plan = self.plan(name)
         if name in self.active or not self._ledger.run(name)["ended"]:
             raise Failure(f"{name} is running; stop it first")
-        conditions = planning.stop_with(plan.stop, stop)
+        plan = planning.amended(plan, overrides)
         commit, rewound, archived = self._rewind(plan, commit, agent) if commit else (None, [], [])
-        self._check_not_finished(plan, conditions, archived)
-        data = {"id": name, "stop": conditions.model_dump(), "commit": commit, "rewound": rewound, "archived": archived}
+        self._check_not_finished(plan, archived)
+        data = {"id": name, "commit": commit, "rewound": rewound, "archived": archived}
+        data |= plan.model_dump(mode="json", include={"stop", "policy"})
         mail = [Mail(f"{name}/{each}", "rewind", prompts.REWOUND.format(commit=commit)) for each in rewound]
         mail += [
             Mail(f"{name}/{each}", "operator", prompts.from_operator(text)) for each in self.agents(plan, agent) if text
@@ -141,12 +140,12 @@ class Runs:
         discarded = (each for each in attempts if each["commit"] in later and not each["archived"])
         return commit, rewound, [each["id"] for each in discarded if agent in (None, each["agent"])]
 
-    def _check_not_finished(self, plan: Plan, stop: Stop, archived: list[str]) -> None:
+    def _check_not_finished(self, plan: Plan, archived: list[str]) -> None:
         kept, direction, gone = standing.Standing(), plan.task.config.grader.direction, set(archived)
         for attempt in self._ledger.attempts(plan.id):
             if attempt["id"] not in gone and attempt["status"] not in ("error", "cancelled"):
                 kept.add(attempt["score"], attempt["budget_class"], direction)
-        if reason := standing.stop_reason(stop, [kept], direction):
+        if reason := standing.stop_reason(plan.stop, [kept], direction):
             raise BadInput(f"{plan.id} has reached its {reason}; give a new one, as run.stop.{reason}=...")
 
     async def send(self, name: str, text: str, agent: str | None, actor: str) -> list[str]:

@@ -53,7 +53,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Task:
     _inside(folder, path.name, Document({}, {}), ())
     document = documents.read(path)
     for text in overrides:
-        document = _override(text).over(document)
+        document = override(text).over(document)
     unused = []
     if preset := document.data.get("preset"):
         if (file := _inside(folder, str(preset), document, ("preset",))).is_file():
@@ -66,7 +66,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Task:
     return Task(folder, document.validate(Config), document, unused)
 
 
-def _override(text: str) -> Document:
+def override(text: str) -> Document:
     dotted, equals, source = text.partition("=")
     if not equals or not all(parts := dotted.strip().split(".")):
         raise BadInput(f"{text!r} is not an override; write it like agents.count=4")

@@ -122,7 +122,7 @@ def _on_unpickle(module: str, name: str) -> None:
     # the grader's processes.
     is_own = {path.split("/")[1] for path in _open_files()} & {"input", "tmp"} == {"input"}
     if not is_own and package_of(caller(sys._getframe(), "pickle")) != "multiprocessing":
-        refuse(f"it unpickles {module[:80]!a}.{name[:80]!a} after reading the candidate's files; use JSON or .npy")
+        refuse("it unpickles a class after reading the candidate's files; use JSON or .npy")
 
 
 def _open_files() -> list[str]:

@@ -112,7 +112,7 @@ def supervise(host: Host, child: int, outputs: dict[int, int], command: dict[str
     code = None
     while True:
         if code is None and (code := reap(child)) is not None:
-            watch.due = 0
+            watch.note_exit()
         if limit := watch.exhausted():
             host.send(frames.EXHAUSTED, limit.encode())
         if code is not None:

@@ -46,12 +46,16 @@ class Watch:
     def __init__(self, scratch: list[str], inodes: int | None, pids: int | None, seconds: float) -> None:
         """`inodes` and `pids` are given where the kernel keeps no count that the host could read."""
         self._scratch, self._inodes, self._pids, self._seconds = scratch, inodes, pids, seconds
-        self.due = 0.0
+        self._due = 0.0
+
+    def note_exit(self) -> None:
+        """Look once more, counting the command: it may have ended because it could not fork."""
+        self._due, self._pids = 0, self._pids and self._pids - 1
 
     def exhausted(self) -> str | None:
-        if time.monotonic() < self.due:
+        if time.monotonic() < self._due:
             return None
-        self.due = time.monotonic() + self._seconds
+        self._due = time.monotonic() + self._seconds
         if any(map(self._full, self._scratch)):
             return "disk"
         return "processes" if self._pids and _count_tasks() >= self._pids else None

@@ -165,6 +165,9 @@ def test_an_agent_out_of_budget_is_paused_and_not_restarted(appliance, model):
     assert agent["state"] == "paused" and "run_budget is 5 tokens" in agent["reason"]
     appliance.cli("runs", "stop", run)
     assert len(appliance.events("turn.started", run=run)) == 1
+    appliance.cli("runs", "resume", run, "policy.run_budget.tokens=5000", "--detach")
+    eventually(lambda: model.seen)
+    appliance.cli("runs", "stop", run)
 
 
 def test_ctrl_c_stops_a_run_cleanly_and_a_pipe_gets_plain_lines(appliance):
