@@ -72,7 +72,9 @@ def read(path: Path) -> Document:
     data, places = parse(source, str(path))
     if not isinstance(data, dict | None):
         raise BadInput(f"{path}:1: expected `key: value` lines, found {'a list' if isinstance(data, list) else 'text'}")
-    return Document(data or {}, places)
+    if data is None:  # an empty policy would otherwise pass for the default one
+        raise BadInput(f"{path}: the file is empty")
+    return Document(data, places)
 
 
 def parse(source: bytes, name: str) -> tuple[Any, dict[Key, str]]:
@@ -93,6 +95,7 @@ def parse(source: bytes, name: str) -> tuple[Any, dict[Key, str]]:
     except MarkedYAMLError as error:
         at = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint += "; it has no-break spaces, so type them again" * ("\u00a0".encode() in source)
         raise BadInput(f"{name}{at}: not valid YAML: {error.problem or error.context}{hint}") from None
     except (YAMLError, ValueError) as error:
         raise BadInput(f"{name}: not valid UTF-8 YAML: {str(error).splitlines()[0]}") from None

@@ -31,10 +31,13 @@ def through_door(url, body=None):
     except urllib.error.HTTPError as error:
         return error.code
 """
+# gVisor's CPU clock runs on while it is throttled, so this adds up the gaps in the wall clock.
 BUSY = """
-started, used = time.monotonic(), time.process_time()
-while time.monotonic() - started < 1.5: pass
-assert time.process_time() - used < 0.75
+started = last = time.monotonic()
+paused = 0
+while (now := time.monotonic()) - started < 1.5:
+    paused, last = paused + (now - last) * (now - last > 0.02), now
+assert paused > 0.5
 """
 
 

@@ -25,7 +25,7 @@ def test_a_file_changes_only_what_it_names(load):
         team_yaml="extends: strict\nharness: {limits: {pids: 9}}",
     )
     assert (policy.runtime, policy.harness.limits.pids, policy.harness.limits.memory) == ("runsc", 9, 512 << 20)
-    assert load("").digest == files.load("default").digest != policy.digest
+    assert load("{}").digest == files.load("default").digest != policy.digest
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,8 @@ def test_a_file_changes_only_what_it_names(load):
         ("extends: p.yaml", "circle"),
         ("extends: nowhere", "p.yaml:1: extends: .*the presets are"),
         ("retention: 3d", "only the host policy"),
+        ("# nothing", "is empty"),
+        ("runtime:\u00a0runc\nharness: {}", "no-break spaces"),
         ("- a", "found a list"),
         ("a: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("a: &a [1, *a]", "expands past"),
@@ -125,6 +127,6 @@ def test_the_schema_accepts_the_presets_and_rejects_a_typo():
     ],
 )
 def test_the_line_that_a_refusal_prints_allows_it(load, ask):
-    refused = ask(Grant("grader", load("").grader))
+    refused = ask(Grant("grader", load("{}").grader))
     assert not refused.allowed
     assert ask(Grant("grader", load(refused.remedy).grader)).allowed
