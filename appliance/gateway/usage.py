@@ -10,6 +10,7 @@ from appliance.gateway.dialects import CHAT, MESSAGES, Dialect
 BYTES_PER_TOKEN = 4
 MAX_EVENT = 16 << 20
 EVENT_END = re.compile(rb"\r?\n\r?\n")
+FINISHED = re.compile(rb'"finish_reason": ?"')
 NULL_USAGE = re.compile(rb'"usage": ?null')
 TEXT = re.compile(rb'"(?:text|content|thinking|partial_json|arguments|delta)": ?"([^"\\]*(?:\\.[^"\\]*)*)"')
 LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed", "error")
@@ -68,13 +69,14 @@ class Meter:
     def read_event(self, event: bytes) -> bool:
         """Returns whether the event carries usage and nothing else."""
         self._text_bytes += sum(map(len, TEXT.findall(event)))
+        self.complete |= bool(FINISHED.search(event))  # some servers never send [DONE]
         if not WORTH_READING.search(NULL_USAGE.sub(b"", event)):
             return False
         data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
         message = self._read(data)
         kind = message.get("type")
         self.complete |= data == b"[DONE]" or kind in LAST_EVENTS or bool(message.get("error"))
-        self.final |= bool(self.report) and kind != "message_start" and self._carried_usage
+        self.final |= self._carried_usage and (self.complete or kind == "message_delta")
         return self._dialect is CHAT and self._carried_usage and not message.get("choices")
 
     def read_body(self, body: bytes) -> None:

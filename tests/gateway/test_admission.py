@@ -174,3 +174,11 @@ def test_cache_writes_and_compaction_are_counted():
     report = {"input_tokens": 9, "output_tokens": 2, "cache_creation_input_tokens": 7, "iterations": steps}
     (meter := Meter(MESSAGES)).read_body(json.dumps({"usage": report}).encode())
     assert meter.usage(0) == Usage(input=909, output=42, cache_write=7)
+
+
+def test_a_chat_stream_is_whole_once_it_gives_a_reason_for_ending():
+    meter, running = Meter(CHAT), {"choices": [{"finish_reason": None}], "usage": {"prompt_tokens": 1}}
+    meter.read_event(stream([running], "\n\n"))
+    assert not meter.complete and not meter.final
+    meter.read_event(stream([running | {"choices": [{"finish_reason": "stop"}]}], "\n\n"))
+    assert meter.complete and meter.final
