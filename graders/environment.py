@@ -59,4 +59,8 @@ def main() -> None:
         for command in job["grader"]:
             run(command, task)
     shutil.rmtree(TEMPORARY)
-    subprocess.run(["chmod", "-R", "a+rX", places.ENVIRONMENT], check=True)
+    # Under a rootless engine /env itself is the host user's, and already open.
+    subprocess.run(
+        ["find", places.ENVIRONMENT, "-uid", str(os.getuid()), "!", "-type", "l", "-exec", "chmod", "a+rX", "{}", "+"],
+        check=True,
+    )

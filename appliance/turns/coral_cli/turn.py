@@ -43,7 +43,8 @@ def furnish(home: str, plan: dict[str, Any]) -> None:
         for name in os.listdir(folder)
     }
     for source, target in {f"{TASK}/home": home, **skills}.items():
-        if os.path.isdir(source):
-            import shutil
-
-            shutil.copytree(source, target, dirs_exist_ok=True, ignore_dangling_symlinks=True)
+        for folder, _, names in os.walk(source):
+            for path in filter(os.path.isfile, (f"{folder}/{name}" for name in names)):
+                with open(path, "rb") as file:
+                    shared.write(copy := target + path[len(source) :], file.read())
+                os.chmod(copy, os.stat(path).st_mode | 0o600)

@@ -34,6 +34,8 @@ def ensure(commit: str, agent: str) -> None:
     with suppress(door.Refused):
         base()
         return
+    if os.stat(ROOT).st_uid != os.getuid():  # under a rootless engine the folder is the host user's
+        git("config", "--global", "safe.directory", ROOT)
     if not os.listdir(ROOT):
         os.makedirs(CLONING)
     git("init", "--quiet", f"--initial-branch=coral/{agent}")
