@@ -14,13 +14,29 @@ from sandbox.live import Sandbox
 from sandbox.sandboxes import Sandboxes
 from sandbox.spec import Spec
 
+REFILL_SECONDS = 0.3
 log = logging.getLogger(__name__)
+
+
+class Spare:
+    """Its making waits a moment, so as not to take the processor from a short job that has just begun."""
+
+    def __init__(self, sandboxes: Sandboxes, spec: Spec) -> None:
+        self.hurry, self.unwanted = asyncio.Event(), False
+        self.made = asyncio.create_task(self._make(sandboxes, spec))
+
+    async def _make(self, sandboxes: Sandboxes, spec: Spec) -> Sandbox | None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.hurry.wait(), REFILL_SECONDS)
+        with suppress(SandboxError):  # whoever needs one will meet the same error, and report it
+            return None if self.unwanted else await sandboxes.prepare(spec)
+        return None
 
 
 class Pool:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
-        self._spares: dict[tuple[str, Spec], asyncio.Task[Sandbox]] = {}
+        self._spares: dict[tuple[str, Spec], Spare] = {}
         self._removals: set[asyncio.Task[None]] = set()
 
     async def take(self, spec: Spec, owner: str | None = None) -> Sandbox:
@@ -28,22 +44,24 @@ class Pool:
         if owner is None or spec.volume:
             return await self._sandboxes.prepare(spec)
         spare = self._spares.pop((owner, spec), None)
+        self._spares[owner, spec] = Spare(self._sandboxes, spec)
         try:
             if spare:
-                with suppress(SandboxError):
-                    if (sandbox := await asyncio.shield(spare)).alive:
-                        spare = None
-                        return sandbox
+                spare.hurry.set()
+                if (sandbox := await asyncio.shield(spare.made)) and sandbox.alive:
+                    spare = None
+                    return sandbox
             return await self._sandboxes.prepare(spec)
         finally:
             if spare:
                 self._remove(self._discard_spare(spare))
-            if (owner, spec) not in self._spares:
-                self._spares[owner, spec] = asyncio.create_task(self._sandboxes.prepare(spec))
 
     def discard(self, sandbox: Sandbox) -> None:
         sandbox.kill("stopped")
         self._remove(self._sandboxes.discard(sandbox))
+        for (_, spec), spare in self._spares.items():
+            if spec == sandbox.spec:
+                spare.hurry.set()
 
     def drain(self, is_done: Callable[[str], bool]) -> None:
         for key in [key for key in self._spares if is_done(key[0])]:
@@ -58,10 +76,11 @@ class Pool:
         if self._removals:
             await asyncio.wait(self._removals)
 
-    async def _discard_spare(self, spare: asyncio.Task[Sandbox]) -> None:
-        await asyncio.wait([spare])
-        if not spare.exception():
-            await self._sandboxes.discard(spare.result())
+    async def _discard_spare(self, spare: Spare) -> None:
+        spare.unwanted = True
+        spare.hurry.set()
+        if sandbox := await spare.made:
+            await self._sandboxes.discard(sandbox)
 
     def _remove(self, removal: Coroutine[Any, Any, None]) -> None:
         async def attempt() -> None:

@@ -1,5 +1,6 @@
 """One run's commits. The methods block, so callers run them in threads."""
 
+import ctypes
 import json
 import os
 import stat
@@ -22,9 +23,8 @@ from graders import archive
 STORE = "objects.git"
 SEED_REF = "refs/heads/seed"
 NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
+MAX_FSYNCS = 64
 MAX_DIFF = 1 << 20
-
-pygit2.option(pygit2.enums.Option.ENABLE_FSYNC_GITDIR, True)
 
 
 def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pygit2.Object]]:
@@ -88,7 +88,23 @@ class Store:
         for path, mode, content in files:
             index.add(pygit2.IndexEntry(path, repository.create_blob(content), FileMode(mode)))
         author = pygit2.Signature("Task", "task@appliance.invalid", 946684800, 0)
-        return str(repository.create_commit(SEED_REF, author, author, "Seed\n", index.write_tree(repository), []))
+        commit = repository.create_commit(SEED_REF, author, author, "Seed\n", index.write_tree(repository), [])
+        self._flush(None)
+        return str(commit)
+
+    def _flush(self, written: list[str] | None) -> None:
+        """Make objects durable before the ledger names them. For many, one sync is far quicker than one each."""
+        objects = self._folder / STORE / "objects"
+        files = [objects / name[:2] / name[2:] for name in written or ()]
+        whole = written is None or len(files) > MAX_FSYNCS
+        for path in [objects] if whole else {*files, *(file.parent for file in files), objects}:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                if whole and ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                    raise OSError(ctypes.get_errno(), "syncfs failed")
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     @contextmanager
     def incoming(self) -> Iterator[Path]:
@@ -101,16 +117,16 @@ class Store:
     def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str) -> None:
         """Raises: BadInput, if the commit is refused."""
         job = {"folder": str(self._folder), "store": STORE, "incoming": packs.parent.name, "tip": tip, "base": base}
-        database = self._open().odb
+        database, written = self._open().odb, list[str]()
         with inspectors.inspect(job) as verdict:
             while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
                 kind, size = quarantine.RECORD.unpack(header)
                 data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
                 if kind == quarantine.ACCEPTED:
-                    return
+                    return self._flush(written)
                 if kind == quarantine.REFUSED:
                     raise BadInput(f"the commit is refused: {data[:1000].decode(errors='replace')}")
-                database.write(ObjectType(kind), data)
+                written.append(str(database.write(ObjectType(kind), data)))
         raise BadInput("the commit is refused: checking it took more time or memory than is allowed")
 
     def pack(self, tip: str, have: str | None, destination: Path) -> Path:
@@ -145,7 +161,8 @@ class Store:
         return (archive.Entry(path, mode, entry.read_raw()) for path, mode, entry in entries(tree))
 
     def put(self, content: bytes) -> str:
-        return str(self._open().create_blob(content))
+        self._flush([name := str(self._open().create_blob(content))])
+        return name
 
     def get(self, blob: str) -> bytes:
         return self._open().odb.read(blob)[1]
