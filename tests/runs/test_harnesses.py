@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.appliance import eventually
+from tests.support.appliance import EXAMPLES, eventually
 from tests.support.model import Tool
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -75,8 +75,8 @@ def test_it_edits_submits_hears_a_heartbeat_and_resumes_in_a_new_container(appli
 
 
 @pytest.mark.parametrize("name", ["claude_code", "codex"])
-def test_its_default_model_passes_the_default_policy(appliance, model, name):
-    run = start(appliance, name, model=None)
+def test_the_command_in_the_readme_works_with_the_default_model(appliance, model, name):
+    run = appliance.run(EXAMPLES / "circle-packing", f"agents.runtime={name}", "policy.run_budget.usd=20", "--detach")
     assert turns(appliance, run, 1)[0]["outcome"] == "completed"
     assert {call["verdict"] for call in appliance.ledger().calls(run=run)} == {"allowed"}
 

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import time
+from contextlib import closing
 
 import pytest
 
@@ -49,6 +51,19 @@ def test_losing_a_sandbox_is_never_a_score(appliance, role):
     assert appliance.json("show", name)["cause"] == "lost"
 
 
+def test_an_attempt_that_we_cannot_grade_does_not_count_and_may_be_submitted_again(fresh):
+    run = fresh.run(fresh.scripted("grep -q 'operator: go' && try 7"), "--detach")
+    with closing(sqlite3.connect(fresh.home.ledger / "ledger.db")) as database:
+        database.executescript(
+            "CREATE TRIGGER broken BEFORE INSERT ON sandboxes WHEN new.role = 'grader' AND "
+            "(SELECT count(*) FROM attempts) = 1 BEGIN SELECT raise(FAIL, 'no'); END"
+        )
+    for count in (1, 2):
+        fresh.cli("runs", "send", run, "go")
+        eventually(lambda count=count: len(fresh.events("attempt.graded")) == count)
+    assert [(each["status"], each["score"]) for each in fresh.attempts(run)] == [("error", None), ("improved", 7)]
+
+
 def test_a_halt_cuts_streams_keeps_volumes_and_holds_until_released(fresh):
     script = """test -e evidence && try 1; touch evidence; curl -sN $OPENAI_BASE_URL/responses -d '{"model": "gpt-5", "stream": true}'"""
     with ModelServer() as model:
@@ -65,6 +80,8 @@ def test_a_halt_cuts_streams_keeps_volumes_and_holds_until_released(fresh):
     assert len(fresh.events("sandbox.started")) == 1
     fresh.cli("release")
     eventually(lambda: fresh.events("run.ended"))
+    cut_short, again = (event["data"]["mail"] for event in fresh.events("turn.started")[:2])
+    assert cut_short == again
     assert fresh.events("halt.released")[0]["actor"].startswith("operator/") and len(fresh.attempts(run)) == 1
 
 

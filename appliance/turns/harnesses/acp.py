@@ -87,7 +87,7 @@ class OpenCode(Acp):
     needs_command, needs_model = False, True
 
     def argv(self) -> list[str]:
-        return [*(self.own_command() or ["opencode"]), "acp"]
+        return ["opencode", "acp"]
 
     def preamble(self) -> list[str]:
         return []

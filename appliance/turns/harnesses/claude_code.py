@@ -13,7 +13,7 @@ class ClaudeCode(Adapter):
         brief = self.brief
         options = {"--model": brief.model, "--effort": brief.options.effort, "--resume": brief.conversation}
         return [
-            *(self.own_command() or ["claude"]),
+            "claude",
             *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
             "--dangerously-skip-permissions",  # the sandbox is the permission system
             *[word for option, value in options.items() if value for word in (option, value)],

@@ -37,7 +37,7 @@ class Codex(RpcAdapter):
         self._steering = 0
 
     def argv(self) -> list[str]:
-        return [*(self.own_command() or ["codex"]), "app-server"]
+        return ["codex", "app-server"]
 
     def files(self) -> dict[str, str]:
         helpers = {

@@ -22,7 +22,7 @@ class Pi(Adapter):
         brief = self.brief
         options = {"--thinking": brief.options.effort, "--fork" if brief.branch else "--session": brief.conversation}
         return [
-            *(self.own_command() or ["pi"]),
+            "pi",
             *("--mode", "rpc", "--offline", "--provider", "gateway", "--model", brief.route[1]),
             *[word for option, value in options.items() if value for word in (option, value)],
         ]
