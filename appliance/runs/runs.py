@@ -30,6 +30,10 @@ class Origin:
     commit: str = "HEAD"
 
 
+def _from_operator(run: str, agents: list[str], text: str) -> list[Mail]:
+    return [Mail(f"{run}/{agent}", "operator", prompts.from_operator(text)) for agent in agents]
+
+
 class Runs:
     def __init__(self, home: Home, parts: Parts) -> None:
         self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
@@ -114,9 +118,8 @@ class Runs:
         data = {"id": name, "commit": commit, "rewound": rewound, "archived": archived}
         data |= plan.model_dump(mode="json", include={"stop", "policy"})
         mail = [Mail(f"{name}/{each}", "rewind", prompts.REWOUND.format(commit=commit)) for each in rewound]
-        mail += [
-            Mail(f"{name}/{each}", "operator", prompts.from_operator(text)) for each in self.agents(plan, agent) if text
-        ]
+        recipients = self.agents(plan, agent)
+        mail += _from_operator(name, recipients, text) if text else []
         position = self._ledger.committed
         await self._begin(name, Fact("run.resumed", actor, data, name), mail)
         return position
@@ -132,9 +135,8 @@ class Runs:
         [commit] = found
         later = lineage.descendants({each["commit"]: each["base"] for each in attempts}, commit)
         heads = {row["agent"]: row["head"] for row in self._ledger.agents(plan.id)}
-        rewound = (
-            self.agents(plan, agent) if agent else [each for each, head in heads.items() if head in (*later, commit)]
-        )
+        descended = [each for each, head in heads.items() if head == commit or head in later]
+        rewound = self.agents(plan, agent) if agent else descended
         if not rewound:
             raise BadInput(f"no agent's worktree descends from {name}; name one to move there with --agent")
         discarded = (each for each in attempts if each["commit"] in later and not each["archived"])
@@ -150,9 +152,7 @@ class Runs:
 
     async def send(self, name: str, text: str, agent: str | None, actor: str) -> list[str]:
         recipients = self.agents(self.plan(name), agent)
-        await self._mailboxes.post(
-            [Mail(f"{name}/{each}", "operator", prompts.from_operator(text)) for each in recipients], actor, name
-        )
+        await self._mailboxes.post(_from_operator(name, recipients, text), actor, name)
         return recipients
 
     async def stop(self, name: str, actor: str) -> None:

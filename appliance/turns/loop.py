@@ -11,7 +11,6 @@ from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ids import new_id
 from appliance.launch import runtime
-from appliance.launch.controls import Interrupted
 from appliance.launch.launcher import Job, Launcher, Session
 from appliance.ledger.writer import Fact
 from appliance.turns.conversation import Conversation
@@ -73,7 +72,7 @@ class Turns:
                         helper.cancel()
         except LaunchRefused:
             raise
-        except (Interrupted, SandboxError, Failure) as error:
+        except (SandboxError, Failure) as error:  # a halt among them
             turn = Turn("interrupted", str(error))
         finally:
             consumed = [] if turn.outcome == "interrupted" or turn.out_of_budget else [m.seq for m in talk.given]
