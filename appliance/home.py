@@ -18,6 +18,9 @@ class Home:
         self.engine = self.root / "engine"
         self.volumes = self.root / "volumes"
         self.runs = self.root / "runs"
+        self.swarms = self.root / "swarms"
+        self.workflows = self.root / "workflows"
+        self.skills = self.root / "skills"
         self.cache = self.root / "cache"
         self.scratch = self.root / "scratch"
 

@@ -24,10 +24,13 @@ from appliance.launch.images import BASE, Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
+from appliance.parts import Parts
 from appliance.repos.store import Inspectors
-from appliance.runs.parts import Parts
 from appliance.runs.runs import Runs
+from appliance.skills.store import Skills
+from appliance.swarms.swarms import Swarms
 from appliance.turns.loop import Turns
+from appliance.workflows.workflows import Workflows
 from sandbox.engines.local import EngineName, LocalEngine
 from sandbox.sandboxes import Sandboxes
 
@@ -48,7 +51,10 @@ class Supervisor:
     launcher: Launcher
     images: Images
     grading: Grading
+    skills: Skills
     runs: Runs
+    swarms: Swarms
+    workflows: Workflows
     jobs: set[asyncio.Task[Any]] = field(default_factory=set)
     """Work that an operator is waiting for, which ends when the supervisor does."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
@@ -83,13 +89,17 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         if settings.base:
             await images.add(BASE, settings.base, "appliance")
         grading = Grading(home, launcher, images)
-        runs = Runs(home, Parts(launcher, images, grading, Turns(home, launcher), inspectors))
-        stack.push_async_callback(runs.close)
+        skills = Skills(home, launcher, images)
+        parts = Parts(launcher, images, grading, Turns(home, launcher), inspectors, skills)
+        runs, swarms, workflows = drivers = Runs(home, parts), Swarms(home, parts), Workflows(home, parts)
+        for driver in drivers:
+            stack.push_async_callback(driver.close)
 
-        supervisor = Supervisor(home, ledger, gateway, launcher, images, grading, runs)
+        supervisor = Supervisor(home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows)
         stack.push_async_callback(_cancel, supervisor.jobs)
         supervisor.jobs.add(asyncio.create_task(retention.enforce(ledger, controls)))
-        runs.resume_interrupted()
+        for driver in drivers:
+            driver.resume_interrupted()
         yield supervisor
 
 

@@ -1,7 +1,6 @@
 """Serves the API for as long as the supervisor runs."""
 
 import asyncio
-import logging
 import os
 import resource
 import signal
@@ -14,8 +13,8 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from appliance import lock
-from appliance.api import audit, execution, host, providers, runs
+from appliance import lock, logs
+from appliance.api import audit, execution, host, providers, runs, skills, swarms, upkeep, workflows
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.supervisor import Settings, Supervisor, supervise
@@ -37,7 +36,7 @@ async def _invalid(_request: Request, error: Exception) -> JSONResponse:
 def application(supervisor: Supervisor) -> FastAPI:
     app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
     app.state.supervisor = supervisor
-    for module in (host, providers, execution, runs, audit):
+    for module in (host, providers, execution, runs, swarms, skills, workflows, audit, upkeep):
         app.include_router(module.router, prefix="/v1")
     for kind, handler in ((Failure, _failure), (SandboxError, _failure), (RequestValidationError, _invalid)):
         app.add_exception_handler(kind, handler)
@@ -45,7 +44,7 @@ def application(supervisor: Supervisor) -> FastAPI:
 
 
 def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logs.configure()
     os.umask(0o022)  # the home is closed to others; what is mounted from it must be open to a sandbox's uid
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the keys

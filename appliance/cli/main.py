@@ -3,23 +3,38 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import typer
 
-from appliance.cli import audit, execute, host, policy, providers, reports, runs, tasks
+from appliance.cli import (
+    audit,
+    execute,
+    host,
+    policy,
+    providers,
+    reports,
+    runs,
+    skills,
+    swarms,
+    tasks,
+    ui,
+    upkeep,
+    workflows,
+)
+from appliance.cli.options import Command, Groups
 from appliance.cli.output import safe
 from appliance.errors import BadInput, Failure
-
-Command = Callable[..., None]
 
 ABOUT = "Runs untrusted agent work in sandboxes, and proves what happened. State lives in $APPLIANCE_HOME."
 COMMANDS: list[Command] = [
     *(host.demo, host.start, host.stop, host.status, host.doctor, host.halt, host.release, execute.exec_),
     *(tasks.init, tasks.validate, runs.run, reports.attempts, reports.show, reports.attest),
+    *(command for module in (workflows, swarms, skills, ui, upkeep) for command in module.COMMANDS),
 ]
-GROUPS: dict[str, tuple[str, list[Command]]] = {
+GROUPS: Groups = {
     "runs": ("List and steer runs.", [runs.list_, runs.stop, runs.resume, runs.send, runs.heartbeat, runs.export]),
+    **{name: group for module in (swarms, skills, workflows, ui, upkeep) for name, group in module.GROUPS.items()},
     "provider": (
         "Model providers and their keys.",
         [providers.add, providers.list_, providers.test, providers.rotate, providers.remove],

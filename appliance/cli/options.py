@@ -1,6 +1,7 @@
 """Options that several commands take."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,10 @@ from appliance.home import Home
 
 if TYPE_CHECKING:
     from appliance.ledger.reader import Reader
+
+Command = Callable[..., None]
+Groups = dict[str, tuple[str, list[Command]]]
+"""By name: what the group is for, and its commands."""
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PolicyName = Annotated[

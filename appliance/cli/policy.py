@@ -12,7 +12,8 @@ from appliance.errors import BadInput
 from appliance.home import Home
 
 if TYPE_CHECKING:
-    from appliance.policy.model import HostPolicy, Policy
+    from appliance.policy.host import HostPolicy
+    from appliance.policy.model import Policy
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A policy file, or a preset.")]
 RoleName = Literal["harness", "grader", "candidate", "setup", "plugin", "script"]

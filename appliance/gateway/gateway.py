@@ -27,7 +27,8 @@ from appliance.gateway.usage import Usage
 from appliance.ids import new_id
 from appliance.ledger.writer import Ledger, LedgerError
 from appliance.network import Network
-from appliance.policy.model import Budget, HostPolicy
+from appliance.policy.host import HostPolicy
+from appliance.policy.model import Budget
 
 LARGE_BODY = 1 << 20
 MAX_HELD_BYTES = 128 << 20

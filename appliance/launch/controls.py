@@ -6,7 +6,8 @@ from appliance.errors import Failure, NotFound
 from appliance.ids import within
 from appliance.ledger.writer import Fact, Ledger
 from appliance.policy import ceiling, compare, files
-from appliance.policy.model import HostPolicy, Policy
+from appliance.policy.host import HostPolicy
+from appliance.policy.model import Policy
 
 EVERYTHING = "*"
 

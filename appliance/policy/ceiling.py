@@ -4,7 +4,8 @@ from typing import Protocol
 
 from appliance.policy import compare, files
 from appliance.policy.decide import Grant
-from appliance.policy.model import HostPolicy, Policy, Role
+from appliance.policy.host import HostPolicy
+from appliance.policy.model import Policy, Role
 
 
 class Settings(Protocol):

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from appliance.policy import globs
-from appliance.policy.model import Approver, Destination, Package, Policy
+from appliance.policy.model import Destination, Package, Policy
 
 M = TypeVar("M", bound=BaseModel)
 

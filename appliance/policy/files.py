@@ -8,7 +8,8 @@ from appliance.documents import Document
 from appliance.errors import BadInput
 from appliance.home import BUNDLED
 from appliance.policy import compare, locks
-from appliance.policy.model import HOST_ONLY, ROLES, HostPolicy, Policy
+from appliance.policy.host import HOST_ONLY, HostPolicy
+from appliance.policy.model import ROLES, Policy
 
 PRESETS = ("strict", "default", "research")
 DEFAULT = (BUNDLED / "policies" / "default.yaml").resolve()

@@ -2,11 +2,9 @@
 
 import hashlib
 from functools import cached_property
-from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import rfc8785
-from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field, field_validator, model_serializer, model_validator
 
@@ -150,47 +148,3 @@ class Policy(Model):
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(rfc8785.dumps(self.model_dump(mode="json"))).hexdigest()
-
-
-class Approver(Model):
-    name: str
-    key: str
-    """An OpenSSH public key: `ssh-ed25519 AAAA...`."""
-
-    @model_validator(mode="after")
-    def _key_parses(self) -> Self:
-        if not self.key.startswith("ssh-ed25519 "):
-            raise ValueError("key must be an OpenSSH Ed25519 public key, as in id_ed25519.pub")
-        load_ssh_public_key(self.key.encode())
-        return self
-
-
-def _folder(path: str) -> str:
-    if not path.startswith("/") or ".." in PurePosixPath(path).parts:
-        raise ValueError(f"{path!r} must be an absolute path with no `..`")
-    return str(PurePosixPath(path))
-
-
-class HostPolicy(Policy):
-    """The ceiling over every other policy, with the settings that only it may name."""
-
-    approvers: tuple[Approver, ...] = ()
-    retention: Duration | None = None
-    """How long logs and bodies are kept. Events are kept for good."""
-    bodies: Literal["keep", "digests"] = "keep"
-    """Whether the requests and responses of model calls are kept, or only their digests."""
-    daily_spend: Budget = Budget()
-    """For all model calls together, in each UTC day."""
-    mounts: tuple[Annotated[str, AfterValidator(_folder)], ...] = ()
-    """Host folders that a task may ask to have mounted read-only."""
-
-    def may_mount(self, folder: Path) -> bool:
-        """`folder` is already resolved."""
-        return any(folder.is_relative_to(Path(allowed).resolve()) for allowed in self.mounts)
-
-    @cached_property
-    def ceiling(self) -> Policy:
-        return Policy(**{name: getattr(self, name) for name in Policy.model_fields})
-
-
-HOST_ONLY = tuple(name for name in HostPolicy.model_fields if name not in Policy.model_fields)

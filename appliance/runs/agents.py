@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
+from appliance.parts import Parts
 from appliance.policy import ceiling
 from appliance.runs import prompts
 from appliance.runs.attempts import Attempts
-from appliance.runs.parts import Parts
 from appliance.runs.routes import AgentApi
 from appliance.runs.view import View
 from appliance.tasks.config import Agents

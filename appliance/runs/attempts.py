@@ -13,9 +13,9 @@ from appliance.grading.results import Result
 from appliance.launch.controls import Interrupted
 from appliance.ledger.reader import Row
 from appliance.ledger.writer import Fact
+from appliance.parts import Parts
 from appliance.repos.store import Store
 from appliance.runs import heartbeats, islands, prompts, standing
-from appliance.runs.parts import Parts
 from appliance.runs.plan import Plan
 from appliance.runs.standing import Standing
 from appliance.tasks.snapshot import file_digest

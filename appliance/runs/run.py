@@ -8,9 +8,9 @@ from appliance.grading.grader import Bench
 from appliance.launch.images import Say
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
+from appliance.parts import Parts
 from appliance.runs.agents import Minder
 from appliance.runs.attempts import Attempts
-from appliance.runs.parts import Parts
 from appliance.runs.plan import Plan
 from appliance.runs.view import View
 from appliance.turns.harnesses import ADAPTERS

@@ -10,11 +10,11 @@ from appliance.home import Home
 from appliance.ids import new_id
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
+from appliance.parts import Parts
 from appliance.policy.model import Policy
 from appliance.repos.store import Store
 from appliance.runs import lineage, prompts, standing
 from appliance.runs import plan as planning
-from appliance.runs.parts import Parts
 from appliance.runs.plan import Plan
 from appliance.runs.run import Run, prepare
 from appliance.tasks import snapshot

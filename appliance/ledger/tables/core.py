@@ -1,24 +1,4 @@
-"""The ledger's storage, and the query tables as a function of the events.
-
-The writer and the verifier both call `apply`, so a table can always be rebuilt and compared.
-"""
-
-import json
-import sqlite3
-from collections.abc import Mapping
-from typing import Any
-
-FORMAT = 1
-
-STORAGE = """
-CREATE TABLE events (
-    seq INTEGER PRIMARY KEY, type TEXT NOT NULL, run TEXT, subject TEXT, line BLOB NOT NULL);
-CREATE INDEX events_by_run ON events (run) WHERE run IS NOT NULL;
-CREATE INDEX events_by_subject ON events (subject) WHERE subject IS NOT NULL;
-CREATE TABLE head (checkpoint TEXT NOT NULL, peaks BLOB NOT NULL);
-CREATE TABLE blobs (digest TEXT PRIMARY KEY, chunks BLOB NOT NULL) WITHOUT ROWID;
-CREATE TABLE chunks (id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
-"""
+"""Query tables for the host, sandboxes, turns, model calls and runs."""
 
 TABLES = {
     "blob_uses": "seq INTEGER, name TEXT, subject TEXT, time TEXT, digest TEXT, PRIMARY KEY (seq, name)",
@@ -54,14 +34,12 @@ CREATE INDEX calls_by_seq ON calls (seq);
 CREATE INDEX mail_by_recipient ON mail (recipient);
 CREATE INDEX calls_by_principal ON calls (principal);
 """
-QUERY_TABLES = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in TABLES.items())
 
 _USAGE = "input, output, cache_read, cache_write"
 _USAGE_VALUES = ", ".join(f"json_extract(:usage, '$.{name}')" for name in _USAGE.split(", "))
 _MOVE_HEAD = """UPDATE agents SET head = :commit WHERE principal = :actor;
     INSERT OR IGNORE INTO holdings VALUES (:actor, :commit)"""
 
-# Parameters are the event's `data`, and its `seq`, `time`, `actor` and `run`.
 EFFECTS = {
     **dict.fromkeys(("ledger.created", "key.rotated"), "REPLACE INTO settings VALUES ('public-key', :key)"),
     "policy.recorded": "INSERT OR IGNORE INTO settings VALUES ('policy/' || :id, :policy)",
@@ -116,26 +94,3 @@ EFFECTS = {
     "call.denied": """INSERT INTO calls (id, time, run, principal, turn, model, verdict, reason, count, status, seq)
         VALUES (:id, :time, :run, :actor, :turn, :model, 'denied', :reason, :count, :status, :seq)""",
 }
-
-
-class _Parameters(dict[str, Any]):
-    """Lists and mappings reach SQL as JSON text, and only if a statement asks for them."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = super().__getitem__(name)
-        return json.dumps(value) if isinstance(value, list | tuple | dict) else value
-
-
-def apply(database: sqlite3.Connection, event: Mapping[str, Any]) -> None:
-    for name, digest in event["blobs"].items():
-        use = (event["seq"], name, event["data"].get("id"), event["time"], digest)
-        database.execute("INSERT INTO blob_uses VALUES (?, ?, ?, ?, ?)", use)
-    if statements := EFFECTS.get(event["type"]):
-        parameters = _Parameters(event["data"], **{name: event[name] for name in ("seq", "time", "actor", "run")})
-        for statement in statements.split(";"):
-            database.execute(statement, parameters)
-
-
-def index_columns(event: Mapping[str, Any]) -> tuple[int, str, str | None, str | None]:
-    """What the `events` table keeps beside each line, to find it by."""
-    return event["seq"], event["type"], event["run"], event["data"].get("id")

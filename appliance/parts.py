@@ -1,4 +1,4 @@
-"""What every run works with."""
+"""What every driver works with."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ from appliance.grading.grader import Grading
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
 from appliance.repos.store import Inspectors
+from appliance.skills.store import Skills
 from appliance.turns.loop import Turns
 
 
@@ -16,3 +17,4 @@ class Parts:
     grading: Grading
     turns: Turns
     inspectors: Inspectors
+    skills: Skills

@@ -1,0 +1,5 @@
+"""Swarms."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["swarms"])

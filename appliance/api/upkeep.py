@@ -1,0 +1,5 @@
+"""Backups, clean-up, health and metrics."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["upkeep"])

@@ -1,0 +1,5 @@
+"""Requests and workflows."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["workflows"])

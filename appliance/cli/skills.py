@@ -1,0 +1,6 @@
+"""Skills."""
+
+from appliance.cli.options import Command, Groups
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {}

@@ -1,0 +1,6 @@
+"""Swarms."""
+
+from appliance.cli.options import Command, Groups
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {}

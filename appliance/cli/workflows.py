@@ -1,0 +1,6 @@
+"""Requests and workflows."""
+
+from appliance.cli.options import Command, Groups
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {}

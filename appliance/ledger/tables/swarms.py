@@ -1,0 +1,5 @@
+"""Query tables for swarms."""
+
+TABLES: dict[str, str] = {}
+INDEXES = ""
+EFFECTS: dict[str, str] = {}

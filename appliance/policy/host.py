@@ -1,0 +1,58 @@
+"""The host policy: the ceiling over all others, and the settings that only it may name."""
+
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, Self
+
+from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from pydantic import AfterValidator, Field, model_validator
+
+from appliance.documents import Model
+from appliance.policy.model import Budget, Policy
+from appliance.policy.units import Duration
+
+
+class Approver(Model):
+    name: str
+    key: str
+    """An OpenSSH public key: `ssh-ed25519 AAAA...`."""
+
+    @model_validator(mode="after")
+    def _key_parses(self) -> Self:
+        if not self.key.startswith("ssh-ed25519 "):
+            raise ValueError("key must be an OpenSSH Ed25519 public key, as in id_ed25519.pub")
+        load_ssh_public_key(self.key.encode())
+        return self
+
+
+def _folder(path: str) -> str:
+    if not path.startswith("/") or ".." in PurePosixPath(path).parts:
+        raise ValueError(f"{path!r} must be an absolute path with no `..`")
+    return str(PurePosixPath(path))
+
+
+class HostPolicy(Policy):
+    """The ceiling over every other policy, with the settings that only it may name."""
+
+    approvers: tuple[Approver, ...] = ()
+    approvals: int = Field(1, ge=1)
+    """How many of the approvers must sign a Revision."""
+    retention: Duration | None = None
+    """How long logs and bodies are kept. Events are kept for good."""
+    bodies: Literal["keep", "digests"] = "keep"
+    """Whether the requests and responses of model calls are kept, or only their digests."""
+    daily_spend: Budget = Budget()
+    """For all model calls together, in each UTC day."""
+    mounts: tuple[Annotated[str, AfterValidator(_folder)], ...] = ()
+    """Host folders that a task may ask to have mounted read-only."""
+
+    def may_mount(self, folder: Path) -> bool:
+        """`folder` is already resolved."""
+        return any(folder.is_relative_to(Path(allowed).resolve()) for allowed in self.mounts)
+
+    @cached_property
+    def ceiling(self) -> Policy:
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields})
+
+
+HOST_ONLY = tuple(name for name in HostPolicy.model_fields if name not in Policy.model_fields)

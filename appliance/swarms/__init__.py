@@ -1,0 +1,1 @@
+"""Self-evolving swarms, and the signed Revisions that change them."""

@@ -1,0 +1,1 @@
+"""Keeping an appliance running: backups, clean-up, health and published checkpoints."""

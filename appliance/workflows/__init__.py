@@ -1,0 +1,1 @@
+"""Single requests, and scripts that direct many agents."""
