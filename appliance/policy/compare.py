@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from appliance.policy import globs
+from appliance.policy.host import Approver
 from appliance.policy.model import Destination, Package, Policy
 
 M = TypeVar("M", bound=BaseModel)
@@ -91,7 +92,8 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
             yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
             yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
         else:
-            yield Change(key, "wider" if _width(new) > _width(old) else "narrower", old_text, new_text)
+            is_wider = new < old if name == "approvals" else _width(new) > _width(old)
+            yield Change(key, "wider" if is_wider else "narrower", old_text, new_text)
 
 
 def _beyond(rules: Any, texts: Any, others: Any) -> list[Any]:
