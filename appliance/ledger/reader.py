@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from appliance.errors import Failure, NotFound
 from appliance.ledger import blobs, transcript
-from appliance.ledger.tables import FORMAT
+from appliance.ledger.tables import FORMAT, shape
 
 Row = dict[str, Any]
 DATABASE = "ledger.db"
@@ -71,7 +71,8 @@ class Reader:
             raise Failure(f"there is no ledger in {folder.parent} yet; `appliance start` makes one")
         database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)
         database.execute("BEGIN")
-        check_format(database, path)
+        if check_format(database, path) and not shape.is_current(database):
+            shape.rebuild(database, in_place=False)
         return cls(database)
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Row]:

@@ -154,9 +154,9 @@ def _replay(
             raise Tampered(f"event {seq - 1} was changed, or the link to it in event {seq} was", seq - 1)
         if columns and columns != tables.index_columns(event):
             raise Tampered(f"event {seq} does not match its entry in the index", seq)
+        if (seq == 1 or event["type"] == "ledger.upgraded") and data["format"] > tables.FORMAT:
+            raise Failure(f"this log has format {data['format']}; upgrade the appliance to read it")
         if seq == 1:
-            if data["format"] > tables.FORMAT:
-                raise Failure(f"this log has format {data['format']}; upgrade the appliance to read it")
             signers.append(keys.to_pem(keys.from_pem(data["key"])))
         elif event["type"] == "key.rotated":
             keys.from_pem(signers[-1]).verify(bytes.fromhex(data["endorsement"]), keys.handover(previous, data["key"]))

@@ -10,11 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from appliance.errors import Failure
 from appliance.ids import new_id
 from appliance.ledger import blobs, keys, merkle, tables
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.reader import DATABASE, Reader, check_format
+from appliance.ledger.tables import shape
 
 RESERVE_BYTES = 32 << 20
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -40,7 +43,14 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def new_origin() -> str:
+    return f"sandbox-appliance/{new_id('log', 8)}"
+
+
 class Ledger(Reader):
+    key: Ed25519PrivateKey
+    committed: int
+    _tree: merkle.Tree
     _previous: str | None
 
     def __init__(self, folder: Path, key_folder: Path) -> None:
@@ -50,11 +60,11 @@ class Ledger(Reader):
         self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
         self._grown = asyncio.Event()
         self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        is_new = check_format(self.database, folder / DATABASE) == 0
-        self.key = keys.signing_key(key_folder, None if is_new else self.public_key())
-        if is_new:
-            self._create()
-        self._load_head()
+        try:
+            self._open(check_format(self.database, folder / DATABASE))
+        except BaseException:
+            self.database.close()
+            raise
         self.committed = self._tree.size
         self.has_room()
 
@@ -118,13 +128,24 @@ class Ledger(Reader):
         self._commit()
         self.database.close()
 
-    def _create(self) -> None:
-        self._origin, self._tree, self._previous = (f"sandbox-appliance/{new_id('log', 8)}", merkle.Tree(), None)
-        schema = tables.STORAGE + tables.QUERY_TABLES + tables.INDEXES
-        self.database.executescript(f"BEGIN; {schema} PRAGMA user_version = {tables.FORMAT};")
-        birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self.key.public_key())}
-        self._stage((Fact("ledger.created", "appliance", birth),))
-        self._sign_and_commit()
+    def _open(self, found: int) -> None:
+        """Create or upgrade the ledger in one transaction, so that a crash leaves it as it was."""
+        is_current = found == tables.FORMAT and shape.is_current(self.database)
+        if not is_current:
+            storage = "" if found else tables.STORAGE
+            self.database.executescript(f"BEGIN; {storage} PRAGMA user_version = {tables.FORMAT};")
+            shape.rebuild(self.database, in_place=True)
+        self.key = keys.signing_key(self._key_folder, self.public_key() if found else None)
+        if found:
+            self._load_head()
+            fact = Fact("ledger.upgraded", "appliance", {"format": tables.FORMAT, "from": found})
+        else:
+            self._origin, self._tree, self._previous = new_origin(), merkle.Tree(), None
+            birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self.key.public_key())}
+            fact = Fact("ledger.created", "appliance", birth)
+        if not is_current:
+            self._stage((fact,))
+            self._sign_and_commit()
 
     def _load_head(self) -> None:
         """Take up the tree from the last checkpoint, so that nothing edited meanwhile is ever signed."""

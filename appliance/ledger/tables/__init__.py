@@ -10,7 +10,8 @@ from typing import Any
 
 from appliance.ledger.tables import core, skills, swarms, upkeep
 
-FORMAT = 1
+FORMAT = 2
+"""Raised whenever older code could misread a home, or would drop what it does not know."""
 
 STORAGE = """
 CREATE TABLE events (
