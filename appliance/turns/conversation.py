@@ -44,17 +44,17 @@ class Conversation:
             self._on_named(ascii(str(adapter.conversation)[:200])[1:-1])
         self._stirred.set()
 
-    async def speak(self, session: Session, mailboxes: Mailboxes) -> None:
-        """Send what the adapter has to say, and mail as it comes."""
+    async def speak(self, session: Session, mailboxes: Mailboxes, prompt: str | None) -> None:
+        """Send what the adapter has to say and, unless the driver wrote the `prompt`, mail as it comes."""
         adapter, arrival = self._adapter, None
-        adapter.begin(as_prompt(self.given))
+        adapter.begin(prompt or as_prompt(self.given))
         try:
             while True:
                 self._stirred.clear()
                 if arrival and arrival.done() and not adapter.finished and adapter.deliver(as_prompt(arrival.result())):
                     self.given += arrival.result()
                     arrival = None
-                if adapter.takes_mail and not arrival:
+                if adapter.takes_mail and not prompt and not arrival:
                     arrival = asyncio.create_task(mailboxes.until_urgent(session.job.principal, self.given[-1].seq))
                     arrival.add_done_callback(lambda _: self._stirred.set())
                 data, finished = bytes(adapter.outbox), adapter.finished

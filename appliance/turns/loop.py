@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -15,24 +15,9 @@ from appliance.launch.launcher import Job, Launcher, Session
 from appliance.ledger.writer import Fact
 from appliance.turns.conversation import Conversation
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Adapter
-from appliance.turns.mail import Mailboxes
+from appliance.turns.mail import Mail, Mailboxes
 from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.spec import Outcome
-
-
-@dataclass(frozen=True)
-class Agent:
-    job: Job
-    """Its identity, policy, image and door. The loop supplies the command and the volume."""
-    base: str
-    """The commit that a new worktree starts from."""
-    rewind: Mapping[str, object] | None = None
-    """A `commit` to move the worktree to, unless the rewind numbered `seq` has been done."""
-    files: Mapping[str, Path | bytes] = field(default_factory=dict)
-    """Inputs beside the loop's own."""
-    stall_seconds: float = 0
-    is_waiting: Callable[[], bool] = lambda: False
-    """Whether it has a reason to be silent."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +27,46 @@ class Turn:
     detail: str
     out_of_budget: str | None = None
     could_not_start: bool = False
+
+    @property
+    def consumes_mail(self) -> bool:
+        return self.outcome != "interrupted" and not self.out_of_budget
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Exactly this mail, in these words. Whatever arrives meanwhile waits for the next turn."""
+
+    mail: Sequence[Mail]
+    prompt: str
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What is recorded together with the end of a turn."""
+
+    facts: Sequence[Fact] = ()
+    mail: Sequence[Mail] = ()
+
+
+@dataclass(frozen=True)
+class Agent:
+    job: Job
+    """Its identity, policy, image and door. The loop supplies the command, and a volume and turn id if it has none."""
+    base: str
+    """The commit that a new worktree starts from."""
+    rewind: Mapping[str, object] | None = None
+    """A `commit` to move the worktree to, unless the rewind numbered `seq` has been done."""
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    """Inputs beside the loop's own."""
+    stall_seconds: float = 0
+    is_waiting: Callable[[], bool] = lambda: False
+    """Whether it has a reason to be silent."""
+    delivery: Delivery | None = None
+    """By default it gets all its mail, during the turn too."""
+    settle: Callable[[Turn], Effects] = lambda _: Effects()
+    code: Mount | None = None
+    """A driver's own `coral` command."""
 
 
 class Turns:
@@ -59,11 +84,12 @@ class Turns:
         talk = Conversation(adapter, lambda name: self._record("turn.conversation", job, {"conversation": name}))
         try:
             async with self._launcher.launch(job, talk.hear) as session:
-                talk.given += self.mailboxes.waiting(job.principal)
+                talk.given += agent.delivery.mail if agent.delivery else self.mailboxes.waiting(job.principal)
                 await self._record(
                     "turn.started", job, {"sandbox": session.sandbox.name, "mail": [m.seq for m in talk.given]}
                 )
-                chores = talk.speak(session, self.mailboxes), talk.watch(session, agent.stall_seconds, agent.is_waiting)
+                speech = talk.speak(session, self.mailboxes, agent.delivery.prompt if agent.delivery else None)
+                chores = speech, talk.watch(session, agent.stall_seconds, agent.is_waiting)
                 helpers = list(map(asyncio.create_task, chores))
                 try:
                     turn = self._judge(session, adapter, await session.wait(), bytes(talk.logs["stderr"][-500:]))
@@ -75,13 +101,20 @@ class Turns:
         except (SandboxError, Failure) as error:  # a halt among them
             turn = Turn("interrupted", str(error))
         finally:
-            consumed = [] if turn.outcome == "interrupted" or turn.out_of_budget else [m.seq for m in talk.given]
-            data = {"outcome": turn.outcome, "detail": turn.detail, "consumed": consumed}
             logs = {name: bytes(log) for name, log in talk.logs.items() if log}
-            recorded = self._record("turn.ended", job, data, logs) if talk.given else None
+            recorded = self.end(job, turn, talk.given, agent.settle(turn), logs) if talk.given else None
         if recorded:
             await recorded
         return turn
+
+    def end(
+        self, job: Job, turn: Turn, given: Sequence[Mail], effects: Effects, logs: Mapping[str, bytes]
+    ) -> asyncio.Future[None]:
+        """The outcome, the consumption of its mail and its effects are recorded together or not at all."""
+        consumed = [each.seq for each in given if turn.consumes_mail]
+        data = {"id": job.turn, "outcome": turn.outcome, "detail": turn.detail, "consumed": consumed}
+        ended = Fact("turn.ended", job.principal, data, job.run, logs)
+        return self.mailboxes.post(effects.mail, job.principal, job.run, [ended, *effects.facts])
 
     def _judge(self, session: Session, adapter: Adapter, outcome: Outcome, last_words: bytes) -> Turn:
         caller, ending = session.door.caller, adapter.conclude(outcome)
@@ -97,10 +130,8 @@ class Turns:
             "failed", detail, caller.out_of_budget, outcome.exit_code == 127 and b"coral: cannot run" in last_words
         )
 
-    def _record(
-        self, kind: str, job: Job, data: Mapping[str, object], logs: Mapping[str, bytes] | None = None
-    ) -> asyncio.Future[None]:
-        return self._ledger.append(Fact(kind, job.principal, {"id": job.turn, **data}, job.run, logs or {}))
+    def _record(self, kind: str, job: Job, data: Mapping[str, object]) -> asyncio.Future[None]:
+        return self._ledger.append(Fact(kind, job.principal, {"id": job.turn, **data}, job.run))
 
     def _job(self, agent: Agent, adapter: Adapter) -> Job:
         job, name = agent.job, agent.job.principal.rpartition("/")[2]
@@ -129,8 +160,9 @@ class Turns:
         }
         return replace(
             job,
-            turn=new_id("turn"),
+            turn=job.turn or new_id("turn"),
             command=replace(job.command, argv=["coral", "begin-turn"], env=env, cwd=WORKTREE, inputs=inputs),
-            volume=self._launcher.volumes.open(job.principal.replace("/", "."), WORKTREE, HOME, "/notes", "/skills"),
-            read_only=(self._code, *job.read_only),
+            volume=job.volume
+            or self._launcher.volumes.open(job.principal.replace("/", "."), WORKTREE, HOME, "/notes", "/skills"),
+            read_only=(agent.code or self._code, *job.read_only),
         )
