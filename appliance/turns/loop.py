@@ -17,7 +17,7 @@ from appliance.turns.conversation import Conversation
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Adapter
 from appliance.turns.mail import Mail, Mailboxes
 from sandbox.errors import LaunchRefused, SandboxError
-from sandbox.spec import Outcome
+from sandbox.spec import Mount, Outcome
 
 
 @dataclass(frozen=True)
