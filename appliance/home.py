@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 BUNDLED = Path(__file__).with_name("bundled")
+SYSTEM_SOCKET = Path("/run/appliance/api.sock")
 
 
 class Home:
@@ -11,7 +12,10 @@ class Home:
         self.root = (root or Path(os.environ.get("APPLIANCE_HOME") or _default())).expanduser().resolve()
         self.lock = self.root / "supervisor.lock"
         self.log = self.root / "supervisor.log"
-        self.socket = self.root / "api.sock"
+        self.own_socket = self.root / "api.sock"
+        self.socket = (None if root else _shared_socket(self.root)) or self.own_socket
+        self.is_shared = self.socket != self.own_socket
+        """Whether the appliance belongs to another account, so that only its API can be used, and none of its files."""
         self.ledger = self.root / "ledger"
         self.keys = self.root / "keys"
         self.providers = self.root / "providers"
@@ -33,6 +37,17 @@ def _default() -> Path:
     from platformdirs import user_state_path  # most commands never get here, and start faster for it
 
     return user_state_path("appliance")
+
+
+def _shared_socket(root: Path) -> Path | None:
+    """A home that was asked for by name wins unless it is closed to us. So does a default one that is in use."""
+    named = os.environ.get("APPLIANCE_SOCKET")
+    if os.environ.get("APPLIANCE_HOME"):
+        if os.access(root, os.X_OK) or not os.path.exists(root):
+            return None
+    elif not named and os.path.exists(root / "ledger"):
+        return None
+    return Path(named) if named else SYSTEM_SOCKET if os.path.exists(SYSTEM_SOCKET.parent) else None
 
 
 def write_private(path: Path, content: bytes) -> None:

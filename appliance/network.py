@@ -2,7 +2,7 @@
 
 import ssl
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,12 +12,26 @@ from appliance.errors import BadInput
 from appliance.policy import hosts
 
 
+@dataclass
+class Listeners:
+    """Where the appliance itself listens. No policy opens these to a sandbox."""
+
+    ports: set[int] = field(default_factory=set)
+    """On loopback."""
+    sockets: set[Path] = field(default_factory=set)
+
+    def are_in(self, folder: Path) -> bool:
+        """A socket can be connected to even through a read-only mount."""
+        return any(path.resolve().is_relative_to(folder.resolve()) for path in self.sockets)
+
+
 @dataclass(frozen=True)
 class Network:
     proxy: URL | None = None
     no_proxy: str = ""
     ca: Path | None = None
     """Certificates to trust beside the system's."""
+    listeners: Listeners = field(default_factory=Listeners, compare=False)
 
     def __post_init__(self) -> None:
         if self.proxy and (self.proxy.scheme != "http" or not self.proxy.host):

@@ -7,10 +7,11 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
 
 from appliance.errors import Failure
+from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
 from sandbox.errors import SandboxError
 
@@ -28,6 +29,13 @@ async def _actor() -> str:
 
 Live = Annotated[Supervisor, Depends(_supervisor)]
 Actor = Annotated[str, Depends(_actor)]
+Seq = Annotated[int, Query(ge=0, le=1 << 53)]
+"""A position in the ledger, or a count."""
+
+
+async def note_read(live: Supervisor, actor: str, name: str, run: str | None = None) -> None:
+    """Call this before handing over the bodies of the thing with this id. A read that cannot be recorded fails."""
+    await live.ledger.append(Fact("bodies.read", actor, {"id": f"{name}/bodies"}, run))
 
 
 class Lines(StreamingResponse):

@@ -6,6 +6,7 @@ import resource
 import signal
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import uvicorn
 import uvloop
@@ -43,7 +44,7 @@ def application(supervisor: Supervisor) -> FastAPI:
     return app
 
 
-def serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
+def serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: Path | None = None) -> None:
     logs.configure()
     os.umask(0o022)  # the home is closed to others; what is mounted from it must be open to a sandbox's uid
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

@@ -1,11 +1,12 @@
 """The host policy: the ceiling over all others, and the settings that only it may name."""
 
+import re
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from appliance.documents import Model
 from appliance.policy.model import Budget, Policy
@@ -31,9 +32,22 @@ def _folder(path: str) -> str:
     return str(PurePosixPath(path))
 
 
+def _account(written: object) -> str:
+    if type(written) not in (str, int) or not re.fullmatch(r"@?\w[\w.@$-]{0,255}", str(written)):
+        raise ValueError(f"{written!r} is not an account; write a user's name, a uid, or '@group' in quotes")
+    return str(written)
+
+
+Account = Annotated[str, BeforeValidator(_account, json_schema_input_type=str | int)]
+
+
 class HostPolicy(Policy):
     """The ceiling over every other policy, with the settings that only it may name."""
 
+    operators: tuple[Account, ...] = ()
+    """Unix accounts that may do anything through the API: names, uids or `@group`. Root and the supervisor's may."""
+    auditors: tuple[Account, ...] = ()
+    """Accounts that may only read."""
     approvers: tuple[Approver, ...] = ()
     approvals: int = Field(1, ge=1)
     """How many of the approvers must sign a Revision."""
