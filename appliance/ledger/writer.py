@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +16,12 @@ from appliance.ids import new_id
 from appliance.ledger import blobs, keys, merkle, tables
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.reader import DATABASE, Reader, check_format
+from appliance.ledger.reserve import STEP_BYTES, Reserve
 from appliance.ledger.tables import shape
 
-RESERVE_BYTES = 32 << 20
+DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"
+PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
+OUT_OF_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -55,15 +57,21 @@ class Ledger(Reader):
 
     def __init__(self, folder: Path, key_folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
+        self._key_folder, self.reserve = key_folder, Reserve(folder / "reserve")
+        if self.reserve.free_bytes() < STEP_BYTES:
+            self.reserve.spend()
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
-        self._key_folder, self._reserve = key_folder, folder / "reserve"
+        self.write_error: str | None = None
+        """Why a commit failed, if one has since the start."""
         self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
         self._grown = asyncio.Event()
-        self.database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
         try:
+            self.database.executescript(PRAGMAS)
             self._open(check_format(self.database, folder / DATABASE))
-        except BaseException:
+        except BaseException as error:
             self.database.close()
+            if isinstance(error, sqlite3.Error):
+                raise Failure(f"cannot open {folder / DATABASE}: {self._explain(error)}") from None
             raise
         self.committed = self._tree.size
         self.has_room()
@@ -107,15 +115,8 @@ class Ledger(Reader):
         await self._grown.wait()
 
     def has_room(self) -> bool:
-        """Whether the reserve is whole. Once it is spent, work in hand is recorded and no more is begun."""
-        if self._reserve.exists():
-            return True
-        space = os.statvfs(self._reserve.parent)
-        if space.f_bavail * space.f_frsize < 2 * RESERVE_BYTES:
-            return False
-        with self._reserve.open("wb") as file:
-            os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
-        return True
+        """Without room, work in hand is recorded and no more is begun."""
+        return self.reserve.has_room()
 
     def forget_overwritten(self) -> None:
         """Empty the write-ahead log, which still holds what a purge has just deleted."""
@@ -204,20 +205,27 @@ class Ledger(Reader):
 
     def _recover(self, error: Exception, culprit: asyncio.Future[None] | None) -> None:
         """Roll back, and stage again whatever still has a chance."""
-        self.database.rollback()
-        self._load_head()
-        if getattr(error, "sqlite_errorname", None) == "SQLITE_FULL" and self._reserve.exists():
-            self._reserve.unlink()
-        elif culprit:
-            self._batch.pop()
-            culprit.set_exception(LedgerError(f"the ledger cannot record this: {error}"))
-        else:
-            self._finish(error)
-        try:
-            for facts, _ in self._batch:
-                self._stage(facts)
-        except Exception as again:
-            self._recover(again, culprit=None)
+        while True:
+            self.database.rollback()
+            self._load_head()
+            if getattr(error, "sqlite_errorname", None) in OUT_OF_SPACE and self.reserve.spend():
+                pass
+            elif culprit:
+                self._batch.pop()
+                culprit.set_exception(LedgerError(f"the ledger cannot record this: {self._explain(error)}"))
+                culprit = None
+            else:
+                self.write_error = self._explain(error)
+                self._finish(error)
+            try:
+                for facts, _ in self._batch:
+                    self._stage(facts)
+                return
+            except Exception as again:
+                error = again
+
+    def _explain(self, error: Exception) -> str:
+        return "the disk is full; free some space" if self.reserve.free_bytes() < STEP_BYTES else str(error)
 
     def _finish(self, error: Exception | None) -> None:
         batch, self._batch = self._batch, []
@@ -225,6 +233,6 @@ class Ledger(Reader):
             if durable.cancelled():
                 continue
             if error:
-                durable.set_exception(LedgerError(f"the ledger cannot be written: {error}"))
+                durable.set_exception(LedgerError(f"the ledger cannot be written: {self._explain(error)}"))
             else:
                 durable.set_result(None)

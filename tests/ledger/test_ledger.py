@@ -187,7 +187,7 @@ async def test_a_full_disk_refuses_the_append_and_corrupts_nothing(ledger, tmp_p
     ledger.database.execute(f"PRAGMA max_page_count = {ledger.value('PRAGMA page_count') + 4}")
     with pytest.raises(LedgerError, match="full"):
         await ledger.append(note(11, log=random.Random(0).randbytes(1 << 20)))
-    assert not (tmp_path / "reserve").exists()
+    assert not (tmp_path / "reserve").stat().st_size
     await ledger.append(note(12))
     assert verify_home(ledger).events == 11
 
