@@ -30,15 +30,18 @@ class Refused(Exception):
 
 
 class Inspection:
-    """`base` is a commit that the sender may see. Whatever is not in the pack must come from it."""
+    """`base` is a commit that the sender may see. Whatever is not in the pack must come from it.
 
-    def __init__(self, store: str, incoming: str, base: str) -> None:
+    With no base, the pack holds a whole history.
+    """
+
+    def __init__(self, store: str, incoming: str, base: str | None) -> None:
         self._store = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._pack = pygit2.Odb(incoming)
         self._both = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._both.odb.add_disk_alternate(incoming)
-        self._base = pygit2.Oid(hex=base)
-        self._edges = {self._base}
+        self._base = pygit2.Oid(hex=base) if base else None
+        self._edges = {self._base} if self._base else set()
         self._shapes: dict[pygit2.Oid, tuple[int, int, int]] = {}
         self._new: dict[pygit2.Oid, None] = {}
         self._new_bytes = 0
@@ -70,9 +73,9 @@ class Inspection:
                 self._count(oid, ObjectType.COMMIT)
                 found[oid] = self._both[oid].peel(pygit2.Commit)
                 waiting += found[oid].parent_ids
-                if not found[oid].parent_ids or len(found) > rules.MAX_COMMITS:
+                if (self._base and not found[oid].parent_ids) or len(found) > rules.MAX_COMMITS:
                     raise Refused(f"it must descend from the seed, by at most {rules.MAX_COMMITS} new commits")
-            elif oid in self._store and self._store.descendant_of(self._base, oid):
+            elif self._base and oid in self._store and self._store.descendant_of(self._base, oid):
                 self._edges.add(oid)
             else:
                 raise self._unknown(oid)

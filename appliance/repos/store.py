@@ -21,7 +21,6 @@ from appliance.repos import quarantine, rules
 from graders import archive
 
 STORE = "objects.git"
-SEED_REF = "refs/heads/seed"
 NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
 MAX_FSYNCS = 64
 MAX_DIFF = 1 << 20
@@ -55,7 +54,7 @@ class Inspectors:
             self._spare = self._spare or self._spawn()
 
     @contextmanager
-    def inspect(self, job: dict[str, str]) -> Iterator[IO[bytes]]:
+    def inspect(self, job: dict[str, str | None]) -> Iterator[IO[bytes]]:
         with self._lock:
             process, self._spare = self._spare, None
         with process if process and process.poll() is None else self._spawn() as process:
@@ -82,13 +81,13 @@ class Store:
         return pygit2.Repository(self._folder / STORE, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
 
     def seed(self, files: Iterable[archive.Entry]) -> str:
-        """Make the repository, with one root commit that is the same for the same files."""
+        """Make the repository if need be, and a root commit that is the same for the same files."""
         repository = pygit2.init_repository(self._folder / STORE, bare=True)
         index = pygit2.Index()
         for path, mode, content in files:
             index.add(pygit2.IndexEntry(path, repository.create_blob(content), FileMode(mode)))
         author = pygit2.Signature("Task", "task@appliance.invalid", 946684800, 0)
-        commit = repository.create_commit(SEED_REF, author, author, "Seed\n", index.write_tree(repository), [])
+        commit = repository.create_commit(None, author, author, "Seed\n", index.write_tree(repository), [])
         self._flush(None)
         return str(commit)
 
@@ -114,7 +113,7 @@ class Store:
             (packs := Path(folder, "pack")).mkdir()
             yield packs
 
-    def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str) -> None:
+    def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str | None) -> None:
         """Raises: BadInput, if the commit is refused."""
         job = {"folder": str(self._folder), "store": STORE, "incoming": packs.parent.name, "tip": tip, "base": base}
         database, written = self._open().odb, list[str]()

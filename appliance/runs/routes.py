@@ -1,23 +1,21 @@
 """The agent API: what `coral` asks for at a harness's door. Nothing here accepts a score."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
 
 from aiohttp import web
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from appliance.caller import Caller
-from appliance.door.door import Handler, Routes
-from appliance.errors import BadInput, Failure
+from appliance.door import packs
+from appliance.door.door import Routes
+from appliance.door.serving import one_at_a_time, parsed
+from appliance.errors import Failure
 from appliance.ledger.reader import Row
-from appliance.repos import rules
 from appliance.runs import heartbeats, intake
 from appliance.runs.attempts import Attempts
 from appliance.runs.knowledge import Kind, Knowledge, Publication
 from appliance.runs.view import View
 
-Q = TypeVar("Q", bound=BaseModel)
 SHOWN = ("id", "commit", "base", "agent", "title", "time", "status", "score", "feedback", "budget_class", "separation")
 
 
@@ -25,7 +23,6 @@ class Submit(BaseModel):
     commit: str = Field(pattern="^[0-9a-f]{40}$")
     base: str
     index: int = Field(gt=0)
-    """The body is a pack's index of this size, and then the pack."""
     title: str
     tune: bool = False
 
@@ -56,13 +53,6 @@ class Shared(BaseModel):
     version: int | None = None
 
 
-def parsed(model: type[Q], request: web.BaseRequest, body: bytes | None = None) -> Q:
-    try:
-        return model.model_validate(dict(request.query)) if body is None else model.model_validate_json(body)
-    except ValidationError as invalid:
-        raise BadInput("; ".join(f"{error['loc']}: {error['msg']}" for error in invalid.errors()[:5])) from None
-
-
 def shown(attempt: Row) -> Row:
     return {key: attempt[key] for key in SHOWN}
 
@@ -71,7 +61,7 @@ class AgentApi:
     def __init__(self, view: View, attempts: Attempts) -> None:
         self._view, self._attempts, self._store = view, attempts, attempts.store
         self._knowledge = Knowledge(view, attempts.store)
-        self._one_at_a_time = asyncio.Lock()
+        self._busy = asyncio.Lock()
 
     def routes(self) -> Routes:
         heavy = {
@@ -87,41 +77,15 @@ class AgentApi:
             "GET heartbeats": self._heartbeats,
             "POST heartbeats": self._change_heartbeats,
         }
-        routes = {name.replace(" ", " /coral/"): self._in_turn(handle) for name, handle in heavy.items()}
-        return routes | {"GET /coral/attempt": self._show}
-
-    def _in_turn(self, handle: Callable[[Caller, web.BaseRequest], Awaitable[Any]]) -> Handler:
-        """One agent must not fill the supervisor's threads or memory, even by hanging up and asking again."""
-
-        async def serve(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
-            await self._one_at_a_time.acquire()
-            task = caller.spawn(answer(caller, request))
-            task.add_done_callback(lambda _: self._one_at_a_time.release())
-            return await asyncio.shield(task)
-
-        async def answer(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
-            result = await handle(caller, request)
-            return result if isinstance(result, web.StreamResponse) else web.json_response(result)
-
-        return serve
+        return {**one_at_a_time(heavy, self._busy), "GET /coral/attempt": self._show}
 
     async def _submit(self, caller: Caller, request: web.BaseRequest) -> Row:
-        asked, size = parsed(Submit, request), request.content_length or 0
+        asked = parsed(Submit, request)
         try:
-            if not asked.index < size <= rules.MAX_PACK_BYTES:
-                raise BadInput(
-                    f"a submission is at most {rules.MAX_PACK_BYTES >> 20} MiB; list large files in .gitignore"
-                )
             intake.check_open(self._attempts, self._view, asked.tune)
-            if not caller.ledger.has_room() or not caller.count_requests(size >> 16):
-                raise Failure("there is no room for more submissions")
-            with self._store.incoming() as packs:
-                for name, left in (("pack-1.idx", asked.index), ("pack-1.pack", size - asked.index)):
-                    with (packs / name).open("wb") as file:
-                        while left and (chunk := await request.content.read(min(left, 1 << 20))):
-                            left -= file.write(chunk)
+            async with packs.received(caller, request, self._store, asked.index) as folder:
                 submission = intake.Submission(asked.commit, asked.base, asked.title, asked.tune)
-                return shown(await intake.accept(self._attempts, self._view, submission, packs))
+                return shown(await intake.accept(self._attempts, self._view, submission, folder))
         except Failure as refusal:
             await caller.refuse("submission.refused", reason=str(refusal))
             raise
@@ -138,7 +102,7 @@ class AgentApi:
             attempt = self._view.attempt(attempt["id"])
         answer = shown(attempt)
         if asked.diff:
-            async with self._one_at_a_time:
+            async with self._busy:
                 answer["diff"] = await asyncio.to_thread(self._store.patch, attempt["base"], attempt["commit"])
         if asked.logs and attempt["graded"]:
             answer["logs"] = {
@@ -157,13 +121,7 @@ class AgentApi:
         asked = parsed(Pack, request)
         commit, have = self._view.commit(asked.commit), asked.have and self._view.commit(asked.have)
         await caller.record("commit.fetched", {"commit": commit})
-        with self._store.incoming() as folder:
-            pack = await asyncio.to_thread(self._store.pack, commit, have, folder)
-            await (response := web.StreamResponse()).prepare(request)
-            with pack.open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    await response.write(chunk)
-        return response
+        return await packs.send(request, self._store, commit, have)
 
     async def _published(self, _caller: Caller, _request: web.BaseRequest) -> Row:
         return {

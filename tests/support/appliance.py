@@ -9,8 +9,11 @@ import sys
 import tempfile
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from appliance.cli.client import Client
+from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ledger.reader import Reader
 
@@ -91,6 +94,8 @@ class Appliance:
         return self.events(kind)[-1]["data"]
 
     def containers(self):
+        with suppress(Failure, OSError):  # `exec` keeps a spare, which is no leak
+            Client(self.home).ask("DELETE", "exec", "spares")
         owner = hashlib.sha256(bytes(self.home.engine)).hexdigest()[:12]
         listing = ["podman", "ps", "--all", "--format={{.Names}}", f"--filter=label=sandbox.owner={owner}"]
         return subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()

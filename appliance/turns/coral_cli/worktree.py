@@ -15,8 +15,8 @@ BASE = "refs/coral/base"
 """The last commit here that the appliance is known to have."""
 
 
-def git(*arguments: str, stdin: bytes = b"") -> str:
-    done = subprocess.run(["git", "-C", ROOT, *arguments], input=stdin, capture_output=True)
+def git(*arguments: str, stdin: bytes = b"", root: str = ROOT) -> str:
+    done = subprocess.run(["git", "-C", root, *arguments], input=stdin, capture_output=True)
     if done.returncode:
         raise door.Refused(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="replace").rstrip("\n")
@@ -61,17 +61,23 @@ def snapshot(message: str) -> str:
     return git("commit-tree", git("write-tree"), "-p", "HEAD", stdin=message.encode(errors="replace"))
 
 
-def submit(message: str, *, tune: bool) -> Any:
-    commit, known = snapshot(message), base()
-    prefix = f"{ROOT}/.git/coral-outgoing"
-    name = git("pack-objects", "--quiet", "--revs", prefix, stdin=f"{commit}\n^{known}\n".encode())
+def pack(commit: str, known: str | None, root: str = ROOT) -> list[bytes]:
+    """The index and the pack of what `commit` has beyond `known`."""
+    prefix, revisions = f"{root}/.git/coral-outgoing", f"{commit}\n" + (f"^{known}\n" if known else "")
+    name = git("pack-objects", "--quiet", "--revs", prefix, stdin=revisions.encode(), root=root)
     parts = []
     for suffix in ("idx", "pack", "rev"):
         with suppress(FileNotFoundError), open(f"{prefix}-{name}.{suffix}", "rb") as file:
             parts.append(file.read())
             os.unlink(file.name)
+    return parts[:2]
+
+
+def submit(message: str, *, tune: bool) -> Any:
+    commit, known = snapshot(message), base()
+    parts = pack(commit, known)
     query = {"commit": commit, "base": known, "index": len(parts[0]), "title": message[:500], "tune": int(tune)}
-    attempt = door.ask("POST", "attempts", parts[:2], **query)
+    attempt = door.ask("POST", "attempts", parts, **query)
     git("update-ref", "--stdin", stdin=f"update HEAD {commit}\nupdate {BASE} {commit}\n".encode())
     return attempt
 

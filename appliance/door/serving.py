@@ -1,0 +1,52 @@
+"""What a driver's routes at the door have in common."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from appliance.caller import Caller
+from appliance.door.door import Handler, Routes
+from appliance.errors import BadInput
+
+Q = TypeVar("Q", bound=BaseModel)
+Answerer = Callable[[Caller, web.BaseRequest], Awaitable[Any]]
+"""Returns a response, or a value to send as JSON."""
+
+
+def parsed(model: type[Q], request: web.BaseRequest, body: bytes | None = None) -> Q:
+    try:
+        return model.model_validate(dict(request.query)) if body is None else model.model_validate_json(body)
+    except ValidationError as invalid:
+        raise BadInput("; ".join(f"{error['loc']}: {error['msg']}" for error in invalid.errors()[:5])) from None
+
+
+async def body_of(request: web.BaseRequest, limit: int) -> bytes:
+    if not 0 <= (request.content_length or 0) <= limit or (request.body_exists and request.content_length is None):
+        raise BadInput(f"this takes at most {limit >> 10} KiB, with its length given")
+    return await request.read()
+
+
+def one_at_a_time(answerers: Mapping[str, Answerer], lock: asyncio.Lock | None = None) -> Routes:
+    """Routes below /coral, by `METHOD name`.
+
+    One agent must not fill the supervisor's threads or memory, even by hanging up and asking again.
+    """
+    queue = lock or asyncio.Lock()
+
+    def queued(answerer: Answerer) -> Handler:
+        async def answer(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+            result = await answerer(caller, request)
+            return result if isinstance(result, web.StreamResponse) else web.json_response(result)
+
+        async def serve(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+            await queue.acquire()
+            task = caller.spawn(answer(caller, request))
+            task.add_done_callback(lambda _: queue.release())
+            return await asyncio.shield(task)
+
+        return serve
+
+    return {name.replace(" ", " /coral/"): queued(answerer) for name, answerer in answerers.items()}
