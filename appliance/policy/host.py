@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
 
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -30,6 +31,15 @@ def _folder(path: str) -> str:
     if not path.startswith("/") or ".." in PurePosixPath(path).parts:
         raise ValueError(f"{path!r} must be an absolute path with no `..`")
     return str(PurePosixPath(path))
+
+
+def _witness(place: str) -> str:
+    if place.startswith("/"):
+        return _folder(place)
+    url = urlsplit(place)
+    if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or url.query or url.port == 0:
+        raise ValueError("give an absolute path, or an http or https address with no user, password or query")
+    return place
 
 
 def _account(written: object) -> str:
@@ -59,6 +69,13 @@ class HostPolicy(Policy):
     """For all model calls together, in each UTC day."""
     mounts: tuple[Annotated[str, AfterValidator(_folder)], ...] = ()
     """Host folders that a task may ask to have mounted read-only."""
+    checkpoints_to: Annotated[str, AfterValidator(_witness)] | None = None
+    """A file to append checkpoints to, or an address to post them to. It should be off this host."""
+    checkpoints_every: Duration = 300
+    metrics_port: int | None = Field(None, ge=1, le=65535)
+    """Serve /metrics and /health on this port of 127.0.0.1."""
+    drain: Duration = 20
+    """The longest that a stop waits for work in hand."""
 
     def may_mount(self, folder: Path) -> bool:
         """`folder` is already resolved."""
