@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Mapping
 from typing import Any
 
-from appliance.ledger.tables import core, skills, swarms, upkeep
+from appliance.ledger.tables import core, dashboard, skills, swarms, upkeep
 
 FORMAT = 2
 """Raised whenever older code could misread a home, or would drop what it does not know."""
@@ -23,7 +23,7 @@ CREATE TABLE blobs (digest TEXT PRIMARY KEY, chunks BLOB NOT NULL) WITHOUT ROWID
 CREATE TABLE chunks (id INTEGER PRIMARY KEY, hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL);
 """
 
-_PARTS = (core, swarms, skills, upkeep)
+_PARTS = (dashboard, core, swarms, skills, upkeep)  # the dashboard's effects read a call's row before core's change it
 TABLES: dict[str, str] = {name: columns for part in _PARTS for name, columns in part.TABLES.items()}
 INDEXES = "".join(part.INDEXES for part in _PARTS)
 QUERY_TABLES = "".join(f"CREATE TABLE {name} ({columns});" for name, columns in TABLES.items())
