@@ -20,14 +20,14 @@ def create(path: Path) -> Ed25519PrivateKey:
     return key
 
 
-def signing_key(folder: Path, public: str | None) -> Ed25519PrivateKey:
-    """The key whose `public` half the ledger names, or a key for a new ledger. This finishes a rotation."""
+def signing_key(folder: Path, public: str | None, *, or_new: bool = False) -> Ed25519PrivateKey:
+    """The key whose `public` half the ledger names, if it names one. This finishes a rotation."""
     for path in filter(Path.exists, (folder / CURRENT, folder / NEXT)):
         key = serialization.load_pem_private_key(path.read_bytes(), None)
         if isinstance(key, Ed25519PrivateKey) and public in (None, to_pem(key.public_key())):
             path.replace(folder / CURRENT)
             return key
-    if public:
+    if not or_new:
         raise Failure(f"the key that signs this ledger is not in {folder}; restore {CURRENT}, or use a new home")
     return create(folder / CURRENT)
 

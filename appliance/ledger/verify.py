@@ -1,7 +1,7 @@
 """Offline verification, in memory that does not grow with the ledger.
 
 1. Events are numbered from 1 with no gap, and each names the hash of the one before. This locates damage.
-2. Each checkpoint is signed by the log's key of that time, which is the trusted key or descends from it.
+2. Each checkpoint is signed by the log's key of that time. The last is the trusted key, or descends from it.
 3. The first N events hash to the root of each checkpoint of size N. This proves that there is none.
 4. Every blob that has not been purged on the record is present and has its digest.
 5. The query tables are what the events make them.
@@ -20,12 +20,11 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from cryptography.exceptions import InvalidSignature
-
 from appliance.errors import BadInput, Failure
-from appliance.ledger import export, keys, merkle, tables
+from appliance.ledger import export, merkle, tables
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.reader import Reader
+from appliance.ledger.signers import CHANGES, Signer, Untrusted, split_notes
 
 MAX_LINE = 16 << 20
 Entry = tuple[bytes, tuple[Any, ...] | None]
@@ -99,52 +98,61 @@ def _run(check: Callable[[Report, sqlite3.Connection], None]) -> Report:
 def _check_events(
     report: Report, rebuilt: sqlite3.Connection, entries: Iterable[Entry], note: str, key: str | None, since: str | None
 ) -> None:
-    notes = {"the checkpoint": note} | ({} if since is None else {"the earlier checkpoint": since})
-    sizes = {Checkpoint.claimed(text).size for text in notes.values()}
-    tree, previous = merkle.Tree(), None
-    signers: list[str] = []
-    states: dict[int, tuple[bytes, list[str]]] = {}
+    notes = [("the checkpoint", note)]
+    notes += [("the earlier checkpoint", text) for text in ([] if since is None else split_notes(since))]
+    claims = [Checkpoint.claimed(text) for _, text in notes]
+    sizes = {claim.size for claim in claims}
+    tree, previous, signer = merkle.Tree(), None, Signer("", ())
+    states: dict[int, tuple[bytes, Signer]] = {}
     for seq, (line, columns) in enumerate(entries, 1):
         # 1.
-        _replay(rebuilt, seq, line, columns, previous, signers)
+        signer = _replay(rebuilt, tree, line, columns, previous, signer)
         leaf = merkle.leaf_hash(line)
         tree.add(leaf)
         previous = leaf.hex()
         if seq in sizes:
-            states[seq] = tree.root(), signers.copy()
+            states[seq] = tree.root(), signer
 
-    for name, text in notes.items():
-        claim = Checkpoint.claimed(text)
+    for (name, text), claim in zip(notes, claims, strict=True):
+        if (at := signer.restored_at) and claim.origin != signer.origin and claim.size >= at:
+            raise Tampered(
+                f"event {at} restored a backup that lacks events up to {claim.size}, which {name} covers", at
+            )
         if claim.size not in states:
             raise Tampered(f"the log ends at event {tree.size}, but {name} covers {claim.size}", tree.size + 1)
-        root, chain = states[claim.size]
+        root, then = states[claim.size]
         # 2.
         try:
-            Checkpoint.open(text, keys.from_pem(chain[-1]))
-        except ValueError as error:
-            raise Tampered(f"{name} cannot be trusted: {error}") from None
-        if text is note and key is not None and keys.from_pem(key) not in map(keys.from_pem, chain):
-            raise Tampered("the log was not signed by the key that was given, nor by one that it endorsed")
+            then.check(text)
+        except Untrusted as problem:
+            raise Tampered(f"{name} {problem}") from None
+        if text is note and key is not None and not then.descends_from(key):
+            hint = f"; event {then.rekeyed_at} restored it under a new key" * bool(then.rekeyed_at)
+            raise Tampered(f"the log was not signed by the key that was given, nor by one that it endorsed{hint}")
         # 3.
         if root != claim.root:
             raise Tampered(f"{name} does not match: event {claim.size} was changed, or all up to it", claim.size)
 
-    signed = Checkpoint.claimed(note)
-    report.origin, report.events, report.unsigned = signed.origin, tree.size, tree.size - signed.size
+    report.origin, report.events, report.unsigned = claims[0].origin, tree.size, tree.size - claims[0].size
     if key is None:
         report.warnings.append("the key came with the log, so this shows consistency only; give --key to show origin")
+    if signer.restored_at:
+        unendorsed = ", under a key that the one before did not endorse" * (signer.rekeyed_at == signer.restored_at)
+        report.warnings.append(f"event {signer.restored_at} restored this log from a backup{unendorsed}")
     if report.unsigned:
         report.warnings.append(f"the last {report.unsigned} events are unsigned: anyone could have written them")
 
 
 def _replay(
     rebuilt: sqlite3.Connection,
-    seq: int,
+    tree: merkle.Tree,
     line: bytes,
     columns: tuple[Any, ...] | None,
     previous: str | None,
-    signers: list[str],
-) -> None:
+    signer: Signer,
+) -> Signer:
+    """Apply the event that follows `tree`, and return who signs from then on."""
+    seq = tree.size + 1
     try:
         event = json.loads(line)
         data = event["data"]
@@ -154,18 +162,18 @@ def _replay(
             raise Tampered(f"event {seq - 1} was changed, or the link to it in event {seq} was", seq - 1)
         if columns and columns != tables.index_columns(event):
             raise Tampered(f"event {seq} does not match its entry in the index", seq)
-        if (seq == 1 or event["type"] == "ledger.upgraded") and data["format"] > tables.FORMAT:
+        if (seq == 1 or event["type"] in ("ledger.upgraded", "ledger.restored")) and data["format"] > tables.FORMAT:
             raise Failure(f"this log has format {data['format']}; upgrade the appliance to read it")
         if seq == 1:
-            signers.append(keys.to_pem(keys.from_pem(data["key"])))
-        elif event["type"] == "key.rotated":
-            keys.from_pem(signers[-1]).verify(bytes.fromhex(data["endorsement"]), keys.handover(previous, data["key"]))
-            signers.append(data["key"])
+            signer = Signer.first(data)
+        elif event["type"] in CHANGES:
+            signer = signer.after(event, tree)
         tables.apply(rebuilt, event)
-    except InvalidSignature:
-        raise Tampered(f"event {seq} brings in a key that the one before did not endorse", seq) from None
+    except Untrusted as problem:
+        raise Tampered(f"event {seq} {problem}", seq) from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, sqlite3.Error):
         raise Tampered(f"event {seq} is damaged", seq) from None
+    return signer
 
 
 def _check_blobs(report: Report, rebuilt: sqlite3.Connection, read: Callable[[str], bytes | None]) -> None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from appliance.errors import Failure
 from appliance.ids import new_id
@@ -45,17 +45,14 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-def new_origin() -> str:
-    return f"sandbox-appliance/{new_id('log', 8)}"
-
-
 class Ledger(Reader):
     key: Ed25519PrivateKey
     committed: int
     _tree: merkle.Tree
     _previous: str | None
 
-    def __init__(self, folder: Path, key_folder: Path) -> None:
+    def __init__(self, folder: Path, key_folder: Path, *, restorer: str | None = None) -> None:
+        """With a `restorer`, this is a copy: it goes on under a new origin, and a new key if its own is missing."""
         folder.mkdir(0o700, exist_ok=True)
         self._key_folder, self.reserve = key_folder, Reserve(folder / "reserve")
         if self.reserve.free_bytes() < STEP_BYTES:
@@ -67,7 +64,7 @@ class Ledger(Reader):
         self._grown = asyncio.Event()
         try:
             self.database.executescript(PRAGMAS)
-            self._open(check_format(self.database, folder / DATABASE))
+            self._open(check_format(self.database, folder / DATABASE), restorer)
         except BaseException as error:
             self.database.close()
             if isinstance(error, sqlite3.Error):
@@ -129,32 +126,39 @@ class Ledger(Reader):
         self._commit()
         self.database.close()
 
-    def _open(self, found: int) -> None:
-        """Create or upgrade the ledger in one transaction, so that a crash leaves it as it was."""
+    def _open(self, found: int, restorer: str | None) -> None:
+        """Create, restore or upgrade the ledger in one transaction, so that a crash leaves it as it was."""
         is_current = found == tables.FORMAT and shape.is_current(self.database)
         if not is_current:
             storage = "" if found else tables.STORAGE
             self.database.executescript(f"BEGIN; {storage} PRAGMA user_version = {tables.FORMAT};")
             shape.rebuild(self.database, in_place=True)
-        self.key = keys.signing_key(self._key_folder, self.public_key() if found else None)
-        if found:
-            self._load_head()
-            fact = Fact("ledger.upgraded", "appliance", {"format": tables.FORMAT, "from": found})
+        named = self.public_key() if found else None
+        self.key = keys.signing_key(self._key_folder, named, or_new=bool(restorer or not found))
+        origin = f"sandbox-appliance/{new_id('log', 8)}"
+        birth = {"format": tables.FORMAT, "origin": origin, "key": keys.to_pem(self.key.public_key())}
+        facts = []
+        if named is None:
+            self._origin, self._tree, self._previous = origin, merkle.Tree(), None
+            facts.append(Fact("ledger.created", "appliance", birth))
         else:
-            self._origin, self._tree, self._previous = new_origin(), merkle.Tree(), None
-            birth = {"format": tables.FORMAT, "origin": self._origin, "key": keys.to_pem(self.key.public_key())}
-            fact = Fact("ledger.created", "appliance", birth)
-        if not is_current:
-            self._stage((fact,))
+            self._load_head(keys.from_pem(named))
+            if restorer:
+                self._origin = origin
+                facts.append(Fact("ledger.restored", restorer, birth | {"checkpoint": self.checkpoint()}))
+            if not is_current:
+                facts.append(Fact("ledger.upgraded", "appliance", {"format": tables.FORMAT, "from": found}))
+        if facts:
+            self._stage(tuple(facts))
             self._sign_and_commit()
 
-    def _load_head(self) -> None:
+    def _load_head(self, signer: Ed25519PublicKey | None = None) -> None:
         """Take up the tree from the last checkpoint, so that nothing edited meanwhile is ever signed."""
         note, peaks = self.database.execute("SELECT checkpoint, peaks FROM head").fetchone()
         size, line = self.database.execute("SELECT seq, line FROM events ORDER BY seq DESC LIMIT 1").fetchone()
         self._tree = merkle.Tree(size, (peaks[at : at + 32] for at in range(0, len(peaks), 32)))
         try:
-            signed = Checkpoint.open(note, self.key.public_key())
+            signed = Checkpoint.open(note, signer or self.key.public_key())
             if (signed.size, signed.root) != (size, self._tree.root()):
                 raise ValueError("it does not match the events")
         except ValueError as error:

@@ -1,5 +1,8 @@
-"""Query tables for backups and published checkpoints."""
+"""What a restore does to the query tables."""
 
 TABLES: dict[str, str] = {}
 INDEXES = ""
-EFFECTS: dict[str, str] = {}
+EFFECTS = {
+    "ledger.restored": """REPLACE INTO settings VALUES ('public-key', :key);
+        INSERT OR IGNORE INTO halts VALUES ('*', :time)""",
+}
