@@ -1,6 +1,7 @@
 """Puts the parts together, recovers from whatever ended the last supervisor, and takes them apart again."""
 
 import asyncio
+import logging
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator
@@ -30,9 +31,17 @@ from appliance.runs.runs import Runs
 from appliance.skills.store import Skills
 from appliance.swarms.swarms import Swarms
 from appliance.turns.loop import Turns
+from appliance.upkeep import systemd
+from appliance.upkeep.collect import Collector
+from appliance.upkeep.drain import drain
+from appliance.upkeep.monitor import Monitor
+from appliance.upkeep.publish import Publisher
+from appliance.upkeep.settings import settings_of
 from appliance.workflows.workflows import Workflows
 from sandbox.engines.local import EngineName, LocalEngine
 from sandbox.sandboxes import Sandboxes
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,9 +64,19 @@ class Supervisor:
     runs: Runs
     swarms: Swarms
     workflows: Workflows
+    monitor: Monitor
+    collector: Collector
     jobs: set[asyncio.Task[Any]] = field(default_factory=set)
     """Work that an operator is waiting for, which ends when the supervisor does."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def until_drained(self) -> None:
+        """Call it once the API is listening."""
+        systemd.notify("READY=1")
+        await self.stopping.wait()
+        seconds = settings_of(self.launcher.controls).drain
+        systemd.notify(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={(seconds + 60) * 10**6}")
+        await drain(self.launcher, seconds)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -74,10 +93,11 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         engine = LocalEngine(settings.engine, home.engine)
         stack.push_async_callback(engine.close)
         await engine.open()
-        await _recover(home, ledger, engine)
-        stack.push_async_callback(_sign_off, ledger, engine)
-
         network, controls, providers = settings.network, Controls(ledger), Providers(home.providers)
+        publisher, since = Publisher(ledger, controls, network), ledger.committed
+        await _recover(home, ledger, engine)
+        stack.push_async_callback(_sign_off, ledger, engine, publisher)
+
         gateway = Gateway(ledger, providers, network, lambda: controls.host)
         proxy = Proxy(Router(network, lambda: [provider.url for provider in providers.all.values()]))
         services = Services(gateway, proxy, Mirror(settings.index, home.cache / "packages", network))
@@ -95,9 +115,13 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         for driver in drivers:
             stack.push_async_callback(driver.close)
 
-        supervisor = Supervisor(home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows)
+        monitor, collector = Monitor(home, launcher, publisher, network.listeners, since), Collector(home, launcher)
+        chores = retention.enforce(ledger, controls), publisher.work(), *monitor.chores()
+        stack.push_async_callback(_cancel, set(map(asyncio.create_task, chores)))
+        supervisor = Supervisor(
+            home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows, monitor, collector
+        )
         stack.push_async_callback(_cancel, supervisor.jobs)
-        supervisor.jobs.add(asyncio.create_task(retention.enforce(ledger, controls)))
         for driver in drivers:
             driver.resume_interrupted()
         yield supervisor
@@ -130,9 +154,11 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
     await ledger.append(Fact("supervisor.started", "appliance", started), *closed)
 
 
-async def _sign_off(ledger: Ledger, engine: LocalEngine) -> None:
+async def _sign_off(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -> None:
     await engine.reap()
     await ledger.append(Fact("supervisor.stopped", "appliance", {}))
+    await publisher.publish()
+    log.info("supervisor.stopped")
 
 
 async def _cancel(jobs: set[asyncio.Task[Any]]) -> None:

@@ -1,6 +1,134 @@
-"""Backups, clean-up and the system service."""
+"""Backups, clean-up, monitoring and the system service."""
 
-from appliance.cli.options import Command, Groups
+import os
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: list[Command] = []
-GROUPS: Groups = {}
+import typer
+
+from appliance.cli import output
+from appliance.cli.client import Client, NotRunning
+from appliance.cli.options import Command, Groups, Json
+from appliance.errors import BadInput, Failure
+from appliance.home import Home
+
+
+def _own_home() -> Home:
+    if (home := Home()).is_shared:
+        raise Failure("this works on the home's files; run it as the appliance's account, with APPLIANCE_HOME set")
+    return home
+
+
+def _size(count: int) -> str:
+    return f"{count / (1 << 20):,.1f} MiB"
+
+
+def health(as_json: Json = False) -> None:
+    """Check the running appliance. The exit code is 1 if anything needs attention."""
+    try:
+        found = Client().ask("GET", "health")
+    except NotRunning as absent:
+        found = {"ok": False, "checks": [{"name": "supervisor", "ok": False, "detail": str(absent)}]}
+    rows = [{"check": each["name"], "result": "ok" if each["ok"] else "FAIL", **each} for each in found["checks"]]
+    output.emit(found) if as_json else output.table(rows, ("check", "result", "detail"), width=400)
+    raise typer.Exit(not found["ok"])
+
+
+def metrics() -> None:
+    """Print the metrics, in Prometheus's text format."""
+    with closing(Client().open("GET", "metrics")) as answer:
+        sys.stdout.buffer.write(answer.read())
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .tar.gz.")],
+    keys: Annotated[bool, typer.Option("--keys", help="With the signing key and all other keys.")] = False,
+    no_volumes: Annotated[bool, typer.Option("--no-volumes", help="Without worktrees and plugins' state.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Copy the home into one file, even while it runs."""
+    from appliance.upkeep.backup import take
+
+    home = _own_home()
+    if os.geteuid() and not no_volumes and any(home.volumes.glob("*")):
+        raise BadInput("volumes belong to sandboxes' uids; run this as root or under `podman unshare`, or --no-volumes")
+    done = take(home, file.absolute(), keys=keys, volumes=not no_volumes)
+    try:
+        with suppress(NotRunning):
+            Client(home).ask("POST", "backups", body={"sha256": done.sha256, "events": done.events, "keys": keys})
+    except Failure as error:
+        output.note(f"The backup is whole, but the ledger does not record it: {error}")
+    lines = [
+        f"Backed up {done.events} events to {file} ({_size(done.size)}), {'WITH' if keys else 'without'} keys.",
+        f"SHA-256: {done.sha256}",
+        *(f"Left out {output.cell(each, 300)}" for each in done.left_out[:20]),
+    ]
+    output.report(as_json, {"file": str(file), **vars(done)}, "\n".join(lines))
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", exists=True, dir_okay=False)],
+    key: Annotated[
+        Path | None, typer.Option(metavar="PUB", exists=True, dir_okay=False, help="A public key that you kept.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new home from a backup. It starts halted."""
+    import pwd
+
+    from appliance.upkeep.backup import restore
+
+    home, actor = _own_home(), f"operator/{pwd.getpwuid(os.getuid()).pw_name}"
+    done = restore(file, home, actor, key.read_text("utf-8-sig", "replace") if key else None)
+    lines = [f"Verified and restored {done.events} events in {home.root}. The log goes on as {done.origin}."]
+    if done.new_key:
+        lines.append("It has a new signing key. Give verifiers the output of `appliance audit key`.")
+    lines += [f"Provider {name} needs its key: `appliance provider rotate {name}`." for name in done.keyless_providers]
+    lines.append("Everything is halted. Start the appliance, and `appliance release` resumes the work.")
+    output.report(as_json, {"home": str(home.root), **vars(done)}, "\n".join(lines))
+
+
+def gc(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="How long ago the work must have ended.")] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="List it, and remove nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove old worktrees and environments. Attempts, Revisions and the ledger stay."""
+    if older_than.isdigit():
+        raise BadInput(f"give the age a unit, such as {older_than}d")
+    found = Client().ask("POST", "gc", body={"older_than": older_than, "dry_run": dry_run})
+    total = sum(each["bytes"] for each in found)
+    if as_json:
+        return output.emit({"dry_run": dry_run, "bytes": total, "garbage": found})
+    rows = [each | {"size": _size(each["bytes"])} for each in found]
+    output.table(rows, ("path", "size", "why"), f"Nothing older than {older_than} can go.")
+    if found:
+        output.say(f"\n{'Would free' if dry_run else 'Freed'} {_size(total)}.")
+
+
+def install(
+    options: Annotated[list[str] | None, typer.Argument(metavar="[-- OPTION...]", help="For `start`.")] = None,
+    folder: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the unit.")] = Path("/etc/systemd/system"),
+    show: Annotated[bool, typer.Option("--print", help="Print the unit, and write nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a hardened systemd unit, for $APPLIANCE_HOME or else /var/lib/appliance."""
+    from appliance.upkeep import systemd
+
+    home = Home(Path(os.environ.get("APPLIANCE_HOME") or systemd.HOME))
+    text = systemd.unit(sys.executable, home.root, options or [])
+    if show:
+        return output.report(as_json, {"unit": text}, text.rstrip())
+    if not os.access(folder, os.W_OK):
+        raise Failure(f"cannot write in {folder}; it must exist, and this needs root")
+    home.create()
+    (path := folder / systemd.UNIT).write_text(text)
+    path.chmod(0o644)
+    then = "systemctl daemon-reload && systemctl enable --now appliance"
+    output.report(as_json, {"file": str(path), "home": str(home.root)}, f"Wrote {path}. Start it with:\n  {then}")
+
+
+COMMANDS: list[Command] = [health, metrics, backup, restore, gc]
+GROUPS: Groups = {"service": ("The appliance under systemd.", [install])}

@@ -1,0 +1,96 @@
+"""Frees disk space. It never touches the ledger, or the commits, graders and skills that events name."""
+
+import asyncio
+import os
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from appliance.errors import Failure
+from appliance.home import Home
+from appliance.ids import new_id
+from appliance.launch.launcher import Launcher
+from appliance.ledger.reader import Reader
+from appliance.ledger.writer import Fact, timestamp
+
+DOOMED = ".collected-"
+WORK = "SELECT id, ended FROM runs"
+
+
+@dataclass
+class Garbage:
+    path: str
+    """Within the home."""
+    why: str
+    bytes: int = 0
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir()) if folder.is_dir() else []
+
+
+class Collector:
+    def __init__(self, home: Home, launcher: Launcher) -> None:
+        self._home, self._launcher, self._ledger = home, launcher, launcher.ledger
+        self._started = time.time()
+        self._one_at_a_time = asyncio.Lock()
+
+    async def collect(self, age: int, actor: str, *, dry_run: bool, is_busy: Callable[[], bool]) -> list[Garbage]:
+        """`is_busy` says whether a job is under way, which may be about to use an environment."""
+        async with self._one_at_a_time:
+            if (reason := self._ledger.setting("hold")) is not None:
+                raise Failure(
+                    f"nothing can be collected under a hold ({reason}); `appliance audit hold --lift` ends it"
+                )
+            found = dict(self._find(self._ledger, time.time() - age, is_busy()))
+            garbage = [Garbage(str(path.relative_to(self._home.root)), why) for path, why in found.items()]
+            if dry_run or not found:
+                return await self._measure(garbage, list(found))
+            # With no wait since they were found, so that nothing can have resumed in them.
+            recorded = self._ledger.append(Fact("garbage.collected", actor, {"paths": [g.path for g in garbage]}))
+            doomed = [path.rename(path.with_name(new_id(DOOMED[:-1]))) for path in found]
+            await self._measure(garbage, doomed)
+            for path in doomed:
+                if (done := await self._run("rm", "-rf", "--one-file-system", path)).returncode:
+                    raise Failure(f"{path} could not be removed: {done.stderr[-300:].decode(errors='replace')}")
+            await recorded
+            return garbage
+
+    def _find(self, ledger: Reader, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
+        home, cutoff = self._home, timestamp(datetime.fromtimestamp(before, UTC))
+        ended = {row["id"]: row["ended"] for row in ledger.rows(WORK)}
+        halted = {scope.partition("/")[0] for scope in self._launcher.controls.halts}
+        is_idle = not is_busy and not self._launcher.sessions and all(ended.values())
+        built = {row["value"] for row in ledger.rows("SELECT value FROM settings WHERE name GLOB 'environment/*'")}
+
+        for path in _entries(home.volumes):
+            owner, made = path.name.partition(".")[0], path.lstat().st_mtime
+            if path.name.startswith(DOOMED) or (path.name.startswith(".") and made < self._started):
+                yield path, "left by a crash"
+            elif halted & {"*", owner}:  # evidence
+                continue
+            elif (ended.get(owner) or cutoff) < cutoff:
+                yield path, f"{owner} ended on {ended[owner][:10]}"
+            elif path.name in built and is_idle and made < before:
+                yield path, "an environment, which is built again when needed"
+            elif owner.startswith("environment-") and path.name not in built and made < self._started:
+                yield path, "left by a crash"
+
+        for path in (*_entries(home.runs), *_entries(home.workflows)):
+            is_stray = path.name not in ended and path.lstat().st_mtime < min(before, self._started)
+            if is_stray or path.name.startswith(DOOMED):
+                yield path, "no event names it"
+
+    async def _measure(self, garbage: list[Garbage], paths: Sequence[Path]) -> list[Garbage]:
+        for each, path in zip(garbage, paths, strict=True):
+            sizes = (await self._run("du", "-sx", "--block-size=1", path)).stdout.split()
+            each.bytes = int(sizes[0]) if sizes else 0
+        return garbage
+
+    async def _run(self, *argv: str | Path) -> subprocess.CompletedProcess[bytes]:
+        """These programs follow no link and survive any depth. Without root they need the engine's user namespace."""
+        enter = ["podman", "unshare"] if os.geteuid() and self._launcher.engine.name == "podman" else []
+        return await asyncio.to_thread(subprocess.run, [*enter, *argv], capture_output=True)

@@ -1,0 +1,147 @@
+"""What a monitoring system sees: the health check, the metrics, and milestones in the log."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from appliance.home import Home
+from appliance.launch.launcher import Launcher
+from appliance.ledger.writer import DISK_FULL
+from appliance.network import Listeners
+from appliance.upkeep import metrics
+from appliance.upkeep.publish import Publisher
+from appliance.upkeep.settings import settings_of
+from sandbox.errors import SandboxError
+
+WATCH_SECONDS, PROBE_SECONDS = 1, 15
+LOGGED = ("supervisor", "key", "policy", "provider", "halt", "hold", "backup", "garbage", "run", "swarm", "workflow")
+MILESTONES = f"""SELECT seq, type, CAST(line AS TEXT) ->> 'actor' AS actor, subject AS id FROM events
+    WHERE seq > ? AND seq <= ? AND substr(type, 1, instr(type, '.') - 1) IN {LOGGED}"""
+log = logging.getLogger(__name__)
+
+
+class Check(BaseModel):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Health(BaseModel):
+    ok: bool
+    checks: list[Check]
+
+
+class Monitor:
+    def __init__(self, home: Home, launcher: Launcher, publisher: Publisher, listeners: Listeners, since: int) -> None:
+        """`since` is the last event before this supervisor's."""
+        self._launcher, self._ledger, self._publisher = launcher, launcher.ledger, publisher
+        self._listeners, self._logged = listeners, since
+        self._counters = metrics.Counters(home.ledger, since)
+        self._engine_problem: str | None = None
+        self._port_problem: str | None = None
+
+    def health(self) -> Health:
+        ledger, publisher, settings = self._ledger, self._publisher, settings_of(self._launcher.controls)
+        lost = ledger.write_error and f"some events could not be written ({ledger.write_error}); then restart"
+        published = f"{publisher.size} events at {publisher.time}" if settings.checkpoints_to else "not set up"
+        found = {
+            "ledger": (lost, f"{ledger.committed} events"),
+            "disk": (None if ledger.has_room() else DISK_FULL, f"{ledger.reserve.free_bytes() >> 20} MiB free"),
+            "engine": (self._engine_problem, f"{self._launcher.engine.name} answers"),
+            "checkpoints": (publisher.problem, published),
+            "metrics": (self._port_problem, f"on port {settings.metrics_port}" if settings.metrics_port else "no port"),
+        }
+        checks = [Check(name=name, ok=not problem, detail=problem or fine) for name, (problem, fine) in found.items()]
+        return Health(ok=all(check.ok for check in checks), checks=checks)
+
+    async def metrics(self) -> bytes:
+        launcher, ledger = self._launcher, self._ledger
+        pending = "SELECT count(*) FROM runs JOIN attempts ON run = runs.id WHERE ended IS NULL AND status = 'pending'"
+        gauges = {
+            "launches_queued": ("Launches waiting for memory.", launcher.headroom.waiting),
+            "memory_promised_bytes": ("Memory promised to sandboxes.", launcher.headroom.reserved),
+            "memory_capacity_bytes": ("Memory that can be promised.", launcher.headroom.capacity),
+            "runs_active": ("Runs that have not ended.", ledger.value("SELECT count(*) FROM runs WHERE ended IS NULL")),
+            "attempts_pending": ("Attempts waiting for a score.", ledger.value(pending)),
+            "halts": ("Halts in force.", len(launcher.controls.halts)),
+            "disk_free_bytes": ("Free space for the ledger.", ledger.reserve.free_bytes()),
+            "ledger_events": ("Events in the ledger.", ledger.committed),
+            "ledger_published_events": ("Events under the last published checkpoint.", self._publisher.size),
+        }
+        families: dict[str, metrics.Family] = {name: (about, (), {(): n}) for name, (about, n) in gauges.items()}
+        roles = Counter(session.job.role for session in launcher.sessions)
+        families["sandboxes"] = "Sandboxes at work.", ("role",), {(role,): n for role, n in roles.items()}
+        families["healthy"] = "Whether a check passes.", ("check",), {(c.name,): c.ok for c in self.health().checks}
+        return metrics.render(families | await self._counters.until(ledger.committed))
+
+    def chores(self) -> list[Coroutine[None, None, None]]:
+        """Each runs until it is cancelled."""
+        return [self._keep_log(), self._probe_engine(), self._serve()]
+
+    def _log_milestones(self) -> None:
+        if self._logged < self._ledger.committed:
+            for event in self._ledger.rows(MILESTONES, self._logged, self._ledger.committed):
+                log.info(event.pop("type"), extra={"fields": event})
+            self._logged = self._ledger.committed
+
+    async def _keep_log(self) -> None:
+        had_room = True
+        while True:
+            try:
+                await asyncio.sleep(WATCH_SECONDS)
+            finally:
+                self._log_milestones()
+            if (has_room := self._ledger.has_room()) != had_room:
+                log.warning("there is room on the disk again" if has_room else DISK_FULL)
+                had_room = has_room
+
+    async def _probe_engine(self) -> None:
+        while True:
+            await asyncio.sleep(PROBE_SECONDS)
+            try:
+                await self._launcher.engine.image_id("localhost/appliance/probe")
+                self._engine_problem = None
+            except SandboxError as error:
+                log.warning("the engine does not answer: %s", error)
+                self._engine_problem = str(error)
+
+    async def _serve(self) -> None:
+        """On whatever port the host policy names at the time."""
+        controls = self._launcher.controls
+        while True:
+            port, self._port_problem = settings_of(controls).metrics_port, None
+            async with AsyncExitStack() as stack:
+                try:
+                    if port:
+                        await stack.enter_async_context(self._listening(port))
+                except OSError as error:
+                    self._port_problem = f"cannot listen on port {port}: {error.strerror}"
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(PROBE_SECONDS if self._port_problem else None):
+                        while settings_of(controls).metrics_port == port:
+                            await controls.changed()
+
+    @asynccontextmanager
+    async def _listening(self, port: int) -> AsyncIterator[None]:
+        runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=1)
+        await runner.setup()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(runner.cleanup)
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+            self._listeners.ports.add(port)
+            stack.callback(self._listeners.ports.discard, port)
+            yield
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        """Any local account may ask, so a failing check is named without its detail."""
+        if request.method == "GET" and request.path == "/metrics":
+            return web.Response(body=await self.metrics(), headers={"content-type": metrics.CONTENT_TYPE})
+        if request.method == "GET" and request.path == "/health":
+            failing = [check.name for check in self.health().checks if not check.ok]
+            return web.json_response({"ok": not failing, "failing": failing}, status=503 if failing else 200)
+        return web.Response(status=404, text="only GET /metrics and GET /health are served here\n")
