@@ -18,11 +18,16 @@ class Entry(NamedTuple):
     content: bytes
 
 
+def heading(path: str, mode: int, size: int) -> bytes:
+    """What stands before a file's content."""
+    name = os.fsencode(path)
+    return HEADER.pack(len(name), mode, size) + name
+
+
 def write(entries: Iterable[Entry], path: str) -> None:
     with open(path, "wb") as file:
-        for entry in entries:
-            name = os.fsencode(entry.path)
-            file.writelines((HEADER.pack(len(name), entry.mode, len(entry.content)), name, entry.content))
+        for name, mode, content in entries:
+            file.writelines((heading(name, mode, len(content)), content))
 
 
 def read(path: str) -> Iterator[Entry]:

@@ -1,15 +1,12 @@
 """Reads what a live sandbox really is from the host's kernel."""
 
-import asyncio
 import os
 import re
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import psutil
-from pyroute2 import IPRoute, netns
 
 from sandbox.attest import Observation, ObservedMount
 from sandbox.cgroups import Cgroup
@@ -19,7 +16,7 @@ CAPABILITY_SETS = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
-async def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | None) -> Observation:
+def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | None) -> Observation:
     """`report` is init's own account, used only under gVisor, whose kernel ours cannot see into."""
     process = Path(f"/proc/{pid}")
     outside = parse_status((process / "status").read_text())
@@ -32,7 +29,8 @@ async def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: s
     else:
         status, mountinfo = outside, (process / "mountinfo").read_text()
         no_new_privs, pids = outside["NoNewPrivs"] == "1", cgroup.pids()
-        links, routes = await asyncio.to_thread(read_network, process)
+        links = parse_links((process / "net/dev").read_text())
+        routes = parse_routes((process / "net/route").read_text())
         self_reported = []
 
     namespaces = ("mnt", "net") if own_kernel else NAMESPACES  # another kernel has its own processes and IPC
@@ -61,26 +59,12 @@ async def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: s
     )
 
 
-def read_network(process: Path) -> tuple[list[str], list[str]]:
-    """The links of a network namespace, and its routes that lead anywhere but loopback."""
-    if os.geteuid() != 0:  # entering a namespace takes privilege, while /proc shows it to its owner
-        links = [line.split(":")[0].strip() for line in (process / "net/dev").read_text().splitlines()[2:]]
-        return links, parse_routes((process / "net/route").read_text())
-    # A thread enters the namespace and ends there. pyroute2's own way forks the whole process.
-    with ThreadPoolExecutor(1) as visitor:
-        return visitor.submit(_ask_netlink, process).result()
-
-
-def _ask_netlink(process: Path) -> tuple[list[str], list[str]]:
-    with (process / "ns/net").open() as namespace:
-        netns.setns(namespace, flags=0, fork=False)
-    with IPRoute() as netlink:
-        names = {link["index"]: link.get("ifname") for link in netlink.get_links()}
-        routes = [(route.get("dst") or "default", names.get(route.get("oif"))) for route in netlink.get_routes()]
-    return list(names.values()), [f"{target} via {link}" for target, link in routes if link != "lo"]
+def parse_links(table: str) -> list[str]:
+    return [line.split(":")[0].strip() for line in table.splitlines()[2:]]
 
 
 def parse_routes(table: str) -> list[str]:
+    """Those that lead anywhere but loopback."""
     rows = [line.split() for line in table.splitlines()[1:]]
     return [f"{row[1]} via {row[0]}" for row in rows if row and row[0] != "lo"]
 

@@ -14,15 +14,22 @@ from sandbox.live import Sandbox
 from sandbox.sandboxes import Sandboxes
 from sandbox.spec import Spec
 
+# The engine's work is held back so that it does not take the processor from a short job, or from its answer.
 REFILL_SECONDS = 0.3
+ANSWER_SECONDS = 0.025
+IDLE_SECONDS = 600
+SPECS_PER_SHELF = 3
 log = logging.getLogger(__name__)
+
+Shelf = tuple[str, str]
+"""Whose spares these are, and what they are for."""
 
 
 class Spare:
-    """Its making waits a moment, so as not to take the processor from a short job that has just begun."""
+    """A sandbox that is made after `REFILL_SECONDS`, or sooner if it is hurried."""
 
-    def __init__(self, sandboxes: Sandboxes, spec: Spec) -> None:
-        self.hurry, self.unwanted = asyncio.Event(), False
+    def __init__(self, sandboxes: Sandboxes, spec: Spec, expiry: asyncio.TimerHandle) -> None:
+        self.hurry, self.unwanted, self.expiry = asyncio.Event(), False, expiry
         self.made = asyncio.create_task(self._make(sandboxes, spec))
 
     async def _make(self, sandboxes: Sandboxes, spec: Spec) -> Sandbox | None:
@@ -36,18 +43,21 @@ class Spare:
 class Pool:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
-        self._spares: dict[tuple[str, Spec], Spare] = {}
+        self._spares: dict[tuple[Shelf, Spec], Spare] = {}
         self._removals: set[asyncio.Task[None]] = set()
 
-    async def take(self, spec: Spec, owner: str | None = None) -> Sandbox:
-        """With an `owner`, another like it is kept ready until that owner's spares are drained."""
-        if owner is None or spec.volume:
+    async def take(self, spec: Spec, shelf: Shelf | None = None) -> Sandbox:
+        """With a `shelf`, another like it is kept ready there, until that is drained or has been idle for long."""
+        if shelf is None or spec.volume:
             return await self._sandboxes.prepare(spec)
-        spare = self._spares.pop((owner, spec), None)
-        self._spares[owner, spec] = Spare(self._sandboxes, spec)
+        spare = self._spares.pop((shelf, spec), None)
+        successor = self._stock(shelf, spec)
         try:
             if spare:
-                spare.hurry.set()
+                spare.expiry.cancel()
+                if not spare.made.done():  # they are wanted faster than they are made
+                    spare.hurry.set()
+                    successor.hurry.set()
                 if (sandbox := await asyncio.shield(spare.made)) and sandbox.alive:
                     spare = None
                     return sandbox
@@ -57,15 +67,21 @@ class Pool:
                 self._remove(self._discard_spare(spare))
 
     def discard(self, sandbox: Sandbox) -> None:
+        async def replace() -> None:
+            await asyncio.sleep(ANSWER_SECONDS)
+            for (_, spec), spare in self._spares.items():
+                if spec == sandbox.spec:
+                    spare.hurry.set()
+            await self._sandboxes.discard(sandbox)
+
         sandbox.kill("stopped")
-        self._remove(self._sandboxes.discard(sandbox))
-        for (_, spec), spare in self._spares.items():
-            if spec == sandbox.spec:
-                spare.hurry.set()
+        self._remove(replace())
 
     def drain(self, is_done: Callable[[str], bool]) -> None:
-        for key in [key for key in self._spares if is_done(key[0])]:
-            self._remove(self._discard_spare(self._spares.pop(key)))
+        """Remove the spares of every owner that `is_done`."""
+        for shelf, spec in list(self._spares):
+            if is_done(shelf[0]):
+                self._drop(shelf, spec)
 
     async def close(self) -> None:
         self.drain(lambda _: True)
@@ -75,6 +91,18 @@ class Pool:
         """Wait until everything discarded so far is gone."""
         if self._removals:
             await asyncio.wait(self._removals)
+
+    def _stock(self, shelf: Shelf, spec: Spec) -> Spare:
+        expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._drop, shelf, spec)
+        spare = self._spares[shelf, spec] = Spare(self._sandboxes, spec, expiry)
+        for oldest in [key for key in self._spares if key[0] == shelf][:-SPECS_PER_SHELF]:
+            self._drop(*oldest)
+        return spare
+
+    def _drop(self, shelf: Shelf, spec: Spec) -> None:
+        spare = self._spares.pop((shelf, spec))
+        spare.expiry.cancel()
+        self._remove(self._discard_spare(spare))
 
     async def _discard_spare(self, spare: Spare) -> None:
         spare.unwanted = True

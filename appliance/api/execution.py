@@ -17,6 +17,7 @@ from sandbox.live import Stream
 from sandbox.spec import Command
 
 router = APIRouter(prefix="/exec", tags=["exec"])
+SPARES = "exec"
 
 
 class Execution(PolicyChoice):
@@ -36,14 +37,20 @@ async def execute(asked: Execution, live: Live) -> Lines:
         policy = live.launcher.controls.requested(asked.policy)
         is_ours = asked.image in live.images.names()
         image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
-        job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv))
+        job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv), spares_for=SPARES)
         async with live.launcher.launch(job, forward) as session:
             await progress.send({"sandbox": session.sandbox.name})
             outcome = await session.wait()
-        await live.launcher.pool.settle()
         return vars(outcome) | {"sandbox": session.sandbox.name, "refusals": session.door.caller.refusals}
 
     return as_job(live, work)
+
+
+@router.delete("/spares")
+async def remove_spares(live: Live) -> None:
+    """A sandbox is kept ready for the next command, and the engine will not remove an image that is in use."""
+    live.launcher.pool.drain(lambda owner: owner == SPARES)
+    await live.launcher.pool.settle()
 
 
 @router.put("/{sandbox}/stdin")

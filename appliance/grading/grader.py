@@ -3,9 +3,10 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from appliance.background import cancel_all
 from appliance.errors import BadInput
 from appliance.grading import environments, results
 from appliance.grading.environments import Environments
@@ -28,6 +29,12 @@ MAX_LOG = 1 << 20
 HOST_INTERNALS = ("/proc", "/sys", "/dev", "/run")
 
 
+@dataclass
+class Habit:
+    calls_candidate: bool = True
+    """Whether the grader did last time. If not, the candidate gets no sandbox until it is called."""
+
+
 @dataclass(frozen=True)
 class Bench:
     """A task with all that grading it needs built and ready."""
@@ -39,6 +46,7 @@ class Bench:
     grader: Mount | None
     seed_modules: list[str]
     frozen: list[str]
+    habit: Habit = field(default_factory=Habit)
 
     @property
     def sealed(self) -> bool:
@@ -113,18 +121,23 @@ class Grading:
             stack.callback(link.close)
             job = self._grader_job(bench, checkout, principal, run, tune, link)
             grader = await stack.enter_async_context(self._launcher.launch(job, of_grader))
+            await grader.sandbox.close_stdin()
             sessions = [grader]
-            if bench.sealed:
-                command = Command(runtime.python("graders.sealing.server"), inputs={"checkout": checkout})
-                job = replace(
-                    self._job(bench, "candidate", command, principal, run),
-                    sockets={"link": link.from_candidate},
-                    reserve_for=(),
-                )
+
+            async def start_candidate() -> None:
+                job = self._candidate_job(bench, checkout, principal, run, link)
                 sessions.append(await stack.enter_async_context(self._launcher.launch(job, of_candidate)))
-            for session in sessions:
-                await session.sandbox.close_stdin()
-            outcome, candidate = await _watch(*sessions, link=link, seconds=bench.task.config.grader.timeout)
+                await sessions[1].sandbox.close_stdin()
+
+            if is_expected := bench.sealed and bench.habit.calls_candidate:
+                await start_candidate()
+            if seconds := bench.task.config.grader.timeout:
+                timer = asyncio.get_running_loop().call_later(seconds + GRACE_SECONDS, grader.end, "time")
+                stack.callback(timer.cancel)
+            if bench.sealed and not is_expected and await _calls_candidate(grader, link):
+                await start_candidate()
+            outcome, candidate = await _watch(*sessions, link=link)
+            bench.habit.calls_candidate = link.called.is_set()
 
         result = results.interpret(outcome, bytes(of_grader.stdout), candidate, hidden=bench.task.hidden)
         logs = {"grader": of_grader.stderr, "candidate": of_candidate.stdout + of_candidate.stderr}
@@ -141,6 +154,11 @@ class Grading:
             f"{principal}/{role}", role, bench.policy, bench.image, command, run,
             read_only=(self._code, *mounts), host_folders=bench.host_folders(role),
         )  # fmt: skip
+
+    def _candidate_job(self, bench: Bench, checkout: Path, principal: str, run: str | None, link: Link) -> Job:
+        command = Command(runtime.python("graders.sealing.server"), inputs={"checkout": checkout})
+        job = self._job(bench, "candidate", command, principal, run)
+        return replace(job, sockets={"link": link.from_candidate}, reserve_for=())
 
     def _grader_job(self, bench: Bench, checkout: Path, principal: str, run: str | None, tune: bool, link: Link) -> Job:
         task, config = bench.task, bench.task.config
@@ -165,9 +183,17 @@ class Grading:
         )
 
 
-async def _watch(
-    grader: Session, candidate: Session | None = None, *, link: Link, seconds: float
-) -> tuple[Outcome, Outcome | None]:
+async def _calls_candidate(grader: Session, link: Link) -> bool:
+    """Wait until the grader asks for its candidate, or ends without having done so."""
+    waits = asyncio.create_task(link.called.wait()), asyncio.create_task(grader.sandbox.wait())
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all(waits)
+    return not grader.sandbox.ended
+
+
+async def _watch(grader: Session, candidate: Session | None = None, *, link: Link) -> tuple[Outcome, Outcome | None]:
     async def follow(candidate: Session) -> None:
         outcome = None
         with suppress(Exception):  # `wait` raises it again below
@@ -176,7 +202,6 @@ async def _watch(
         if not outcome or outcome.cause != "exit":
             grader.end("candidate ended")
 
-    timer = asyncio.get_running_loop().call_later(seconds + GRACE_SECONDS, grader.end, "time") if seconds else None
     follower = asyncio.create_task(follow(candidate)) if candidate else None
     try:
         outcome = await grader.wait()
@@ -185,7 +210,5 @@ async def _watch(
         # A grader may give a low score to a candidate that vanished. If we lost it, that is no score at all.
         return outcome, await candidate.wait() if candidate and not candidate.sandbox.alive else None
     finally:
-        if timer:
-            timer.cancel()
         if follower:
             follower.cancel()

@@ -12,8 +12,11 @@ class Link:
         self.waiting: dict[str, deque[End]] = {"grader": deque(), "candidate": deque()}
         self.ends: dict[str, set[End]] = {"grader": set(), "candidate": set()}
         self.open = True
+        self.called = asyncio.Event()
+        """Whether the grader has asked for its candidate."""
 
     def from_grader(self) -> asyncio.Protocol:
+        self.called.set()
         return End(self, "grader", "candidate")
 
     def from_candidate(self) -> asyncio.Protocol:

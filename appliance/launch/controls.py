@@ -22,6 +22,7 @@ class Controls:
         self.host = ceiling.stored(ledger)
         self.halts = {row["scope"] for row in ledger.rows("SELECT scope FROM halts")}
         self._effective: dict[str, Policy] = {}
+        self._requested: dict[str | None, Policy] = {}
         self._changed = asyncio.Event()
 
     def effective(self, policy: Policy) -> Policy:
@@ -30,13 +31,17 @@ class Controls:
         return self._effective[policy.digest]
 
     def requested(self, name: str | None) -> Policy:
-        return ceiling.requested(name, self.host)
+        if name and name not in files.PRESETS:  # a file may have changed
+            return ceiling.requested(name, self.host)
+        if name not in self._requested:
+            self._requested[name] = ceiling.requested(name, self.host)
+        return self._requested[name]
 
     async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
         found = compare.changes(self.host or files.load_host("default"), host)
         data = {"id": host.digest, "policy": host.model_dump(mode="json"), "changes": [vars(c) for c in found]}
         await self._ledger.append(Fact("policy.applied", actor, data))
-        self.host, self._effective = host, {}
+        self.host, self._effective, self._requested = host, {}, {}
         self._notify()
         return found
 

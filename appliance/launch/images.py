@@ -65,12 +65,12 @@ class Images:
             raise NotFound(f"there is no image named {name}; {documents.suggest(name, self.names())}")
         tag = self._tag(name)
         async with self._building[name]:
-            if rebuild or not await self._engine.image_id(tag):
-                say(f"building the image {name}")
-                archive = await Blend.of(name, self._recipes).archive(say, rebuild=rebuild)
-                say(f"importing the image {name} into {self._engine.name}")
-                await self._engine.import_image(archive, tag)
-                await self._ledger.append(
-                    Fact("image.built", "appliance", {"name": name, "image": await self.find(tag)})
-                )
-        return await self.find(tag)
+            if not rebuild and (image := await self._engine.image_id(tag)):
+                return image
+            say(f"building the image {name}")
+            archive = await Blend.of(name, self._recipes).archive(say, rebuild=rebuild)
+            say(f"importing the image {name} into {self._engine.name}")
+            await self._engine.import_image(archive, tag)
+            image = await self.find(tag)
+            await self._ledger.append(Fact("image.built", "appliance", {"name": name, "image": image}))
+            return image

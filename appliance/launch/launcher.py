@@ -48,6 +48,8 @@ class Job:
     """The roles whose memory this job holds: by default its own."""
     leave_room_for: tuple[Role, ...] = ()
     """Roles that it will wait on, and so must not crowd out."""
+    spares_for: str | None = None
+    """Who wants another sandbox like this one kept ready: by default its run, if it has one."""
 
 
 @dataclass(eq=False)
@@ -168,8 +170,9 @@ class Launcher:
             if not host or not host.may_mount(folder.source):
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
         spec = Spec(job.image, _limits(policy, job.role), policy.runtime, job.read_only + job.host_folders, job.volume)
+        owner = job.spares_for or job.run
         try:
-            return await self.pool.take(spec, owner=job.run)
+            return await self.pool.take(spec, (owner, job.role) if owner else None)
         except AttestationFailed as failure:
             data = {
                 "role": job.role,

@@ -1,17 +1,15 @@
 """Checks one incoming pack, in a process of its own that holds no keys.
 
-It reads a job from stdin, confines itself to the run's folder, and writes to stdout either the
-objects that the commit needs or the reason for refusing it. The pack itself is never kept.
+It confines itself to the run's folder, and writes either the objects that the commit needs or the
+reason for refusing it. The pack itself is never kept.
 """
 
-import json
 import os
 import resource
 import struct
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pygit2
 from pygit2.enums import ObjectType
@@ -32,12 +30,14 @@ class Refused(Exception):
 class Inspection:
     """`base` is a commit that the sender may see. Whatever is not in the pack must come from it.
 
-    With no base, the pack holds a whole history.
+    With no base, the pack holds a whole history. `sizes` are those of some stored blobs, to save opening them.
     """
 
-    def __init__(self, store: str, incoming: str, base: str | None) -> None:
+    def __init__(self, store: str, incoming: str, base: str | None, sizes: Mapping[str, int]) -> None:
+        self._sizes = sizes
         self._store = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._pack = pygit2.Odb(incoming)
+        self._packed = set(self._pack)  # asking it for an object that it lacks makes it list its folder again
         self._both = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._both.odb.add_disk_alternate(incoming)
         self._base = pygit2.Oid(hex=base) if base else None
@@ -61,7 +61,7 @@ class Inspection:
             yield int(kind), data
 
     def _new_commits(self, tip: pygit2.Oid) -> list[pygit2.Commit]:
-        if tip not in self._pack:
+        if tip not in self._packed:
             raise Refused("the pack does not hold the commit")
         found: dict[pygit2.Oid, pygit2.Commit] = {}
         waiting = [tip]
@@ -69,7 +69,7 @@ class Inspection:
             oid = waiting.pop()
             if oid in found or oid in self._edges:
                 continue
-            if oid in self._pack:
+            if oid in self._packed:
                 self._count(oid, ObjectType.COMMIT)
                 found[oid] = self._both[oid].peel(pygit2.Commit)
                 waiting += found[oid].parent_ids
@@ -97,9 +97,11 @@ class Inspection:
         return Refused(f"it refers to {oid}, which is neither in the pack nor in the commit that it builds on")
 
     def _count(self, oid: pygit2.Oid, kind: ObjectType) -> int:
-        is_new = oid in self._pack
+        is_new = oid in self._packed
         if not is_new and oid not in self._visible:
             raise self._unknown(oid)
+        if not is_new and kind == ObjectType.BLOB and str(oid) in self._sizes:
+            return self._sizes[str(oid)]
         found, size = (self._pack if is_new else self._store.odb).read_header(oid)
         if found != kind:
             raise Refused(f"{oid} is not a {kind.name.lower()}")
@@ -115,7 +117,7 @@ class Inspection:
         if oid not in self._shapes or (self._shapes[oid][2] == 0) != (kind == ObjectType.BLOB):
             size = self._count(oid, kind)
             self._shapes[oid] = (1, size, 0) if kind == ObjectType.BLOB else self._measure_tree(oid, path, depth)
-            if oid in self._pack:
+            if oid in self._packed:
                 self._new[oid] = None
         if depth + self._shapes[oid][2] > rules.MAX_DEPTH:
             raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders")
@@ -149,17 +151,14 @@ def confine(folder: str) -> None:
         resource.setrlimit(limit, (value, value))
 
 
-def main(output: BinaryIO) -> None:
+def main(job: Mapping[str, Any], output: BinaryIO) -> None:
     def emit(kind: int, data: bytes) -> None:
         output.writelines((RECORD.pack(kind, len(data)), data))
 
-    if not (line := sys.stdin.readline()):
-        return
-    job = json.loads(line)
     pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
     confine(job["folder"])
     try:
-        for kind, data in Inspection(job["store"], job["incoming"], job["base"]).objects(job["tip"]):
+        for kind, data in Inspection(job["store"], job["incoming"], job["base"], job["sizes"]).objects(job["tip"]):
             emit(kind, data)
     except Refused as refusal:
         emit(REFUSED, str(refusal).encode())
@@ -168,8 +167,3 @@ def main(output: BinaryIO) -> None:
     else:
         emit(ACCEPTED, b"")
     output.flush()
-
-
-if __name__ == "__main__":
-    main(sys.stdout.buffer)
-    os._exit(0)

@@ -2,13 +2,15 @@
 
 import re
 
+from graders.archive import EXECUTABLE, FILE, LINK
+
 MAX_PACK_BYTES = 256 << 20
 MAX_CHECKOUT_BYTES = 1 << 30
 MAX_FILES = 100_000
 MAX_DEPTH = 64
 MAX_COMMITS = 1000
 
-FILE, EXECUTABLE, LINK, FOLDER, SUBMODULE = 0o100644, 0o100755, 0o120000, 0o040000, 0o160000
+FOLDER, SUBMODULE = 0o040000, 0o160000
 
 # Code points that HFS+ ignores, and the spellings that NTFS folds to `.git`.
 _IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")

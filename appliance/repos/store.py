@@ -1,27 +1,26 @@
 """One run's commits. The methods block, so callers run them in threads."""
 
 import ctypes
-import json
+import hashlib
 import os
 import stat
-import subprocess
-import sys
 import tempfile
-import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import pygit2
 from pygit2.enums import FileMode, ObjectType
 
 from appliance.errors import BadInput
 from appliance.repos import quarantine, rules
+from appliance.repos.inspectors import Inspectors
 from graders import archive
 
+__all__ = ["Inspectors", "Store", "entries"]
+
 STORE = "objects.git"
-NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
 MAX_FSYNCS = 64
 MAX_DIFF = 1 << 20
 
@@ -36,39 +35,20 @@ def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pyg
             yield path, entry.filemode, entry
 
 
-class Inspectors:
-    """Quarantine processes. One is kept started, because importing libgit2 takes longer than most checks."""
+class Checkout:
+    """An open archive, and the size and offset of each blob in it. Copying one is far quicker than inflating it."""
 
     def __init__(self) -> None:
-        self._spare: subprocess.Popen[bytes] | None = None
-        self._lock = threading.Lock()
+        self.blobs: dict[str, tuple[int, int]] = {}
+        self._descriptor = -1
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        argv = [sys.executable, "-I", "-m", quarantine.__name__]
-        return subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=NO_CERTIFICATES, start_new_session=True
-        )
+    def open(self, path: Path) -> None:
+        """It stays readable once the path is removed, for as long as any thread holds this object."""
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
 
-    def warm(self) -> None:
-        with self._lock:
-            self._spare = self._spare or self._spawn()
-
-    @contextmanager
-    def inspect(self, job: dict[str, str | None]) -> Iterator[IO[bytes]]:
-        with self._lock:
-            process, self._spare = self._spare, None
-        with process if process and process.poll() is None else self._spawn() as process:
-            assert process.stdin and process.stdout
-            try:
-                process.stdin.write(json.dumps(job).encode() + b"\n")
-                process.stdin.close()
-                yield process.stdout
-            finally:
-                process.kill()
-
-    def close(self) -> None:
-        if self._spare:
-            self._spare.communicate()
+    def read(self, blob: str) -> bytes | None:
+        return os.pread(self._descriptor, *self.blobs[blob]) if blob in self.blobs else None
 
 
 class Store:
@@ -76,6 +56,7 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._latest = Checkout()
 
     def _open(self) -> pygit2.Repository:
         return pygit2.Repository(self._folder / STORE, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
@@ -116,8 +97,9 @@ class Store:
     def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str | None) -> None:
         """Raises: BadInput, if the commit is refused."""
         job = {"folder": str(self._folder), "store": STORE, "incoming": packs.parent.name, "tip": tip, "base": base}
+        sizes = {name: size for name, (size, _) in self._latest.blobs.items()}
         database, written = self._open().odb, list[str]()
-        with inspectors.inspect(job) as verdict:
+        with inspectors.inspect(job | {"sizes": sizes}) as verdict:
             while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
                 kind, size = quarantine.RECORD.unpack(header)
                 data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
@@ -158,6 +140,21 @@ class Store:
     def files(self, commit: str) -> Iterator[archive.Entry]:
         tree = self._open()[commit].peel(pygit2.Tree)
         return (archive.Entry(path, mode, entry.read_raw()) for path, mode, entry in entries(tree))
+
+    def check_out(self, commit: str, path: Path) -> str:
+        """Write `commit` as an archive, reading only the blobs that the last one lacks. Returns its SHA-256."""
+        before, after, total, end = self._latest, Checkout(), hashlib.sha256(), 0
+        path.unlink(missing_ok=True)  # it may be the last one
+        with path.open("wb", buffering=1 << 18) as file:
+            for name, mode, entry in entries(self._open()[commit].peel(pygit2.Tree)):
+                content = before.read(blob := str(entry.id)) or entry.read_raw()
+                for part in (archive.heading(name, mode, len(content)), content):
+                    end += file.write(part)
+                    total.update(part)
+                after.blobs[blob] = len(content), end - len(content)
+        after.open(path)
+        self._latest = after
+        return total.hexdigest()
 
     def put(self, content: bytes) -> str:
         self._flush([name := str(self._open().create_blob(content))])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from appliance.background import cancel_all
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
@@ -119,8 +120,7 @@ class Minder:
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for wait in waits:
-                wait.cancel()
+            await cancel_all(waits)
 
     async def _enter(self, state: str, reason: str) -> None:
         fact = Fact("agent.changed", self._view.principal, {"state": state, "reason": reason}, self._plan.id)

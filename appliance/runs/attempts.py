@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,10 +16,7 @@ from appliance.parts import Parts
 from appliance.repos.store import Store
 from appliance.runs import heartbeats, islands, prompts, standing
 from appliance.runs.plan import Plan
-from appliance.runs.standing import Standing
-from appliance.tasks.snapshot import file_digest
 from appliance.turns.mail import Mail
-from graders import archive
 from sandbox.errors import SandboxError
 
 RETRY_SECONDS = (0.2, 2)
@@ -32,16 +28,15 @@ class Attempts:
         self._plan, self._parts, self._changed = plan, parts, changed
         self._ledger, self._direction = parts.launcher.ledger, plan.task.config.grader.direction
         self.store, self.inspectors = Store(plan.task.folder / "git"), parts.inspectors
-        self.standings: defaultdict[str, Standing] = defaultdict(Standing)
         self.pending: dict[str, tuple[Row, asyncio.Event]] = {}
         self._queue = FairQueue()
         self._held: set[asyncio.Task[None]] = set()
-        for attempt in self._ledger.rows("SELECT * FROM attempts WHERE run = ? ORDER BY graded, seq", plan.id):
+        recorded = list(self._ledger.rows("SELECT * FROM attempts WHERE run = ? ORDER BY graded, seq", plan.id))
+        self.standings = standing.tally(recorded, self._direction)
+        for attempt in recorded:
             if attempt["status"] == "pending":
-                self._enqueue(attempt)
-            elif attempt["status"] not in ("error", "cancelled"):
-                budget_class = "archived" if attempt["archived"] else attempt["budget_class"]
-                self.standings[attempt["agent"]].add(attempt["score"], budget_class, self._direction)
+                self.pending[attempt["id"]] = attempt, asyncio.Event()
+                self._queue.put(attempt["agent"], attempt["id"])
 
     @property
     def real(self) -> int:
@@ -69,10 +64,6 @@ class Attempts:
     def _principal(self, attempt: Row) -> str:
         return f"{self._plan.id}/{attempt['agent']}"
 
-    def _enqueue(self, attempt: Row) -> None:
-        self.pending[attempt["id"]] = attempt, asyncio.Event()
-        self._queue.put(attempt["agent"], attempt["id"])
-
     async def work(self, bench: Bench) -> None:
         """Grade attempts one after another, until cancelled."""
         try:
@@ -85,7 +76,6 @@ class Attempts:
                 except Failure as error:  # the ledger could not take the result
                     log.warning("%s will be graded again: %s", attempt["id"], error)
                     self._hold(attempt, 5)
-                self.inspectors.warm()
         finally:
             for task in self._held:
                 task.cancel()
@@ -104,14 +94,9 @@ class Attempts:
 
     async def _grade(self, bench: Bench, attempt: Row) -> None:
         checkout, tune = self._plan.task.folder / f"checkout-{attempt['id']}", attempt["budget_class"] == "tune"
-
-        def check_out() -> str:
-            archive.write(self.store.files(attempt["commit"]), str(checkout))
-            return file_digest(checkout)
-
         for pause in (*RETRY_SECONDS, None):
             try:
-                digest = await asyncio.to_thread(check_out)
+                digest = await asyncio.to_thread(self.store.check_out, attempt["commit"], checkout)
                 result = await self._parts.grading.grade(
                     bench, checkout, self._principal(attempt), run=self._plan.id, tune=tune
                 )

@@ -13,6 +13,7 @@ from appliance.ledger.reader import Row
 from appliance.repos import rules
 from appliance.repos.store import Store
 from appliance.runs.view import View
+from graders import archive
 
 Kind = Literal["notes", "skills"]
 MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES = 256 << 10, 1000, 16 << 20
@@ -55,7 +56,7 @@ class Knowledge:
                 or not parts
                 or len(name) > 300
                 or not name.isprintable()
-                or any(rules.objection(part.encode(), rules.FILE) for part in parts)
+                or any(rules.objection(part.encode(), archive.FILE) for part in parts)
             ):
                 raise BadInput(f"{name[:300]!a} is not a usable name for a note or a skill's file")
             if len(content or b"") > MAX_FILE_BYTES:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from appliance.background import cancel_all
 from appliance.errors import Failure
 from appliance.grading.grader import Bench
 from appliance.launch.images import Say
@@ -19,9 +20,12 @@ from sandbox.spec import Command
 
 log = logging.getLogger(__name__)
 
+Prepared = tuple[Bench, dict[str, Job]]
+"""What grading needs, and each agent's job."""
 
-async def prepare(plan: Plan, parts: Parts, say: Say) -> tuple[Bench, dict[str, Job]]:
-    """Build whatever is missing. Returns what grading needs, and each agent's job."""
+
+async def prepare(plan: Plan, parts: Parts, say: Say) -> Prepared:
+    """Build whatever is missing."""
     bench, jobs = await parts.grading.prepare(plan.task, plan.policy, plan.id, say), {}
     own = plan.task.config.task.image
     for name, seat in plan.seats.items():
@@ -56,11 +60,11 @@ class Run:
         self._stopped_by = actor
         self._changed.set()
 
-    async def drive(self) -> None:
+    async def drive(self, prepared: Prepared | None) -> None:
         """Until the run ends. Cancelled, it leaves the run to be resumed."""
         pool, detail = self._parts.launcher.pool, ""
         try:
-            reason = await self._work()
+            reason = await self._work(*prepared or await prepare(self.plan, self._parts, log.info))
         except (Failure, SandboxError) as error:
             reason, detail = "failed", str(error)
         except Exception as error:
@@ -72,9 +76,8 @@ class Run:
         data = {"id": self.plan.id, "reason": reason, "detail": detail}
         await self._ledger.append(Fact("run.ended", self._stopped_by or "appliance", data, self.plan.id))
 
-    async def _work(self) -> str:
+    async def _work(self, bench: Bench, jobs: dict[str, Job]) -> str:
         plan, parts = self.plan, self._parts
-        bench, jobs = await prepare(plan, parts, log.info)
         parts.inspectors.warm()
         minders = [Minder(View(self._ledger, plan, name), parts, self.attempts, job) for name, job in jobs.items()]
         agents = [asyncio.create_task(minder.work(position)) for position, minder in enumerate(minders)]
@@ -101,6 +104,4 @@ class Run:
                 await self._changed.wait()
             return "stopped"
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_all(tasks)

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.background import cancel_all
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
 from appliance.ids import new_id
@@ -16,7 +17,7 @@ from appliance.repos.store import Store
 from appliance.runs import lineage, prompts, standing
 from appliance.runs import plan as planning
 from appliance.runs.plan import Plan
-from appliance.runs.run import Run, prepare
+from appliance.runs.run import Prepared, Run, prepare
 from appliance.tasks import snapshot
 from appliance.tasks.loading import Task
 from appliance.turns.mail import Mail
@@ -60,16 +61,15 @@ class Runs:
                 heartbeats=heartbeats,
                 stop=config.run.stop,
             )
-            await prepare(plan, self._parts, say)
+            prepared = await prepare(plan, self._parts, say)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         stored = plan.moved_to(Path()).model_dump(mode="json", by_alias=True)
         islands = {agent: at % config.islands.count for at, agent in enumerate(seats)}
         stored |= {"name": config.task.name, "direction": config.grader.direction, "islands": islands}
-        await self._begin(
-            name, Fact("run.started", actor, stored, name), [self._opening(plan, agent) for agent in seats]
-        )
+        mail = [self._opening(plan, agent) for agent in seats]
+        await self._begin(name, Fact("run.started", actor, stored, name), mail, prepared)
         return name
 
     def _opening(self, plan: Plan, agent: str) -> Mail:
@@ -79,14 +79,14 @@ class Runs:
             text = f"{prompts.instructions(config, agent, seat.role)}\n{text}"
         return Mail(f"{plan.id}/{agent}", kind, text)
 
-    async def _begin(self, name: str, fact: Fact, mail: list[Mail]) -> None:
+    async def _begin(self, name: str, fact: Fact, mail: list[Mail], prepared: Prepared | None = None) -> None:
         recorded = self._mailboxes.post(mail, fact.actor, name, [fact])
-        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(name))
+        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(name, prepared))
         await asyncio.shield(recorded)
 
-    def _drive(self, name: str) -> None:
+    def _drive(self, name: str, prepared: Prepared | None = None) -> None:
         run = Run(self.plan(name), self._parts)
-        task = asyncio.create_task(run.drive())
+        task = asyncio.create_task(run.drive(prepared))
         self.active[name] = run, task
         task.add_done_callback(lambda _: self.active.pop(name))
 
@@ -143,11 +143,9 @@ class Runs:
         return commit, rewound, [each["id"] for each in discarded if agent in (None, each["agent"])]
 
     def _check_not_finished(self, plan: Plan, archived: list[str]) -> None:
-        kept, direction, gone = standing.Standing(), plan.task.config.grader.direction, set(archived)
-        for attempt in self._ledger.attempts(plan.id):
-            if attempt["id"] not in gone and attempt["status"] not in ("error", "cancelled"):
-                kept.add(attempt["score"], attempt["budget_class"], direction)
-        if reason := standing.stop_reason(plan.stop, [kept], direction):
+        direction, gone = plan.task.config.grader.direction, set(archived)
+        kept = (attempt for attempt in self._ledger.attempts(plan.id) if attempt["id"] not in gone)
+        if reason := standing.stop_reason(plan.stop, standing.tally(kept, direction).values(), direction):
             raise BadInput(f"{plan.id} has reached its {reason}; give a new one, as run.stop.{reason}=...")
 
     async def send(self, name: str, text: str, agent: str | None, actor: str) -> list[str]:
@@ -163,7 +161,4 @@ class Runs:
         await asyncio.shield(task)
 
     async def close(self) -> None:
-        tasks = [task for _, task in self.active.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(task for _, task in self.active.values())

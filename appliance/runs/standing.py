@@ -1,8 +1,9 @@
 """How an attempt ranks, which heartbeats it fires and whether it ends the run. Pure."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from appliance.tasks.config import Heartbeat, Stop
 
@@ -24,6 +25,16 @@ class Standing:
             self.real.append(score)
             if score is not None and status(score, self.best, direction) == "improved":
                 self.best = score
+
+
+def tally(attempts: Iterable[Mapping[str, Any]], direction: Direction) -> defaultdict[str, Standing]:
+    """Each agent's standing, from rows of the attempts table in the order that they were graded."""
+    standings: defaultdict[str, Standing] = defaultdict(Standing)
+    for attempt in attempts:
+        if attempt["status"] not in ("pending", "error", "cancelled"):
+            budget_class = "archived" if attempt["archived"] else attempt["budget_class"]
+            standings[attempt["agent"]].add(attempt["score"], budget_class, direction)
+    return standings
 
 
 def gain(score: float, over: float, direction: Direction) -> float:

@@ -13,7 +13,7 @@ from appliance.errors import BadInput
 from appliance.repos import rules
 from appliance.repos.store import entries
 from appliance.tasks.loading import Task
-from graders.archive import Entry
+from graders.archive import EXECUTABLE, FILE, LINK, Entry
 
 NEVER_SEEDED = (".git", "__pycache__", ".DS_Store")
 
@@ -104,9 +104,9 @@ def _from_folder(seed: Seed, root: Path, withheld: list[Path]) -> None:
                 target = Path(os.path.realpath(path))
                 if not target.is_relative_to(root) or is_withheld(target):
                     raise BadInput(f"{path} is a link that leads out of the seed; copy the file in, or remove the link")
-                yield Entry(name, rules.LINK, os.fsencode(os.path.relpath(target, folder)))
+                yield Entry(name, LINK, os.fsencode(os.path.relpath(target, folder)))
             elif stat.S_ISREG(status.st_mode):
-                yield Entry(name, rules.EXECUTABLE if status.st_mode & 0o100 else rules.FILE, path.read_bytes())
+                yield Entry(name, EXECUTABLE if status.st_mode & 0o100 else FILE, path.read_bytes())
             else:
                 raise BadInput(f"{path} is not a regular file, a folder or a link")
 

@@ -45,7 +45,7 @@ class LocalEngine:
         else:
             from sandbox.engines.podman import Podman
 
-            self._daemons = {runtime: Podman(self._runtime, runtime) for runtime in RUNTIMES}
+            self._daemons = {runtime: Podman(self._runtime, self._folder / "podman", runtime) for runtime in RUNTIMES}
         self.daemon = self._daemons["runc"]
 
     async def open(self) -> None:
@@ -136,7 +136,7 @@ class LocalContainer:
     async def observe(self, report: Mapping[str, Any]) -> attest.Observation:
         volume = self._volume.enforcement if self._volume else None
         try:
-            return await observe.observe(self._pid, self._cgroup, report, volume)
+            return observe.observe(self._pid, self._cgroup, report, volume)
         except PermissionError as error:
             raise LaunchRefused(
                 f"cannot inspect the sandbox ({error}); run as the user that the engine runs as"

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,13 +21,18 @@ CONFIG = """\
 default_ulimits = []
 default_sysctls = []
 http_proxy = false
+{seccomp}
 [engine]
+conmon_path = [{conmon}]
 runtime = "{runtime}"
 events_logger = "none"
 {cgroups}
 [engine.runtimes]
 runsc = [{runsc}]
 """
+# When a container ends, conmon starts a second Podman to clean up after it. Our removal does the same work.
+NO_CLEAN_UP = ["--exit-command", "/bin/true"]
+SECCOMP_PROFILES = (Path("/etc/containers/seccomp.json"), Path("/usr/share/containers/seccomp.json"))
 
 
 class Podman(daemon.Daemon):
@@ -34,26 +40,47 @@ class Podman(daemon.Daemon):
 
     name = "podman"
 
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
+    def __init__(self, folder: Path, storage: Path, runtime: Runtime) -> None:
         super().__init__(folder)
-        self._runtime = runtime
+        self._storage, self._runtime = storage, runtime
 
     async def connect(self) -> None:
         self.rootful = os.geteuid() == 0
         self.socket = self._folder / f"{self._runtime}.sock"
-        runsc, config = self._folder / "runsc", self._folder / f"{self._runtime}.conf"
         if self._runtime == "runsc" and not shutil.which("runsc"):
             raise LaunchRefused("the policy asks for runtime runsc, which is not installed; install gVisor")
-        wrapper = shlex.join(["exec", shutil.which("runsc") or "runsc", *daemon.RUNSC_FLAGS])
-        trees.write(runsc, f'#!/bin/sh\n{wrapper} "$@"\n'.encode(), executable=True)
-        # Without root, only systemd can hand out a cgroup.
-        cgroups = 'cgroup_manager = "cgroupfs"' if self.rootful else ""
-        config.write_text(CONFIG.format(runtime=self._runtime, cgroups=cgroups, runsc=json.dumps(str(runsc))))
+        config = self._folder / f"{self._runtime}.conf"
+        config.write_text(
+            CONFIG.format(
+                runtime=self._runtime,
+                cgroups='cgroup_manager = "cgroupfs"' * self.rootful,  # without root, only systemd can hand one out
+                seccomp=self._native_seccomp(),
+                runsc=self._wrap("runsc", before=daemon.RUNSC_FLAGS),
+                conmon=self._wrap("conmon", after=NO_CLEAN_UP),
+            )
+        )
         await self._serve(
             ["podman", "system", "service", "--time=0", f"unix://{self.socket}"], {"CONTAINERS_CONF": str(config)}
         )
         address = f"http+unix://{quote(str(self.socket), safe='')}"
         self._api = APIClient(address, version="4.0.0", timeout=daemon.CALL_SECONDS, max_pool_size=32)
+
+    def _wrap(self, program: str, before: Sequence[str] = (), after: Sequence[str] = ()) -> str:
+        """A script that adds arguments, as a TOML string. Podman looks for the program itself where we find none."""
+        if not (path := shutil.which(program)):
+            return ""
+        script = f'#!/bin/sh\nexec {shlex.join([path, *before])} "$@" {shlex.join(after)}\n'
+        wrapper = self._storage / self._runtime / program  # not beside the socket: /run is often mounted noexec
+        trees.write(wrapper, script.encode(), executable=True)
+        return json.dumps(str(wrapper), ensure_ascii=False)
+
+    def _native_seccomp(self) -> str:
+        """Podman's profile for this architecture alone. Init forbids the others, and runc is slow to compile them."""
+        if not (installed := next(filter(Path.exists, SECCOMP_PROFILES), None)):
+            return ""
+        native = self._folder / f"{self._runtime}.seccomp"
+        native.write_text(json.dumps(json.loads(installed.read_bytes()) | {"archMap": [], "architectures": []}))
+        return f"seccomp_profile = {json.dumps(str(native), ensure_ascii=False)}"
 
     def _call(self, method: str, path: str, *, missing_ok: bool = False, **options: Any) -> Any:
         response = getattr(self._api, method)(path, **{"timeout": daemon.CALL_SECONDS, **options})

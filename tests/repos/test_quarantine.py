@@ -1,5 +1,6 @@
 """P7: packs made by real Git, from objects that no honest client would send."""
 
+import hashlib
 import random
 import subprocess
 import sys
@@ -9,8 +10,10 @@ import pytest
 
 from appliance.errors import BadInput
 from appliance.repos import rules
-from appliance.repos.store import Inspectors, Store
-from graders.archive import FILE, Entry
+from appliance.repos.inspectors import Inspectors
+from appliance.repos.store import Store
+from graders import archive
+from graders.archive import EXECUTABLE, FILE, LINK, Entry
 
 
 class Sender:
@@ -50,7 +53,7 @@ class Sender:
                 )
             self.store.receive(inspectors, packs, tip, base or self.seed)
 
-    def send_one_file(self, content, name="file", mode=rules.FILE, **options):
+    def send_one_file(self, content, name="file", mode=FILE, **options):
         tree = self.tree((mode, name, blob := self.write("blob", content)))
         self.send(commit := self.commit(tree), tree, blob, **options)
         return commit, tree, blob
@@ -63,9 +66,9 @@ def sender(tmp_path):
 
 def test_a_commit_may_reuse_what_its_base_has(sender):
     kept, new = sender.write("blob", b"kept"), sender.write("blob", b"new")
-    tree = sender.tree((rules.FILE, "moved.txt", kept), (rules.EXECUTABLE, "new", new))
+    tree = sender.tree((FILE, "moved.txt", kept), (EXECUTABLE, "new", new))
     sender.send(commit := sender.commit(tree), tree, new)
-    assert list(sender.store.files(commit)) == [("moved.txt", rules.FILE, b"kept"), ("new", rules.EXECUTABLE, b"new")]
+    assert list(sender.store.files(commit)) == [("moved.txt", FILE, b"kept"), ("new", EXECUTABLE, b"new")]
 
 
 @pytest.mark.parametrize("name", [".git", ".GIT", ".git.", "git~1", ".g\u200cit", "..", ".", "a/b", "/etc"])
@@ -81,15 +84,15 @@ def test_submodules_are_refused(sender):
 
 def test_a_link_and_a_folder_cannot_share_a_name(sender):
     blob = sender.write("blob", b"/etc")
-    inner = sender.tree((rules.FILE, "x", blob))
-    tree = sender.tree((rules.LINK, "a", blob), (rules.FOLDER, "a", inner))
+    inner = sender.tree((FILE, "x", blob))
+    tree = sender.tree((LINK, "a", blob), (rules.FOLDER, "a", inner))
     with pytest.raises(BadInput, match=r"appears twice|damaged"):
         sender.send(sender.commit(tree), tree, inner, blob)
 
 
 def test_objects_that_the_sender_may_not_see_cannot_be_named(sender):
     others, tree, blob = sender.send_one_file(b"another agent's work")
-    own = sender.tree((rules.FILE, "stolen", blob))
+    own = sender.tree((FILE, "stolen", blob))
     for tip, *objects in ((sender.commit(own), own), (sender.commit(tree, others), tree, blob)):
         with pytest.raises(BadInput, match="neither in the pack nor"):
             sender.send(tip, *objects)
@@ -99,7 +102,7 @@ def test_objects_that_the_sender_may_not_see_cannot_be_named(sender):
 def test_an_index_cannot_pass_one_object_off_as_another(sender):
     secret = sender.send_one_file(b"secret")[2]
     decoy = next(oid for n in range(9999) if (oid := sender.write("blob", b"%d" % n))[:2] == secret[:2])
-    tree = sender.tree((rules.FILE, "stolen", secret))
+    tree = sender.tree((FILE, "stolen", secret))
     with pytest.raises(BadInput, match="damaged"):
         sender.send(
             sender.commit(tree),
@@ -111,7 +114,7 @@ def test_an_index_cannot_pass_one_object_off_as_another(sender):
 
 @pytest.mark.parametrize(("width", "depth", "message"), [(10, 9, "checks out to"), (1, 80, "nests deeper")])
 def test_expansion_is_bounded(sender, width, depth, message):
-    objects, mode = [sender.write("blob", b"x")], rules.FILE
+    objects, mode = [sender.write("blob", b"x")], FILE
     for _ in range(depth):
         objects.append(sender.tree(*((mode, str(n), objects[-1]) for n in range(width))))
         mode = rules.FOLDER
@@ -130,7 +133,7 @@ def test_a_damaged_pack_is_refused_or_makes_no_difference(sender, seed):
     except BadInput as refusal:
         assert "refused" in str(refusal)
     else:
-        assert list(sender.store.files(commit)) == [("file", rules.FILE, b"content")]
+        assert list(sender.store.files(commit)) == [("file", FILE, b"content")]
 
 
 def test_the_checker_cannot_read_outside_its_run(tmp_path):
@@ -138,3 +141,31 @@ def test_the_checker_cannot_read_outside_its_run(tmp_path):
     (canary := tmp_path / "key").write_text("canary")
     code = f"from appliance.repos.quarantine import confine, os; confine({str(tmp_path / 'run')!r}); print(os.getuid(), os.path.exists({str(canary)!r}))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["65534", "False"]
+
+
+def test_a_checkout_made_from_the_last_is_the_same_as_a_new_one(sender, tmp_path):
+    kept, empty = sender.write("blob", b"kept"), sender.write("blob", b"")
+    tree = sender.tree((FILE, "a", empty), (EXECUTABLE, "b", kept), (FILE, "c", kept))
+    sender.send(commit := sender.commit(tree), tree, empty)
+    for each in (sender.seed, commit, commit, sender.seed):
+        digest = sender.store.check_out(each, tmp_path / "checkout")
+        archive.write(sender.store.files(each), tmp_path / "whole")
+        assert (tmp_path / "checkout").read_bytes() == (whole := (tmp_path / "whole").read_bytes())
+        assert digest == hashlib.sha256(whole).hexdigest()
+
+
+def test_a_blob_in_the_last_checkout_is_no_more_visible_for_that(sender, tmp_path):
+    other, _, secret = sender.send_one_file(b"another agent's")
+    sender.store.check_out(other, tmp_path / "checkout")
+    tree = sender.tree((FILE, "stolen", secret))
+    with pytest.raises(BadInput, match="neither in the pack"):
+        sender.send(sender.commit(tree), tree)
+
+
+def test_checkers_are_started_again_after_their_parent_is_killed(sender):
+    with closing(Inspectors()) as inspectors:
+        inspectors.warm()
+        inspectors._parent.kill()
+        inspectors._parent.wait()
+        with sender.store.incoming() as packs, pytest.raises(BadInput, match="does not hold"):
+            sender.store.receive(inspectors, packs, sender.seed, sender.seed)

@@ -182,3 +182,10 @@ def test_ctrl_c_stops_a_run_cleanly_and_a_pipe_gets_plain_lines(appliance):
     assert line.endswith("agent-1  2 (improved) a\\x1b[2Jb\n") and "has ended: stopped" in client.communicate()[0]
     assert client.returncode == 0 and not appliance.containers()
     assert json.loads(appliance.cli("runs", "list", "--json").stdout)[-1]["id"] == run
+
+
+def test_a_candidate_gets_a_sandbox_only_while_the_grader_has_use_for_one(appliance):
+    body = "return self.candidate.load('solution.py').value() if '3' in self.candidate.source('solution.py') else 0"
+    attempts = appliance.attempts(run := appliance.run(appliance.scripted("try 1; try 2; try 3", stop=3, body=body)))
+    assert [each["score"] for each in attempts] == [0, 0, 3]
+    assert [len(event["data"]["sandboxes"]) for event in appliance.events("attempt.graded", run=run)] == [2, 1, 2]

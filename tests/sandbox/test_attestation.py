@@ -9,30 +9,12 @@ from dataclasses import replace
 import pytest
 
 from sandbox.engines import daemon
-from sandbox.engines.local import LocalEngine
 from sandbox.engines.podman import Podman
 from sandbox.errors import EngineError, LaunchRefused, SandboxLost
 from sandbox.live import Capture
 from sandbox.sandboxes import AttestationFailed, Sandboxes
-from sandbox.spec import Command, Limits, Spec
+from sandbox.spec import Command
 from sandbox.volumes import UIDS
-
-LIMITS = Limits(cpus=1, memory=128 << 20, pids=32, disk=8 << 20, inodes=500, output=1 << 20, time=30)
-
-
-@pytest.fixture
-async def sandboxes(tmp_path):
-    engine = LocalEngine("podman", tmp_path / "engine")
-    await engine.open()
-    yield Sandboxes(engine, tmp_path / "volumes")
-    leaked = await engine.reap()
-    await engine.close()
-    assert leaked == 0
-
-
-@pytest.fixture
-def spec(base_image):
-    return Spec(base_image, LIMITS)
 
 
 async def run(sandboxes, spec, script):
@@ -159,8 +141,8 @@ async def test_measuring_a_volume_follows_no_link(sandboxes, spec):
     assert (await run(sandboxes, replace(spec, volume=volume), "ln -s /usr /work/large"))[0].succeeded
 
 
-async def test_an_image_without_python_is_explained(sandboxes, tmp_path):
+async def test_an_image_without_python_is_explained(sandboxes, spec, tmp_path):
     (empty := tmp_path / "empty.tar").write_bytes(bytes(10240))
     await sandboxes.engine.import_image(empty, "localhost/appliance-test/empty:1")
     with pytest.raises(LaunchRefused, match="needs python3"):
-        await sandboxes.prepare(Spec("localhost/appliance-test/empty:1", LIMITS))
+        await sandboxes.prepare(replace(spec, image="localhost/appliance-test/empty:1"))

@@ -16,6 +16,15 @@ def test_stdio_and_the_exit_code_pass_through(appliance):
     assert not appliance.containers()
 
 
+def test_the_next_command_gets_a_sandbox_that_is_ready_and_unused(appliance):
+    assert not appliance.containers()
+    assert appliance.exec(["sh", "-c", "touch /tmp/left; ls /tmp"]).stdout == "left\n"
+    used = appliance.last("sandbox.started")["id"]
+    waiting = eventually(lambda: {each.name for each in (appliance.home.engine / "live").iterdir()} - {used})
+    assert appliance.exec(["ls", "/tmp"]).stdout == ""
+    assert appliance.last("sandbox.started")["id"] in waiting
+
+
 def test_a_command_may_ignore_its_input(appliance):
     assert appliance.exec(["echo", "done"], stdin=bytes(20 << 20)).stdout == b"done\n"
 
