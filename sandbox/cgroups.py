@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from sandbox.spec import Usage
+
 ROOT = Path("/sys/fs/cgroup")
 UNLIMITED = 1 << 62  # version 1 spells "no limit" as a number above this
 
@@ -15,7 +17,7 @@ class Cgroup:
         self._unified = "memory" not in paths
         self._folders = {
             name: ROOT / paths[""] if self._unified else ROOT / name / paths.get(name, "")
-            for name in ("cpu", "memory", "pids")
+            for name in ("cpu", "cpuacct", "memory", "pids")
         }
 
     def _read(self, name: str) -> list[str]:
@@ -24,7 +26,7 @@ class Cgroup:
         except OSError:  # the controller is off, or the group went with its last process
             return []
 
-    def _limit(self, name: str) -> int | None:
+    def _number(self, name: str) -> int | None:
         words = self._read(name)
         return int(words[0]) if words and words[0].isdigit() and int(words[0]) < UNLIMITED else None
 
@@ -33,20 +35,28 @@ class Cgroup:
         return int(words[words.index(key) + 1]) if key in words else 0
 
     def memory(self) -> int | None:
-        return self._limit("memory.max" if self._unified else "memory.limit_in_bytes")
+        return self._number("memory.max" if self._unified else "memory.limit_in_bytes")
 
     def swap(self) -> int | None:
         if self._unified:
-            return self._limit("memory.swap.max")
-        both, memory = self._limit("memory.memsw.limit_in_bytes"), self.memory()
+            return self._number("memory.swap.max")
+        both, memory = self._number("memory.memsw.limit_in_bytes"), self.memory()
         return None if both is None or memory is None else both - memory
 
     def pids(self) -> int | None:
-        return self._limit("pids.max")
+        return self._number("pids.max")
 
     def cpus(self) -> float | None:
         words = self._read("cpu.max") or self._read("cpu.cfs_quota_us") + self._read("cpu.cfs_period_us")
         return int(words[0]) / int(words[1]) if words and words[0].isdigit() else None
+
+    def usage(self) -> Usage:
+        cpu = self._counter("cpu.stat", "usage_usec") * 1000 if self._unified else self._number("cpuacct.usage")
+        return {
+            "memory": self._number("memory.current" if self._unified else "memory.usage_in_bytes"),
+            "pids": self._number("pids.current"),
+            "cpu_seconds": cpu / 1e9 if cpu else None,
+        }
 
     def exhausted(self) -> str | None:
         if self._counter("memory.events" if self._unified else "memory.oom_control", "oom_kill"):

@@ -44,7 +44,7 @@ class Sandbox:
     def __init__(self, name: str, spec: Spec, container: Container, observation: Observation) -> None:
         self.name, self.spec, self.observation = name, spec, observation
         self._container = container
-        self.listen = container.listen
+        self.listen, self.usage = container.listen, container.usage
         self._ended: asyncio.Future[Outcome | SandboxError] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
 

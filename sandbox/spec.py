@@ -16,6 +16,9 @@ SCRATCH = ("/tmp", "/dev/shm")
 
 OPEN_FILES = 4096
 
+Usage = dict[str, float | None]
+"""What a sandbox is using: `memory` in bytes, `pids` and `cpu_seconds`. None where that is not known."""
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -7,12 +7,13 @@ from fastapi import APIRouter, Request
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
-from appliance.api.common import Lines, Live, Progress, as_job
+from appliance.api.common import Actor, Lines, Live, Progress, as_job
 from appliance.api.host import PolicyChoice
 from appliance.errors import NotFound
 from appliance.ids import new_id
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
+from appliance.ledger.writer import Fact
 from sandbox.live import Stream
 from sandbox.spec import Command
 
@@ -27,7 +28,7 @@ class Execution(PolicyChoice):
 
 
 @router.post("", response_class=Lines)
-async def execute(asked: Execution, live: Live) -> Lines:
+async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
     """Sends `sandbox` once it has started, then `stdout` and `stderr` in base64, then the result."""
 
     async def work(progress: Progress) -> dict[str, Any]:
@@ -38,6 +39,7 @@ async def execute(asked: Execution, live: Live) -> Lines:
         is_ours = asked.image in live.images.names()
         image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
         job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv), spares_for=SPARES)
+        live.ledger.append(Fact("exec.requested", actor, {"id": job.principal}))  # durable once the launch is
         async with live.launcher.launch(job, forward) as session:
             await progress.send({"sandbox": session.sandbox.name})
             outcome = await session.wait()

@@ -40,6 +40,9 @@ def start(
     index: Annotated[
         str | None, typer.Option(metavar="URL", help="The package index, if not the one pip uses here.")
     ] = None,
+    socket: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Also listen here, for the accounts that the host policy lists.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Start the supervisor."""
@@ -64,9 +67,10 @@ def start(
     network = Network(
         URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None, exempt, ca and ca.resolve()
     )
+    shared = socket and socket.absolute()
     os.chdir("/")
     try:
-        return server.serve(home, Settings(engine, base, index, network), on_ready)
+        return server.serve(home, Settings(engine, base, index, network), on_ready, shared=shared)
     except SandboxError as error:
         raise Failure(str(error)) from None
 
@@ -115,7 +119,8 @@ def stop_supervisor(home: Home) -> bool:
         Client(home).ask("POST", "stop")
     except NotRunning:
         return False
-    lock.wait_until_free(home)
+    if not home.is_shared:  # another account cannot open the lock
+        lock.wait_until_free(home)
     return True
 
 

@@ -91,6 +91,8 @@ class Router:
 
     def _off_limits(self) -> list[tuple[URL, str]]:
         places = [(URL(url), "a model provider, which only the gateway may reach") for url in self._providers()]
+        for port in self.network.listeners.ports:
+            places.append((URL(f"http://127.0.0.1:{port}"), "the appliance's own dashboard"))
         if self.network.proxy:
             places.append((self.network.proxy, "the upstream proxy, which would reach anything"))
         return places

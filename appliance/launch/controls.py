@@ -1,10 +1,11 @@
 """What the operator has set over all work: the host policy, and halts. Both live in the ledger."""
 
 import asyncio
+from contextlib import suppress
 
 from appliance.errors import Failure, NotFound
 from appliance.ids import within
-from appliance.ledger.writer import Fact, Ledger
+from appliance.ledger.writer import DISK_FULL, Fact, Ledger
 from appliance.policy import ceiling, compare, files
 from appliance.policy.host import HostPolicy
 from appliance.policy.model import Policy
@@ -13,7 +14,7 @@ EVERYTHING = "*"
 
 
 class Interrupted(Failure):
-    """The operator cut this work short. It has no outcome, and may be done again."""
+    """The operator or a full disk cut this work short. It has no outcome, and may be done again."""
 
 
 class Controls:
@@ -51,6 +52,8 @@ class Controls:
     def check(self, principal: str) -> None:
         if self.is_halted(principal):
             raise Interrupted("this work is halted; `appliance release` lifts that")
+        if not self._ledger.has_room():
+            raise Interrupted(DISK_FULL)
 
     async def release(self, scope: str, actor: str) -> None:
         if scope not in self.halts:
@@ -61,8 +64,10 @@ class Controls:
         self._notify()
 
     async def until_released(self, principal: str) -> None:
-        while self.is_halted(principal):
-            await self.changed()
+        """Until `check` would pass."""
+        while self.is_halted(principal) or not self._ledger.has_room():
+            with suppress(TimeoutError):  # the disk gives no notice
+                await asyncio.wait_for(self.changed(), 1)
 
     async def changed(self) -> None:
         await self._changed.wait()

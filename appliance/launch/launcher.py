@@ -10,7 +10,7 @@ from appliance.door import environment
 from appliance.door.door import Door, Routes, Services
 from appliance.ids import within
 from appliance.launch.controls import Controls, Interrupted
-from appliance.ledger.writer import Fact, Ledger, LedgerError
+from appliance.ledger.writer import DISK_FULL, Fact, Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy import ceiling
 from appliance.policy.model import Policy, Role
@@ -65,6 +65,8 @@ class Session:
         outcome = await self.sandbox.wait()
         if outcome.cause in INTERRUPTIONS:
             raise Interrupted(INTERRUPTIONS[outcome.cause])
+        if not outcome.succeeded and not self.door.caller.ledger.has_room():
+            raise Interrupted(DISK_FULL)
         return outcome
 
     def end(self, cause: str) -> None:
@@ -81,13 +83,14 @@ class Launcher:
         self._services, self._network = services, network
         self.pool, self.headroom = Pool(sandboxes), Headroom()
         self.sessions: set[Session] = set()
+        self.draining = False
 
     @asynccontextmanager
     async def launch(self, job: Job, output: OutputSink) -> AsyncIterator[Session]:
         """The sandbox lives for as long as the block. Raises: Interrupted, SandboxError, LedgerError."""
+        if self.draining and job.role == "harness":
+            await asyncio.Future()  # the supervisor is stopping, and will cancel this
         self.controls.check(job.principal)
-        if not self.ledger.has_room():
-            raise LedgerError("the disk is full; free some space for the ledger before starting more work")
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._reserve(job))
             self.controls.check(job.principal)
@@ -169,6 +172,8 @@ class Launcher:
         for folder in job.host_folders:
             if not host or not host.may_mount(folder.source):
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
+            if self._network.listeners.are_in(folder.source):
+                raise LaunchRefused(f"{folder.source} holds the appliance's own socket, so no sandbox may mount it")
         spec = Spec(job.image, _limits(policy, job.role), policy.runtime, job.read_only + job.host_folders, job.volume)
         owner = job.spares_for or job.run
         try:

@@ -89,7 +89,7 @@ class Minder:
         )
         agent = Agent(
             replace(self._job, routes=self._routes),
-            plan.seed,
+            ledger.value("SELECT head FROM agents WHERE principal = ?", self._view.principal),
             rewind,
             {"task": plan.task.folder / AGENTS / self._name},
             self._rules.timeout,

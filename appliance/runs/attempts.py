@@ -96,6 +96,7 @@ class Attempts:
         checkout, tune = self._plan.task.folder / f"checkout-{attempt['id']}", attempt["budget_class"] == "tune"
         for pause in (*RETRY_SECONDS, None):
             try:
+                self._parts.launcher.controls.check(self._principal(attempt))
                 digest = await asyncio.to_thread(self.store.check_out, attempt["commit"], checkout)
                 result = await self._parts.grading.grade(
                     bench, checkout, self._principal(attempt), run=self._plan.id, tune=tune

@@ -64,7 +64,7 @@ class Run:
         """Until the run ends. Cancelled, it leaves the run to be resumed."""
         pool, detail = self._parts.launcher.pool, ""
         try:
-            reason = await self._work(*prepared or await prepare(self.plan, self._parts, log.info))
+            reason = await self._work(*ready) if (ready := prepared or await self._prepare()) else "stopped"
         except (Failure, SandboxError) as error:
             reason, detail = "failed", str(error)
         except Exception as error:
@@ -75,6 +75,16 @@ class Run:
             await pool.settle()
         data = {"id": self.plan.id, "reason": reason, "detail": detail}
         await self._ledger.append(Fact("run.ended", self._stopped_by or "appliance", data, self.plan.id))
+
+    async def _prepare(self) -> Prepared | None:
+        """Nothing can be built under a halt, so this waits for its release. None if the run is stopped first."""
+        released = asyncio.create_task(self._parts.launcher.controls.until_released(self.plan.id))
+        released.add_done_callback(lambda _: self._changed.set())
+        try:
+            await self._changed.wait()
+        finally:
+            released.cancel()
+        return None if self._stopped_by else await prepare(self.plan, self._parts, log.info)
 
     async def _work(self, bench: Bench, jobs: dict[str, Job]) -> str:
         plan, parts = self.plan, self._parts

@@ -69,6 +69,11 @@ def of_folder(root: Path) -> Seed:
     return seed
 
 
+def of_commit(repository: Path, commit: str) -> Seed:
+    _from_commit(seed := Seed(), repository, commit, [])
+    return seed
+
+
 def _base(task: Task, overlay: Path) -> Path | None:
     written = task.config.workspace.repo_path
     try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sandbox.attest import Observation
-from sandbox.spec import Spec
+from sandbox.spec import Spec, Usage
 
 
 class Container(Protocol):
@@ -26,6 +26,9 @@ class Container(Protocol):
 
     async def exhausted(self, *, final: bool) -> str | None:
         """The limit that the container has reached, if any. Costly checks are spaced out unless `final`."""
+
+    def usage(self) -> Usage:
+        """Cheap: it asks nothing of the engine."""
 
     def kill(self) -> None:
         """End every process in it, without waiting for the engine."""

@@ -16,7 +16,7 @@ from sandbox import attest, guest, observe, sockets, trees
 from sandbox.cgroups import Cgroup
 from sandbox.engines import daemon
 from sandbox.errors import EngineError, LaunchRefused, SandboxLost
-from sandbox.spec import GUEST, INPUTS, RUNTIMES, SOCKETS, Mount, Runtime, Spec
+from sandbox.spec import GUEST, INPUTS, RUNTIMES, SOCKETS, Mount, Runtime, Spec, Usage
 from sandbox.volumes import VolumeWatch
 
 EngineName = Literal["podman", "docker"]
@@ -175,6 +175,9 @@ class LocalContainer:
                 return state.out_of_memory
             await asyncio.sleep(0.05)
         return False
+
+    def usage(self) -> Usage:
+        return self._cgroup.usage()
 
     def kill(self) -> None:
         for server in self._servers:
