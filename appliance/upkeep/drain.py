@@ -10,6 +10,7 @@ QUIET_SECONDS = 2
 
 async def drain(launcher: Launcher, seconds: float) -> None:
     """Begin no turn, and wait while turns and gradings get anywhere. What is left resumes at the next start."""
+    launcher.draining = True
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while working := [each for each in launcher.sessions if each.job.role in ("harness", "grader")]:
