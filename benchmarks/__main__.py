@@ -1,18 +1,57 @@
+import argparse
+import inspect
+import os
+import platform
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gateway, grading, host
+import psutil
+
+from benchmarks import attempts, gateway, host, sealing
+from benchmarks.peers import Peers
+from benchmarks.timing import MISSED
 from tests.support.appliance import Appliance
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (host.launch, host.halt, host.ledger, grading.sealing, grading.attempts, gateway.calls, gateway.storage)
+    for each in (
+        *(attempts.score, attempts.history, attempts.throughput, attempts.heartbeats),
+        *(host.launch, gateway.calls, gateway.memory, gateway.storage, host.crowd, host.verify, sealing.sealing),
+    )
 }
 
-if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
-    sys.exit(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
-for name in sys.argv[1:] or BENCHMARKS:
-    with tempfile.TemporaryDirectory() as folder, Appliance(Path(folder)) as appliance:
-        for label, figure in BENCHMARKS[name](appliance):
-            print(f"{name:<9} {label:<58} {figure}", flush=True)
+
+def program(name: str) -> Path:
+    if not (found := shutil.which(os.path.expanduser(name))):
+        raise argparse.ArgumentTypeError(f"{name} is not a program")
+    return Path(found).absolute()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "./run bench", description="Measure this machine. Exits with 1 if a target is missed."
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default, all of {', '.join(BENCHMARKS)}")
+    parser.add_argument("--coral", type=program, metavar="PROGRAM", help="CORAL's `coral`, to compare with")
+    parser.add_argument("--no-litellm", action="store_true", help="do not install LiteLLM, or compare with it")
+    options = parser.parse_args()
+    if unknown := set(options.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
+
+    peers, misses = Peers(options.coral, not options.no_litellm), 0
+    machine = f"{os.cpu_count()} {platform.machine()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    print(f"{machine}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}. In brackets: the middle 80%.")
+    for name in options.names or BENCHMARKS:
+        print(f"\n{name}", flush=True)
+        benchmark = BENCHMARKS[name]
+        wanted = {"peers": peers} if "peers" in inspect.signature(benchmark).parameters else {}
+        with tempfile.TemporaryDirectory() as folder, Appliance(Path(folder)) as appliance:
+            for label, figure in benchmark(appliance, **wanted):
+                print(f"  {label:<64} {figure}", flush=True)
+                misses += figure.endswith(MISSED)
+    return min(misses, 1)
+
+
+sys.exit(main())

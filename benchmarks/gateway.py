@@ -1,38 +1,30 @@
 """The gateway, as a sandbox meets it, in front of a provider that answers at once."""
 
+import asyncio
 import json
 import multiprocessing
 import socket
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 
+import psutil
+import uvloop
 from aiohttp import web
 
-from benchmarks.timing import Figures, spread
+from benchmarks.peers import Peers, litellm
+from benchmarks.timing import US, Figures, compare, interleave, verdict
 from tests.support import model
 from tests.support.appliance import Appliance
 
-LOAD = """
-import asyncio, json, os, sys, time
-size, clients, count = map(int, sys.argv[1:])
-history = [{"role": "user", "content": os.urandom(500).hex()} for _ in range(size // 1000 - 1)]
-start = json.dumps({"model": "gpt-5", "messages": history})[:-2].encode()
-async def client(times):
-    reader, writer = await asyncio.open_connection("127.0.0.1", 4000)
-    for _ in range(count // clients):
-        body = start + b', {"role": "user", "content": "%s"}]}' % os.urandom(500).hex().encode()
-        began = time.perf_counter()
-        writer.write(b"POST /v1/chat/completions HTTP/1.1\\r\\nHost: x\\r\\nContent-Length: %d\\r\\n\\r\\n%s" % (len(body), body))
-        head = await reader.readuntil(b"\\r\\n\\r\\n")
-        assert head.split()[1] == b"200", head
-        await reader.readexactly(int(head.lower().split(b"content-length:")[1].split()[0]))
-        times.append(time.perf_counter() - began)
-async def main():
-    times, began = [], time.perf_counter()
-    await asyncio.gather(*(client(times) for _ in range(clients)))
-    print(json.dumps([times, len(times) / (time.perf_counter() - began)]))
-asyncio.run(main())
-"""
+KEY = "sk-" + "k" * 40
+LOAD = Path(__file__).with_name("load.py").read_text()
+DIRECT = "no gateway"
+PIECES, PACE_SECONDS = 20, 0.002
 CONVERSATION = """
 import glob, json, os, urllib.request
 history = []
@@ -44,37 +36,97 @@ for path in sorted(glob.glob(os.path.dirname(os.__file__) + "/**/*.py", recursiv
 
 
 def _serve(listener: socket.socket) -> None:
-    async def answer(request: web.Request) -> web.Response:
-        await request.read()
-        return web.json_response(model.chat("gpt-5", "an answer", True)[0])
+    whole, (piece, _, *ending) = model.chat("gpt-5", "an answer", True)
+    piece, *ending = (
+        f"data: {each if each == '[DONE]' else json.dumps(each)}\n\n".encode() for each in (piece, *ending)
+    )
+
+    async def answer(request: web.Request) -> web.StreamResponse:
+        body = await request.read()
+        if b'"stream": true' not in body and b'"stream":true' not in body:
+            return web.json_response(whole)
+        await (response := web.StreamResponse(headers={"content-type": "text/event-stream"})).prepare(request)
+        for _ in range(PIECES):
+            await response.write(piece)
+            await asyncio.sleep(PACE_SECONDS)
+        await response.write_eof(b"".join(ending))
+        return response
 
     application = web.Application(client_max_size=1 << 26)
     application.router.add_post("/v1/chat/completions", answer)
-    web.run_app(application, sock=listener, print=None, access_log=None)
+    web.run_app(application, sock=listener, print=None, access_log=None, loop=uvloop.new_event_loop())
 
 
 @contextmanager
-def provider(appliance: Appliance) -> Iterator[None]:
+def provider(appliance: Appliance) -> Iterator[int]:
+    """Yields its port."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        (server := multiprocessing.Process(target=_serve, args=(listener,))).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        appliance.cli(
-            "provider", "add", "p", "--api", "openai", "--url", url, "--models", "*", "--key-stdin", stdin="k" * 40
-        )
+        (server := multiprocessing.Process(target=_serve, args=(listener,), daemon=True)).start()
+        port = listener.getsockname()[1]
+        options = ["--api=openai", f"--url=http://127.0.0.1:{port}", "--models=*", "--key-stdin"]
+        appliance.cli("provider", "add", "p", *options, stdin=KEY)
         try:
-            yield
+            yield port
         finally:
             server.kill()
 
 
-def calls(appliance: Appliance) -> Figures:
-    def load(*numbers: int) -> tuple[list[float], float]:
-        return tuple(json.loads(appliance.exec(["python3", "-c", LOAD, *map(str, numbers)]).stdout))
+def from_a_sandbox(appliance: Appliance, **load: object) -> dict:
+    return json.loads(appliance.exec(["python3", "-c", LOAD, json.dumps(load | {"port": 4000, "key": "none"})]).stdout)
 
+
+def from_the_host(port: int, **load: object) -> dict:
+    return json.loads(
+        subprocess.check_output([sys.executable, "-c", LOAD, json.dumps(load | {"port": port, "key": KEY})])
+    )
+
+
+def calls(appliance: Appliance, peers: Peers) -> Figures:
+    def take(names: list[str], **load: object) -> dict[str, list[dict]]:
+        return interleave({name: partial(ways[name], **load) for name in names}, 3)
+
+    def added(samples: dict[str, list[dict]], share: float) -> dict[str, list[float]]:
+        times = {name: [each["times"][int(len(each["times"]) * share)] for each in samples[name]] for name in samples}
+        return {name: [a - b for a, b in zip(times[name], times[DIRECT], strict=True)] for name in gateways}
+
+    with provider(appliance) as port, ExitStack() as stack:
+        ways = {US: partial(from_a_sandbox, appliance), DIRECT: partial(from_the_host, port)}
+        if peers.litellm:
+            proxy = litellm.proxy(appliance.new_folder(), f"http://127.0.0.1:{port}", KEY)
+            ways[litellm.NAME] = partial(from_the_host, stack.enter_context(proxy))
+        gateways = [name for name in ways if name != DIRECT]
+        for name, streamed in ((name, streamed) for name in gateways for streamed in (False, True)):
+            ways[name](size=2000, clients=32, streamed=streamed, count=32)  # both load things on first use
+
+        for work, load, target in (
+            ("2 KB", {"size": 2000}, 10),
+            ("200 KB", {"size": 200_000}, 6),
+            ("paced streams", {"size": 2000, "streamed": True}, 10),
+        ):
+            samples = take(gateways, clients=32, seconds=2, **load)
+            rates = {name: [each["rate"] for each in rounds] for name, rounds in samples.items()}
+            yield f"calls a second, 32 at once, {work}", compare(rates, litellm.NAME, target, rate=True)
+        for kilobytes in (2, 200):
+            samples = take(list(ways), size=kilobytes * 1000, count=200)
+            for name, share in (("p50", 0.5), ("p99", 0.99)):
+                yield f"added latency, {kilobytes} KB, {name}", compare(added(samples, share), litellm.NAME, 5)
+
+
+def memory(appliance: Appliance) -> Figures:
+    supervisor = psutil.Process(appliance.pid)
+
+    def after(count: int) -> float:
+        from_a_sandbox(appliance, size=2000, clients=32, count=count)
+        return supervisor.memory_info().rss / 1e6
+
+    appliance.run(appliance.scripted("try 1"))
     with provider(appliance):
-        for kilobytes, count in ((2, 6400), (200, 1280)):
-            yield f"a {kilobytes} KB call, there and back", spread(load(kilobytes * 1000, 1, 300)[0])
-            yield f"{kilobytes} KB calls a second, 32 at once", f"{load(kilobytes * 1000, 32, count)[1]:.0f}"
+        first, last = after(10_000), after(90_000)
+    flat = verdict("within 5%", last < 1.05 * first)
+    yield "the supervisor after 10,000 calls, and after 100,000", f"{first:.0f} MB and {last:.0f} MB; {flat}"
+    time.sleep(1)
+    load, size = supervisor.cpu_percent(10), supervisor.memory_info().rss / 1e6
+    yield "then idle", f"{size:.0f} MB, {load:.1f}% of a core; {verdict('150 MB and 1%', size < 150 and load < 1)}"
 
 
 def storage(appliance: Appliance) -> Figures:
