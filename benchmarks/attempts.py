@@ -67,7 +67,7 @@ def submit(run: Run | coral.Run, agent: int = 1, pause: float = 0.5) -> float:
     time.sleep(pause * chance.uniform(0.6, 1.6))
     start, *printed, end = run.shell(SUBMIT % (value := next(values), ""), agent).splitlines()
     # With several graders CORAL now and then reports a timeout at once. That counts in its favour, as a score.
-    assert any(line == f"Score:    {value}" or line.startswith("CORAL Eval") for line in printed), printed
+    assert any(line == f"Score:    {value}.0" or line.startswith("CORAL Eval") for line in printed), printed
     return float(end) - float(start)
 
 

@@ -44,6 +44,11 @@ class Volumes:
     def exists(self, name: str) -> bool:
         return (self._root / name).exists()
 
+    async def remove(self, name: str) -> None:
+        """`rm` follows no link and survives any depth. What a rootless sandbox owns is left behind."""
+        argv = ("rm", "-rf", "--", self._root / name)
+        await (await asyncio.create_subprocess_exec(*argv, stderr=asyncio.subprocess.DEVNULL)).wait()
+
     def open(self, name: str, *targets: str) -> Volume:
         """The volume called `name`, made if it is new, with one folder for each of `targets`."""
         path = self._root / name

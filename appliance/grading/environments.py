@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import shutil
 from collections import defaultdict
 from typing import Literal
 
@@ -67,7 +66,7 @@ class Environments:
                 try:
                     log = await self._install(job, say)
                 except BaseException:
-                    await asyncio.to_thread(shutil.rmtree, volume.path, ignore_errors=True)
+                    await self._launcher.volumes.remove(name)
                     raise
                 data = {"id": key, "side": side, "volume": name, "commands": commands}
                 await self._launcher.ledger.append(Fact("environment.built", job.principal, data, blobs={"log": log}))
