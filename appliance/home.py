@@ -1,6 +1,7 @@
 """Where an appliance keeps its state."""
 
 import os
+import pwd
 from pathlib import Path
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -16,6 +17,8 @@ class Home:
         self.socket = (None if root else _shared_socket(self.root)) or self.own_socket
         self.is_shared = self.socket != self.own_socket
         """Whether the appliance belongs to another account, so that only its API can be used, and none of its files."""
+        self.reads = self.root / "unrecorded-reads"
+        """Bodies that were read while no supervisor ran. The next one records them."""
         self.ledger = self.root / "ledger"
         self.keys = self.root / "keys"
         self.providers = self.root / "providers"
@@ -48,6 +51,13 @@ def _shared_socket(root: Path) -> Path | None:
     elif not named and os.path.exists(root / "ledger"):
         return None
     return Path(named) if named else SYSTEM_SOCKET if os.path.exists(SYSTEM_SOCKET.parent) else None
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -1,22 +1,41 @@
 """The ledger."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import json
+from base64 import b64encode
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, suppress
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel
 
 from appliance import retention
-from appliance.api.common import Actor, Lines, Live
+from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
 from appliance.errors import BadInput, NotFound
 from appliance.grading import receipts
+from appliance.ledger import export
+from appliance.ledger.reader import GROUPS, Reader
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
+from appliance.supervisor import Supervisor
 
 router = APIRouter(tags=["audit"])
 PAGE = 1000
+EVERYTHING = "*"
+
+
+class CallFilter(BaseModel):
+    call: str | None = None
+    run: str | None = None
+    agent: str | None = None
+    turn: str | None = None
+    model: str | None = None
+    """A pattern."""
+    verdict: Literal["allowed", "denied"] | None = None
+    since: str | None = None
+    until: str | None = None
 
 
 class Purge(BaseModel):
@@ -33,7 +52,7 @@ async def events(
     live: Live,
     run: str | None = None,
     kind: Annotated[str | None, Query(alias="type")] = None,
-    after: int = 0,
+    after: Seq = 0,
     follow: bool = False,
 ) -> Lines:
     """Each line exactly as it was signed. With `follow`, new ones are sent as they are committed."""
@@ -58,9 +77,68 @@ async def events(
 
 @router.get("/calls")
 async def calls(
-    live: Live, run: str | None = None, after: int = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE
+    live: Live,
+    actor: Actor,
+    wanted: Annotated[CallFilter, Depends()],
+    grep: str | None = None,
+    after: Seq = 0,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
 ) -> list[dict[str, Any]]:
-    return list(islice(live.ledger.calls(run=run, after=after), limit))
+    if grep is not None:
+        await note_read(live, actor, wanted.call or wanted.run or EVERYTHING)
+    return await reading(live, lambda ledger: list(islice(ledger.calls(grep=grep, after=after, **dict(wanted)), limit)))
+
+
+@router.get("/usage")
+async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = "agent,model") -> list[dict[str, Any]]:
+    groups = list(dict.fromkeys(by.split(",")))
+    if unknown := set(groups) - GROUPS.keys():
+        raise BadInput(f"cannot group by {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    return await reading(live, lambda ledger: ledger.usage(groups, **dict(wanted)))
+
+
+async def read_bodies(live: Supervisor, actor: str, name: str) -> dict[str, bytes]:
+    run, kept = await reading(live, lambda ledger: (ledger.story(name)[0]["run"], ledger.blobs_of(name)))
+    if kept:
+        await note_read(live, actor, name, run)
+    return kept
+
+
+@router.get("/bodies/{name}")
+async def bodies(name: str, live: Live, actor: Actor) -> dict[str, str]:
+    """The request and response of a call, or the logs of anything else, in base64."""
+    return {label: b64encode(content).decode() for label, content in (await read_bodies(live, actor, name)).items()}
+
+
+@router.post("/reads")
+async def declare_read(live: Live, actor: Actor, name: Annotated[str, Query(max_length=200)]) -> None:
+    """For the supervisor's own account, whose commands take bodies from the ledger's file."""
+    await note_read(live, actor, name, live.ledger.value("SELECT run FROM events WHERE subject = ? LIMIT 1", name))
+
+
+async def record_earlier_reads(live: Supervisor) -> None:
+    with suppress(FileNotFoundError):
+        lines = live.home.reads.read_text(errors="replace").splitlines()
+        reads = [words for line in lines if len(words := line.split(" ", 2)) == 3]
+        await live.ledger.append(
+            *(Fact("bodies.read", actor, {"id": f"{name}/bodies", "at": time}) for time, actor, name in reads)
+        )
+        live.home.reads.unlink()
+
+
+@router.get("/export", response_class=Lines)
+async def export_ledger(live: Live, actor: Actor, bodies: bool = False) -> Lines:
+    """Each line has the name of a `file` and its next `piece` in base64. The checkpoint comes last."""
+
+    def lines() -> Iterator[str]:
+        ledger = Reader.snapshot(live.home.ledger)
+        with closing(ledger.database):
+            for name, content in export.parts(ledger, bodies=bodies):
+                yield json.dumps({"file": name, "piece": b64encode(content).decode()}) + "\n"
+
+    if bodies:
+        await note_read(live, actor, EVERYTHING)
+    return Lines(lines())
 
 
 @router.get("/things/{name}")
@@ -71,7 +149,7 @@ async def story(name: str, live: Live) -> list[dict[str, Any]]:
 
 @router.get("/checkpoint")
 async def checkpoint(live: Live) -> dict[str, str]:
-    return {"checkpoint": live.ledger.checkpoint()}
+    return {"checkpoint": live.ledger.checkpoint(), "key": live.ledger.public_key()}
 
 
 @router.post("/key")

@@ -1,20 +1,24 @@
 """What the routes share."""
 
 import asyncio
-import getpass
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any
+from contextlib import closing
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
 from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
 
+from appliance.api.accounts import Account
 from appliance.errors import Failure
+from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
 from sandbox.errors import SandboxError
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -23,14 +27,31 @@ async def _supervisor(request: Request) -> Supervisor:
     return supervisor
 
 
-async def _actor() -> str:
-    return f"operator/{getpass.getuser()}"  # only the supervisor's own account, and root, can open the socket
+async def _account(request: Request) -> Account:
+    account: Account = request.state.account
+    return account
+
+
+async def _actor(request: Request) -> str:
+    return (await _account(request)).actor
 
 
 Live = Annotated[Supervisor, Depends(_supervisor)]
+Asker = Annotated[Account, Depends(_account)]
 Actor = Annotated[str, Depends(_actor)]
 Seq = Annotated[int, Query(ge=0, le=1 << 53)]
 """A position in the ledger, or a count."""
+
+
+async def reading(live: Supervisor, query: Callable[[Reader], T]) -> T:
+    """Run a query on a snapshot and in a thread, so that a long one keeps no model call waiting."""
+
+    def read() -> T:
+        ledger = Reader.snapshot(live.home.ledger)
+        with closing(ledger.database):
+            return query(ledger)
+
+    return await run_in_threadpool(read)
 
 
 async def note_read(live: Supervisor, actor: str, name: str, run: str | None = None) -> None:

@@ -72,6 +72,12 @@ async def stop(live: Live) -> None:
     live.stopping.set()
 
 
+@router.get("/policy")
+async def host_policy(live: Live) -> dict[str, Any] | None:
+    host = live.launcher.controls.host
+    return host.model_dump(mode="json") if host else None
+
+
 @router.put("/policy")
 async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> dict[str, Any]:
     policy = files.load_host(choice.policy or "default")

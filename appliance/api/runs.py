@@ -1,17 +1,20 @@
 """Tasks, runs and attempts."""
 
 import asyncio
+from base64 import b64encode
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read, reading
 from appliance.api.host import PolicyChoice
+from appliance.dashboard import runs as views
 from appliance.errors import BadInput
 from appliance.grading import validation
 from appliance.ids import new_id
+from appliance.ledger.reader import Reader, Row
 from appliance.ledger.writer import Fact
 from appliance.policy import files
 from appliance.policy.model import Policy
@@ -106,7 +109,12 @@ async def start(asked: TaskChoice, live: Live, actor: Actor) -> Lines:
 
 @router.get("/runs")
 async def list_runs(live: Live) -> list[dict[str, Any]]:
-    return live.ledger.runs()
+    return await reading(live, Reader.runs)
+
+
+@router.get("/runs/{run}")
+async def one_run(run: str, live: Live) -> dict[str, Any]:
+    return live.ledger.run(run)
 
 
 @router.post("/runs/{run}/stop")
@@ -117,9 +125,19 @@ async def stop(run: str, live: Live, actor: Actor) -> dict[str, Any]:
 
 @router.get("/runs/{run}/attempts")
 async def attempts(
-    run: str, live: Live, agent: str | None = None, recent: bool = False, limit: int = -1
+    run: str,
+    live: Live,
+    agent: str | None = None,
+    search: str | None = None,
+    recent: bool = False,
+    archived: bool = False,
+    limit: Annotated[int, Query(ge=-1, le=1 << 53)] = -1,
 ) -> list[dict[str, Any]]:
-    return live.ledger.attempts(run, agent=agent, recent=recent, limit=limit)
+    """Best first, unless `recent`."""
+    return await reading(
+        live,
+        lambda ledger: ledger.attempts(run, agent=agent, search=search, recent=recent, limit=limit, archived=archived),
+    )
 
 
 @router.post("/runs/{run}/resume")
@@ -167,13 +185,28 @@ async def change_heartbeats(
 
 
 @router.get("/attempts/{name}")
-async def attempt(name: str, live: Live) -> dict[str, Any]:
+async def attempt(name: str, live: Live, actor: Actor) -> dict[str, Any]:
     """With its diff, and the commits that it was built on, nearest first."""
-    event = live.ledger.story(name)[0]
-    if event["type"] != "attempt.submitted":
-        raise BadInput(f"{name} is not an attempt")
-    store = Store(live.home.runs / event["run"] / "git")
-    rows = {row["commit"]: row for row in live.ledger.attempts(event["run"], archived=True)}
-    row = rows[event["data"]["commit"]]
-    line = lineage.ancestors({commit: each["base"] for commit, each in rows.items()}, row["commit"])
-    return row | {"lineage": line, "diff": await asyncio.to_thread(store.patch, row["base"], row["commit"])}
+    row = views.attempt(live.ledger, name)
+
+    def describe(ledger: Reader) -> Row:
+        line = lineage.ancestors(views.bases_of(ledger, row["run"]), row["commit"])
+        diff = Store(live.home.runs / row["run"] / "git").patch(row["base"], row["commit"])
+        return row | {"lineage": line, "diff": diff}
+
+    await note_read(live, actor, row["id"], row["run"])
+    return await reading(live, describe)
+
+
+@router.get("/attempts/{name}/pack")
+async def pack(name: str, live: Live, actor: Actor) -> dict[str, str]:
+    """Its commit and history as a Git pack with its index, by file name and in base64."""
+    row = views.attempt(live.ledger, name)
+
+    def build() -> dict[str, str]:
+        with live.scratch() as folder:
+            Store(live.home.runs / row["run"] / "git").pack(row["commit"], None, folder)
+            return {path.name: b64encode(path.read_bytes()).decode() for path in folder.iterdir()}
+
+    await note_read(live, actor, row["id"], row["run"])
+    return await asyncio.to_thread(build)

@@ -4,18 +4,22 @@ import asyncio
 import os
 import resource
 import signal
+import socket
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-import uvicorn
 import uvloop
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from appliance import lock, logs
-from appliance.api import audit, execution, host, providers, runs, skills, swarms, upkeep, workflows
+from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, workflows
+from appliance.api.accounts import Gate, PeerProtocol
+from appliance.api.listening import listening
+from appliance.api.site import Site
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.supervisor import Settings, Supervisor, supervise
@@ -37,7 +41,7 @@ async def _invalid(_request: Request, error: Exception) -> JSONResponse:
 def application(supervisor: Supervisor) -> FastAPI:
     app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
     app.state.supervisor = supervisor
-    for module in (host, providers, execution, runs, swarms, skills, workflows, audit, upkeep):
+    for module in (host, providers, execution, runs, swarms, skills, workflows, audit, upkeep, ui):
         app.include_router(module.router, prefix="/v1")
     for kind, handler in ((Failure, _failure), (SandboxError, _failure), (RequestValidationError, _invalid)):
         app.add_exception_handler(kind, handler)
@@ -51,30 +55,34 @@ def serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the keys
     home.create()
     with lock.hold(home):
-        uvloop.run(_serve(home, settings, on_ready))
+        uvloop.run(_serve(home, settings, on_ready, shared))
 
 
-async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None]) -> None:
-    async with supervise(home, settings) as supervisor:
-        config = uvicorn.Config(
-            application(supervisor),
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            timeout_graceful_shutdown=2,
-        )
-        config.load()
-        server = uvicorn.Server(config)
-        server.lifespan = config.lifespan_class(config)
-        home.socket.unlink(missing_ok=True)
-        await server.startup([sockets.listen(home.socket, 0o600)])
+async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: Path | None) -> None:
+    modes = {home.own_socket: 0o600} | ({shared: 0o666} if shared else {})  # there, the gate decides who may ask
+    settings.network.listeners.sockets.update(modes)
+    async with supervise(home, settings) as supervisor, AsyncExitStack() as stack:
+        await audit.record_earlier_reads(supervisor)
+        app = application(supervisor)
+        gate = Gate(app, supervisor)
+        app.state.site = Site(gate, supervisor.ledger, settings.network.listeners)
+        stack.push_async_callback(app.state.site.close)
+        await stack.enter_async_context(listening(gate, [_bind(*each) for each in modes.items()], http=PeerProtocol))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.stopping.set)
         on_ready()
-        await supervisor.stopping.wait()
-        home.socket.unlink(missing_ok=True)
+        await supervisor.until_drained()
+        for path in modes:
+            path.unlink(missing_ok=True)
         for job in supervisor.jobs:
             job.cancel()
-        await server.shutdown()
+
+
+def _bind(path: Path, mode: int) -> socket.socket:
+    try:
+        if path.is_socket() and not sockets.answers(path):
+            path.unlink()
+        path.parent.mkdir(0o755, exist_ok=True)
+        return sockets.listen(path, mode)
+    except OSError as error:
+        raise Failure(f"cannot listen on {path}: {error.strerror}") from None

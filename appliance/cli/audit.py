@@ -12,6 +12,7 @@ from appliance.cli import options, output
 from appliance.cli.client import Client
 from appliance.cli.options import Json
 from appliance.errors import BadInput
+from appliance.home import Home
 
 Run = Annotated[str | None, typer.Option(metavar="ID")]
 Turn = Annotated[str | None, typer.Option(metavar="ID")]
@@ -72,7 +73,7 @@ def events(
         return output.emit_each(line.decode() for line in ledger.lines(run=run, kind=kind))
     found: Iterable[dict[str, Any]] = ledger.events(run=run, kind=kind)
     if follow:
-        ledger.database.close()
+        del ledger  # an open snapshot would keep the write-ahead log growing
         found = Client().lines("GET", "events", run=run, type=kind, follow=True)
     for event in found:
         start = f"{event['seq']:>6}  {event['time'][:19]}  {event['type']:<18}  {event['actor']}"
@@ -118,10 +119,7 @@ def _call_row(call: dict[str, Any]) -> dict[str, Any]:
 def _followed(filters: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Each call once it has ended."""
     for event in Client().lines("GET", "events", run=filters["run"], type="call.[de]*", follow=True):
-        ledger = options.ledger()
-        found = list(ledger.calls(call=event["data"]["id"], **filters))
-        ledger.database.close()
-        yield from found
+        yield from list(options.ledger().calls(call=event["data"]["id"], **filters))
 
 
 def usage(
@@ -169,9 +167,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Copy the ledger to a folder that can be verified anywhere."""
-    from appliance.ledger.export import export
+    from appliance.cli.ledger import export_to
 
-    count = export(options.ledger(), folder, bodies=bodies)
+    count = export_to(Home(), folder, bodies=bodies)
     output.report(as_json, {"events": count, "folder": str(folder)}, f"Exported {count} events to {folder}.")
 
 
@@ -189,10 +187,20 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check that nothing in the ledger was changed, dropped or reordered."""
+    from tempfile import TemporaryDirectory
+
+    from appliance.cli.ledger import export_to
     from appliance.ledger.verify import verify_export, verify_home
 
     kept = [path.read_text("utf-8-sig", "replace") if path else None for path in (key, since)]
-    report = verify_export(folder, *kept) if folder else verify_home(options.ledger(), *kept)
+    if folder:
+        report = verify_export(folder, *kept)
+    elif (home := Home()).is_shared:  # checked on this side of the socket, so the supervisor need not be believed
+        with TemporaryDirectory() as copy:
+            export_to(home, Path(copy), bodies=False)
+            report = verify_export(Path(copy), *kept)
+    else:
+        report = verify_home(options.ledger(), *kept)
     verdict = (
         f"Verified: {report.events} events and {report.blobs} blobs of {report.origin}."
         if report.ok

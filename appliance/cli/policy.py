@@ -22,7 +22,8 @@ RoleName = Literal["harness", "grader", "candidate", "setup", "plugin", "script"
 def _host() -> "HostPolicy | None":
     from appliance.policy import ceiling
 
-    return ceiling.stored(options.ledger()) if Home().ledger.exists() else None
+    home = Home()
+    return ceiling.stored(options.ledger()) if home.is_shared or home.ledger.exists() else None
 
 
 def _effective(name: str | None) -> "Policy":

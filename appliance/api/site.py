@@ -1,0 +1,115 @@
+"""The dashboard's port: its files, its logins, and the way from a session to the API.
+
+A session is a header that the page adds, not a cookie, which every other port of localhost would be sent too.
+"""
+
+import asyncio
+import socket
+from contextlib import AsyncExitStack
+from functools import cache
+from pathlib import Path
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from appliance import dashboard
+from appliance.api.accounts import Gate, note
+from appliance.api.listening import listening
+from appliance.dashboard import rules
+from appliance.dashboard.tickets import Tickets
+from appliance.errors import Failure
+from appliance.ledger.writer import Fact, Ledger
+from appliance.network import Listeners
+
+STATIC = Path(dashboard.__file__).with_name("static")
+MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+LINK_SECONDS, SESSION_SECONDS, FRAME_SECONDS = 10 * 60, 12 * 3600, 60
+
+
+@cache
+def _files() -> dict[str, tuple[bytes, str]]:
+    found = (path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES)
+    files = {f"/{path.relative_to(STATIC)}": (path.read_bytes(), MEDIA_TYPES[path.suffix]) for path in found}
+    return files | {"/": files["/index.html"]}
+
+
+class Site:
+    """Nothing listens until someone asks for a link."""
+
+    def __init__(self, gate: Gate, ledger: Ledger, listeners: Listeners) -> None:
+        self._gate, self._ledger, self._listeners = gate, ledger, listeners
+        self._links, self._sessions = Tickets[int](LINK_SECONDS, 16), Tickets[int](SESSION_SECONDS, 16)
+        self._frames = Tickets[str](FRAME_SECONDS, 16)
+        self._port: int | None = None
+        self._opening, self._stack = asyncio.Lock(), AsyncExitStack()
+
+    async def link(self, uid: int, port: int | None) -> str:
+        """The secret is in the fragment, which a browser sends to nobody."""
+        async with self._opening:
+            self._port = self._port or await self._open(port or 0)
+        if port not in (None, self._port):
+            raise Failure(f"the dashboard is already on port {self._port}, until the supervisor stops")
+        return f"http://127.0.0.1:{self._port}/#login={self._links.issue(uid, uid)}"
+
+    def frame(self, uid: int, html: str) -> str:
+        """An address that shows untrusted HTML once, under a policy of its own."""
+        return f"/frames/{self._frames.issue(uid, rules.disarm(html))}"
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    async def _open(self, port: int) -> int:
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise Failure(f"the dashboard cannot listen on port {port}: {error.strerror}") from None
+        port = int(listener.getsockname()[1])
+        self._listeners.ports.add(port)
+        await self._stack.enter_async_context(listening(self, [listener]))
+        return port
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                policy = rules.FRAME_POLICY if scope["path"].startswith("/frames/") else rules.PAGE_POLICY
+                MutableHeaders(scope=message).update(rules.COMMON_HEADERS | {"content-security-policy": policy})
+            await send(message)
+
+        scope["state"]["via"] = "dashboard"
+        answer = await self._route(scope)
+        await answer(scope, receive, send_guarded)
+
+    async def _route(self, scope: Scope) -> ASGIApp:
+        method, path, headers = scope["method"], scope["path"], Headers(scope=scope)
+        ticket = headers.get("authorization", "").removeprefix("Bearer ")
+
+        def refuse(reason: str, status: int) -> Response:
+            return self._gate.refusals.answer("stranger/browser", reason, status, scope)
+
+        if reason := rules.objection(method, headers):
+            return refuse(reason, 403)
+        if method == "GET" and not path.startswith("/v1/"):
+            return self._file(path)
+        if (method, path) == ("POST", "/session"):
+            if (uid := self._links.take(ticket)) is None:
+                return refuse("this link has been used or has expired", 401)
+            note(self._ledger, Fact("dashboard.entered", (await self._gate.account(uid)).actor, {}))
+            return JSONResponse({"session": self._sessions.issue(uid, uid)})
+        if (uid := self._sessions.get(ticket)) is None:
+            return refuse("the browser is not signed in", 401)
+        if (method, path) == ("DELETE", "/session"):
+            self._sessions.take(ticket)
+            return JSONResponse(None)
+        if not rules.may_relay(method, path):
+            actor = (await self._gate.account(uid)).actor
+            return self._gate.refusals.answer(actor, "only the command line can do that", 403, scope)
+        scope["state"]["uid"] = uid
+        return self._gate
+
+    def _file(self, path: str) -> Response:
+        if path.startswith("/frames/") and (html := self._frames.take(path.removeprefix("/frames/"))) is not None:
+            return HTMLResponse(html.encode(errors="replace"))
+        if found := _files().get(path):
+            return Response(found[0], media_type=found[1])
+        return JSONResponse({"error": "there is no such page"}, 404)

@@ -1,0 +1,181 @@
+"""Login links, and answers in the shape of the dashboard's views. These may change from one version to the next."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from yarl import URL
+
+from appliance.api.audit import CallFilter, read_bodies
+from appliance.api.common import Actor, Asker, Live, note_read, reading
+from appliance.api.site import LINK_SECONDS, Site
+from appliance.dashboard import audit, prose, runs, sandboxes
+from appliance.errors import Failure
+from appliance.ledger.reader import Reader, Row
+from appliance.repos.store import Store
+from appliance.supervisor import Supervisor
+
+router = APIRouter(prefix="/ui", tags=["dashboard"])
+Limit = Annotated[int, Query(ge=1, le=5000)]
+_verifying = asyncio.Lock()
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+@router.post("/links")
+async def link(
+    site: Annotated[Site, Depends(_site)], asker: Asker, port: Annotated[int | None, Query(ge=1024, le=65535)] = None
+) -> Row:
+    """It signs the asker in once. The first one opens the dashboard's port."""
+    url = await site.link(asker.uid, port)
+    return {"url": url, "port": URL(url).port, "actor": asker.actor, "seconds": LINK_SECONDS}
+
+
+@router.get("/pulse")
+async def pulse(live: Live, asker: Asker) -> Row:
+    """The page asks for this every second, and for its view again when `events` has grown."""
+    return {
+        "name": asker.name,
+        "role": asker.role,
+        "events": live.ledger.committed,
+        "halted": sorted(live.launcher.controls.halts),
+        "sandboxes": len(live.launcher.sessions),
+    }
+
+
+@router.get("/runs")
+async def list_runs(live: Live, limit: Limit = 50) -> list[Row]:
+    return await reading(live, lambda ledger: runs.listing(ledger, limit))
+
+
+@router.get("/runs/{run}")
+async def summary(run: str, live: Live) -> Row:
+    found = await reading(live, lambda ledger: runs.summary(ledger, run))
+    halted = live.launcher.controls.is_halted
+    agents = [agent | {"halted": halted(f"{run}/{agent['agent']}")} for agent in found["agents"]]
+    return found | {"agents": agents, "halted": halted(run)}
+
+
+@router.get("/runs/{run}/scores")
+async def scores(run: str, live: Live) -> Row:
+    return await reading(live, lambda ledger: runs.scores(ledger, run))
+
+
+@router.get("/runs/{run}/lineage")
+async def lineage(run: str, live: Live, limit: Limit = 50, only_best: bool = False) -> list[Row]:
+    return await reading(live, lambda ledger: runs.family(ledger, run, limit, only_best))
+
+
+@router.get("/runs/{run}/turns")
+async def turns(run: str, live: Live, agent: str | None = None, limit: Limit = 50) -> list[Row]:
+    return await reading(live, lambda ledger: runs.turns(ledger, run, agent, limit))
+
+
+@router.get("/runs/{run}/notes")
+async def notes(run: str, live: Live, limit: Limit = 50) -> list[Row]:
+    return await reading(live, lambda ledger: runs.notes(ledger, run, limit))
+
+
+@router.get("/runs/{run}/notes/{blob}")
+async def note(run: str, blob: str, live: Live, actor: Actor) -> list[Any]:
+    found = runs.note(live.ledger, run, blob)
+
+    def read(_: Reader) -> list[prose.Node]:
+        text = Store(live.home.runs / run / "git").get(blob).decode(errors="replace")
+        return prose.parse(text) if found["path"].lower().endswith(".md") else [["pre", text]]
+
+    await note_read(live, actor, f"{run}/{found['agent']}/{found['path']}", run)
+    return await reading(live, read)
+
+
+@router.get("/attempts/{name}")
+async def attempt(name: str, live: Live) -> Row:
+    return await reading(live, lambda ledger: runs.attempt(ledger, name))
+
+
+@router.get("/turns/{name}")
+async def turn(name: str, live: Live) -> Row:
+    return await reading(live, lambda ledger: runs.turn(ledger, name))
+
+
+@router.get("/texts/{name}")
+async def texts(name: str, live: Live, actor: Actor) -> list[Row]:
+    """A call's conversation, or the logs of anything else."""
+    return await asyncio.to_thread(audit.texts, await read_bodies(live, actor, name), name.startswith("call-"))
+
+
+@router.get("/work")
+async def work(live: Live) -> list[str]:
+    return await reading(live, audit.work)
+
+
+@router.get("/audit")
+async def overview(live: Live, run: str | None = None, limit: Limit = 50) -> Row:
+    return await reading(live, lambda ledger: audit.overview(ledger, run, limit))
+
+
+@router.get("/calls")
+async def calls(live: Live, wanted: Annotated[CallFilter, Depends()], limit: Limit = 50) -> list[Row]:
+    return await reading(live, lambda ledger: audit.calls(ledger, limit, **dict(wanted)))
+
+
+@router.get("/calls/{name}")
+async def call(name: str, live: Live) -> Row:
+    return await reading(live, lambda ledger: audit.call(ledger, name))
+
+
+@router.get("/accounts")
+async def accounts(live: Live, limit: Limit = 50) -> list[Row]:
+    """Changes, logins and reads of bodies, newest first."""
+    return await reading(live, lambda ledger: audit.of_kind(ledger, "account", None, limit))
+
+
+@router.get("/ledger")
+async def ledger_status(live: Live) -> Row:
+    return await reading(live, audit.status)
+
+
+@router.get("/verification")
+async def verification(live: Live) -> Row:
+    """What `appliance audit verify` finds. It has a process of its own, since a large ledger takes minutes."""
+    if _verifying.locked():
+        raise Failure("the ledger is being verified already; try again when that is done")
+    async with _verifying:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "appliance.cli", "audit", "verify", "--json"),
+            env=os.environ | {"APPLIANCE_HOME": str(live.home.root)},
+            stdout=asyncio.subprocess.PIPE,
+        )
+        try:
+            report, _ = await process.communicate()
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+    if not report:
+        raise Failure("the ledger could not be verified; see the supervisor's log")
+    return dict(json.loads(report))
+
+
+def _with_usage(live: Supervisor, found: list[Row]) -> list[Row]:
+    running = {session.sandbox.name: session.sandbox for session in live.launcher.sessions}
+    return [each | {"usage": box.usage() if (box := running.get(each["id"])) else None} for each in found]
+
+
+@router.get("/sandboxes")
+async def list_sandboxes(live: Live, limit: Limit = 50) -> Row:
+    found = await reading(live, lambda ledger: sandboxes.listing(ledger, limit))
+    headroom = live.launcher.headroom
+    host = {"queued": headroom.waiting, "reserved": headroom.reserved, "capacity": headroom.capacity}
+    return found | host | {"running": _with_usage(live, found["running"])}
+
+
+@router.get("/sandboxes/{name}")
+async def sandbox(name: str, live: Live) -> Row:
+    return _with_usage(live, [await reading(live, lambda ledger: sandboxes.one(ledger, name))])[0]

@@ -1,0 +1,58 @@
+"""What a browser may ask of the dashboard, and what it is told to forbid. Nothing here touches the system."""
+
+import re
+from collections.abc import Mapping
+
+LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")  # any port, since a tunnel has its own
+
+CHANGES = re.compile(
+    r"""/v1/(
+        runs/[^/]+/(mail|stop|resume)
+      | swarms/[^/]+/(messages|stop|resume)
+      | workflows/[^/]+/(stop|pause|resume) | asks/[^/]+/stop | questions/[^/]+/answer
+      | halt | release
+    )""",
+    re.VERBOSE,
+)
+"""All that a browser can change. None of it names a path, so a stolen session is not an operator's account."""
+
+COMMON_HEADERS = {
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "x-dns-prefetch-control": "off",
+}
+PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+FRAME_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+)
+REACHING_TAGS = re.compile(r"<(?=/?(?:a|area|base|embed|frame|iframe|link|meta|object)(?![^\s/>]))", re.IGNORECASE)
+
+
+def objection(method: str, headers: Mapping[str, str]) -> str | None:
+    """Host stops a name that was pointed at loopback. Origin stops any other page, even one on this host."""
+    host, origin = headers.get("host", ""), headers.get("origin")
+    if not LOOPBACK.fullmatch(host):
+        return "the dashboard answers only to 127.0.0.1 and localhost"
+    if origin != f"http://{host}" and (origin is not None or method != "GET"):
+        return "the request did not come from the dashboard's own page"
+    return None
+
+
+def may_relay(method: str, path: str) -> bool:
+    return method == "GET" or (method == "POST" and bool(CHANGES.fullmatch(path)))
+
+
+def disarm(html: str) -> str:
+    """Browsers look up the names in links ahead of time, whatever the policy says, and a name can carry a secret.
+
+    So the tags that name another place become ones that mean nothing. A tag's name has no other spelling.
+    """
+    return re.sub("<x-/", "</x-", REACHING_TAGS.sub("<x-", html))

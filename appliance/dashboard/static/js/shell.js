@@ -1,0 +1,49 @@
+// The sidebar and the banners, which every view has around it.
+
+import { post, signOut } from "./api.js";
+import { h } from "./dom.js";
+import { act, ask, operatorButton } from "./forms.js";
+import { href, isOperator, place, pulse } from "./state.js";
+
+const SECTIONS = ["Runs", "Swarms", "Workflows", "Skills", "Sandboxes", "Audit"];
+const FILED_UNDER = { attempts: "runs", turns: "runs", forks: "swarms", asks: "workflows", drafts: "skills", calls: "audit" };
+
+function haltEverything() {
+  ask({
+    title: "Halt everything?",
+    about: "Every sandbox is killed at once, and none starts until the halt is released. Worktrees are kept.",
+    verb: "Halt",
+    isDangerous: true,
+    action: async () => `Halted. Sandboxes killed: ${(await post(["halt"])).killed}.`,
+  });
+}
+
+export function sidebar() {
+  const [section = "runs"] = place().parts;
+  const entry = (name) => {
+    const isCurrent = name.toLowerCase() === (FILED_UNDER[section] ?? section);
+    const count = name === "Sandboxes" && pulse.sandboxes > 0 && h("span.badge.busy", {}, pulse.sandboxes);
+    return h("a", { href: href([name.toLowerCase()]), "aria-current": isCurrent && "page" }, name, count);
+  };
+  return [
+    h("a.brand", { href: href(["runs"]) }, h("img", { src: "/icon.svg", width: 24, height: 24, alt: "" }), "Appliance"),
+    h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry)),
+    h(
+      "footer",
+      {},
+      h("p", {}, pulse.name, h("br"), h("small", {}, isOperator() ? "Operator" : "Auditor, read only")),
+      !pulse.halted.includes("*") && operatorButton("Halt everything", haltEverything, "danger"),
+      h("button", { onclick: act(signOut) }, "Sign out"),
+    ),
+  ];
+}
+
+export function banners(isAway) {
+  if (isAway) {
+    return [h("div.banner.warn", {}, "The supervisor does not answer. Once it is back, sign in with a new link.")];
+  }
+  return (pulse.halted ?? []).map((scope) => {
+    const release = act(() => post(["release"], { id: scope === "*" ? null : scope }).then(() => "Released."));
+    return h("div.banner.bad", {}, `${scope === "*" ? "Everything" : scope} is halted.`, operatorButton("Release", release));
+  });
+}

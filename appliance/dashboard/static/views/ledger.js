@@ -1,0 +1,40 @@
+// The ledger's status: its checkpoint, its key, and whether it verifies.
+
+import { get } from "../js/api.js";
+import { h } from "../js/dom.js";
+import { bytes, count, plural, sentence } from "../js/format.js";
+import { act } from "../js/forms.js";
+import { card, command, facts, halves, mono, notice, tile, tiles, when } from "../js/parts.js";
+import { verbatim } from "../js/texts.js";
+
+let verified = null;
+
+async function verify() {
+  verified = { ...(await get(["ui", "verification"])), time: new Date().toISOString() };
+}
+
+function outcome() {
+  if (!verified) return h("p.dim", {}, "Checks every event, signature, body and table. A million events take a minute or so.");
+  const text = verified.ok
+    ? `Verified: ${plural(verified.events, "event")} and ${plural(verified.blobs, "blob")}, with nothing changed, dropped or reordered.`
+    : `Failed: ${sentence(verified.problem)}`;
+  return notice(verified.ok ? "good" : "bad", text, " ", h("small", {}, when(verified.time)));
+}
+
+export default async function ledger() {
+  const found = await get(["ui", "ledger"]);
+  const advice = "This host's word cannot show that its log was cut short. A checkpoint kept elsewhere can:";
+  return [
+    tiles(
+      tile("Signed events", count(found.events)),
+      tile("Size", bytes(found.bytes)),
+      tile("Purging", found.hold === null ? "Allowed" : "On hold", found.hold, { tone: found.hold !== null && "warn" }),
+    ),
+    card(
+      ["Verification", h("button.primary", { onclick: act(verify) }, "Verify now")],
+      h("div.stack.padded", {}, outcome(), h("p.dim", {}, advice), command("appliance audit verify --key appliance.pub --since CHECKPOINT")),
+    ),
+    card("Log", facts({ Origin: mono(found.origin), Created: when(found.created), "Latest event": when(found.latest) })),
+    halves(card("Latest checkpoint", verbatim(found.checkpoint)), card("Public key", verbatim(found.key))),
+  ];
+}

@@ -1,0 +1,29 @@
+// Every run.
+
+import { get } from "../js/api.js";
+import { h } from "../js/dom.js";
+import { count, duration, score, usd } from "../js/format.js";
+import { badge, card, empty, link, more, page, table, when } from "../js/parts.js";
+import { limit } from "../js/state.js";
+
+const ENDINGS = { max_real_attempts: "made its attempts", score_threshold: "reached its score" };
+
+export function runState({ reason, halted }) {
+  if (!reason) return badge(halted ? "halted" : "running");
+  return Object.hasOwn(ENDINGS, reason) ? badge(ENDINGS[reason], "good") : badge(reason);
+}
+
+export default async function runs() {
+  const found = await get(["ui", "runs"], { limit: limit() });
+  const columns = [
+    ["Task", (run) => [link(["runs", run.id], run.task), h("small", {}, run.id)], "wide"],
+    ["State", runState],
+    ["Best score", (run) => score(run.best), "number"],
+    ["Attempts", (run) => count(run.attempts), "number"],
+    ["Spent", (run) => usd(run.usd), "number"],
+    ["Took", (run) => duration(run.started, run.ended), "number"],
+    ["Started", (run) => when(run.started)],
+  ];
+  const none = empty("No runs yet. A run sets agents to work on a task.", "appliance init my-task && appliance run my-task");
+  return page({ title: "Runs" }, card(null, table(found, columns, none), more(found)));
+}
