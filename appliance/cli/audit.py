@@ -10,7 +10,7 @@ import typer
 
 from appliance.cli import options, output
 from appliance.cli.client import Client
-from appliance.cli.options import Json
+from appliance.cli.options import Command, Groups, Json
 from appliance.errors import BadInput
 from appliance.home import Home
 
@@ -232,3 +232,12 @@ def hold(
     output.report(
         as_json, done, "The hold is lifted." if lift else "Nothing can be purged until `appliance audit hold --lift`."
     )
+
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {
+    "audit": (
+        "Read, export and verify the ledger.",
+        [events, calls, usage, checkpoint, key, export, verify, purge, hold],
+    )
+}

@@ -7,7 +7,7 @@ import typer
 
 from appliance.cli import options, output
 from appliance.cli.client import Client
-from appliance.cli.options import Json, PolicyName
+from appliance.cli.options import Command, Groups, Json, PolicyName
 from appliance.errors import BadInput
 from appliance.home import Home
 
@@ -137,3 +137,7 @@ def schema(as_json: Json = True) -> None:
     from appliance.policy import files
 
     print(json.dumps(files.schema(), indent=2))
+
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {"policy": ("What untrusted code may do.", [check, apply, show, diff, explain, schema])}

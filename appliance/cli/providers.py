@@ -7,7 +7,7 @@ import typer
 
 from appliance.cli import output
 from appliance.cli.client import Client
-from appliance.cli.options import Json
+from appliance.cli.options import Command, Groups, Json
 from appliance.errors import BadInput
 
 KeyStdin = Annotated[
@@ -79,3 +79,7 @@ def rotate(name: str, key_stdin: KeyStdin = False, as_json: Json = False) -> Non
 def remove(name: str, as_json: Json = False) -> None:
     """Remove a provider and delete its key."""
     output.report(as_json, Client().ask("DELETE", "providers", name), f"Removed {name}.")
+
+
+COMMANDS: list[Command] = []
+GROUPS: Groups = {"provider": ("Model providers and their keys.", [add, list_, test, rotate, remove])}
