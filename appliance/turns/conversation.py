@@ -26,6 +26,11 @@ class Conversation:
         self._line = bytearray()
         self._stirred = asyncio.Event()
 
+    @property
+    def answer(self) -> str:
+        """A plain command answers on its stdout."""
+        return self._adapter.answer if self._adapter.takes_mail else self.logs["stdout"].decode(errors="replace")
+
     async def hear(self, stream: Stream, data: bytes) -> None:
         adapter, log = self._adapter, self.logs[stream]
         self._last_heard = time.monotonic()

@@ -27,6 +27,7 @@ class Turn:
     detail: str
     out_of_budget: str | None = None
     could_not_start: bool = False
+    answer: str = ""
 
     @property
     def consumes_mail(self) -> bool:
@@ -67,6 +68,8 @@ class Agent:
     settle: Callable[[Turn], Effects] = lambda _: Effects()
     code: Mount | None = None
     """A driver's own `coral` command."""
+    on_record: Mapping[str, object] = field(default_factory=dict)
+    """What else it was given, to be recorded with the start of the turn."""
 
 
 class Turns:
@@ -85,14 +88,14 @@ class Turns:
         try:
             async with self._launcher.launch(job, talk.hear) as session:
                 talk.given += agent.delivery.mail if agent.delivery else self.mailboxes.waiting(job.principal)
-                await self._record(
-                    "turn.started", job, {"sandbox": session.sandbox.name, "mail": [m.seq for m in talk.given]}
-                )
+                given = {"sandbox": session.sandbox.name, "mail": [m.seq for m in talk.given], **agent.on_record}
+                await self._record("turn.started", job, given)
                 speech = talk.speak(session, self.mailboxes, agent.delivery.prompt if agent.delivery else None)
                 chores = speech, talk.watch(session, agent.stall_seconds, agent.is_waiting)
                 helpers = list(map(asyncio.create_task, chores))
                 try:
                     turn = self._judge(session, adapter, await session.wait(), bytes(talk.logs["stderr"][-500:]))
+                    turn = replace(turn, answer=talk.answer)
                 finally:
                     for helper in helpers:
                         helper.cancel()

@@ -62,7 +62,8 @@ def publish() -> None:
         print(f"coral: /{name} is over {MAX_FILE_BYTES >> 10} KiB, so it is not shared", file=sys.stderr)
         del files[name]
     ids = {name: blob_id(content) for name, content in files.items()}
-    changes: dict[str, str | None] = dict.fromkeys(remote["files"].keys() - ids.keys())
+    once_here = state["files"].keys() if state else set()  # a restored volume may be older than the ledger
+    changes: dict[str, str | None] = dict.fromkeys((remote["files"].keys() & once_here) - ids.keys())
     changes |= {name: b2a_base64(files[name]).decode() for name in ids if remote["files"].get(name) != ids[name]}
     if changes:
         door.ask("POST", "published", [json.dumps({"island": remote["island"], "files": changes}).encode()])

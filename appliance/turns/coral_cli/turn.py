@@ -14,28 +14,40 @@ TASK = "/input/task"
 
 
 def begin() -> NoReturn:
-    with open("/input/turn.json") as file:
-        plan = json.load(file)
-    home = os.environ["HOME"]
+    plan, home = read_plan(), os.environ["HOME"]
     worktree.ensure(plan["base"], plan["agent"])
     if plan["rewind"] and not os.path.exists(done := f"{home}/.coral-rewinds/{plan['rewind']['seq']}"):
         worktree.move_to(plan["rewind"]["commit"])
         shared.write(done, b"")
     furnish(home, plan)
     shared.publish_or_warn()
+    code = run_harness(plan)
+    shared.publish_or_warn()
+    sys.exit(code)
+
+
+def read_plan() -> Any:
+    with open("/input/turn.json") as file:
+        return json.load(file)
+
+
+def run_harness(plan: dict[str, Any]) -> int:
     try:
         code = subprocess.call(plan["argv"])
     except OSError as error:
         print(f"coral: cannot run {plan['argv'][0]}: {error.strerror}", file=sys.stderr)
         sys.exit(127)
-    shared.publish_or_warn()
-    sys.exit(code if code >= 0 else 128 - code)
+    return code if code >= 0 else 128 - code
+
+
+def write_settings(home: str, plan: dict[str, Any]) -> None:
+    for name, text in plan["files"].items():
+        shared.write(f"{home}/{name}", text.encode(errors="replace"))
 
 
 def furnish(home: str, plan: dict[str, Any]) -> None:
     """The harness's settings, the task's files over those, and the skills that it should load."""
-    for name, text in plan["files"].items():
-        shared.write(f"{home}/{name}", text.encode(errors="replace"))
+    write_settings(home, plan)
     skills = {
         f"{folder}/{name}": f"{home}/{plan['skills']}/{name}"
         for folder in (f"{TASK}/skills", "/skills")

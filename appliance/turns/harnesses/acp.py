@@ -49,6 +49,7 @@ class Acp(RpcAdapter):
     def _prompt(self) -> None:
         text, self._unsent, self._prompting = "\n".join(self._unsent), [], True
         self._tools.clear()
+        self.answer = ""  # loading a session replays all that was said in it
         self.ask(
             "session/prompt",
             {"sessionId": self.conversation, "prompt": [{"type": "text", "text": text}]},
@@ -73,8 +74,13 @@ class Acp(RpcAdapter):
         if method == "session/request_permission":  # the sandbox is the permission system
             allowing = (option["optionId"] for option in params["options"] if option["kind"].startswith("allow"))
             return {"outcome": {"outcome": "selected", "optionId": next(allowing, None)}}
-        if method == "session/update" and (tool := params["update"].get("toolCallId")):
-            status = params["update"].get("status")
+        update = params["update"] if method == "session/update" else {}
+        if update.get("sessionUpdate") == "agent_message_chunk":
+            self.answer += update["content"].get("text", "")
+        elif update.get("sessionUpdate") == "tool_call":  # what came before it was not the answer
+            self.answer = ""
+        if tool := update.get("toolCallId"):
+            status = update.get("status")
             if status in ("completed", "failed"):
                 self._tools.discard(tool)
             elif status:

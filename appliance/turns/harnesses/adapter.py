@@ -70,6 +70,8 @@ class Adapter(ABC):
     image: ClassVar[str | None] = None
     """None means the task's own."""
     takes_mail: ClassVar[bool] = True
+    takes_instructions: ClassVar[bool] = True
+    """Whether it reads `Brief.instructions`. If not, a driver puts them in its first mail."""
     needs_command: ClassVar[bool] = False
     needs_model: ClassVar[bool] = False
     skills_folder: ClassVar[str] = ".agents/skills"
@@ -81,6 +83,8 @@ class Adapter(ABC):
         self.finished = False
         """There is nothing more to send, so stdin can be closed."""
         self.ending: Ending | None = None
+        self.answer = ""
+        """The last thing that the model said."""
 
     @abstractmethod
     def argv(self) -> list[str]: ...

@@ -95,9 +95,11 @@ class Codex(RpcAdapter):
         return bool(self._turn)
 
     def hear(self, method: str, params: Any) -> None:
-        if not method.startswith("turn/") or params["threadId"] != self.conversation:  # or it is a subagent's
+        if not method.startswith(("turn/", "item/")) or params.get("threadId") != self.conversation:  # a subagent's
             return
-        if method == "turn/started":
+        if method == "item/completed" and params["item"]["type"] == "agentMessage":
+            self.answer = str(params["item"]["text"])
+        elif method == "turn/started":
             self._turn = params["turn"]["id"]
         elif method == "turn/completed" and params["turn"]["status"] == "completed":
             self._turn = None

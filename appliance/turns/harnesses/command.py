@@ -5,7 +5,7 @@ from sandbox.spec import Outcome
 
 
 class Command(Adapter):
-    takes_mail, needs_command = False, True
+    takes_mail, takes_instructions, needs_command = False, False, True
 
     def argv(self) -> list[str]:
         return self.own_command()
