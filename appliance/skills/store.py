@@ -1,10 +1,218 @@
-"""The skill store."""
+"""The skill store. Versions are folders named by digest; the ledger says which are live.
 
+A change is one event, appended after its folders are on the disk. So it is whole or absent, for
+readers and after a crash alike, and there is nothing to roll back.
+"""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+from appliance.errors import BadInput, NotFound
 from appliance.home import Home
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
+from appliance.ledger.writer import Fact
+from appliance.skills import graphs, manifest, shelves, sources
+from appliance.skills.graphs import Graph, Skill
+from appliance.skills.index import Index
+from appliance.skills.selection import ROLES, Mode, Selection
+from graders.archive import Entry
+from sandbox.spec import Mount
+
+INVOCATION = re.compile(r"(?<!\S)/skill:([a-z0-9]+(?:[-/][a-z0-9]+)*)")
+MAX_INVOCATIONS, MAX_INJECTED = 32, 1 << 20
+
+
+@dataclass(frozen=True)
+class Change:
+    added: Sequence[Skill] = ()
+    removed: Sequence[str] = ()
+    along_with: Sequence[Fact] = ()
+
+
+def clashes(live: Mapping[str, Skill], incoming: Iterable[Skill], *, overwrite: bool) -> list[str]:
+    """Why these cannot go live. Importing what is there already is no clash."""
+    replaced = [live[each.name] for each in incoming if each.name in live and live[each.name].digest != each.digest]
+    return [
+        f"{old.name} is a meta skill, which is never replaced; remove it first"
+        if old.role == "meta"
+        else f"{old.name} exists and differs; give --overwrite to replace it"
+        for old in replaced
+        if old.role == "meta" or not overwrite
+    ]
 
 
 class Skills:
     def __init__(self, home: Home, launcher: Launcher, images: Images) -> None:
-        self._home, self._launcher, self._images = home, launcher, images
+        self.home, self.launcher, self.images, self.ledger = home, launcher, images, launcher.ledger
+        self._cache = home.cache / "skills"
+        self._shelves = shelves.Shelves(self._cache / "mounted", self.folder_of)
+        self._writing, self._selections = asyncio.Lock(), dict[Mode | None, Selection]()
+        self._index: Index | None = None
+
+    @property
+    def is_routed(self) -> bool:
+        return self.ledger.setting("skill-router") != "0"
+
+    def select(self, mode: Mode | None = None) -> Selection:
+        """With no mode, all that the store holds."""
+        if mode not in self._selections:
+            if mode is None:
+                skills = [Skill.model_validate_json(row["skill"]) for row in self.ledger.rows("SELECT * FROM skills")]
+            else:
+                every = (self._own.skill, *self.select().skills.values())
+                skills = [skill for skill in every if skill.role in ROLES[mode]]
+            self._selections[mode] = Selection(skills, routed=self.is_routed)
+        return self._selections[mode]
+
+    def version(self, name: str, digest: str | None = None) -> Skill:
+        """The live one, or else the one whose digest begins so."""
+        if digest:
+            query = "SELECT skill FROM skill_versions WHERE name = ? AND instr(digest, ?) = 1 ORDER BY seq DESC"
+            if found := self.ledger.value(query, name, digest):
+                return Skill.model_validate_json(found)
+            raise NotFound(f"{name} has no version {digest}; `appliance skills history {name}` lists them")
+        if name == graphs.DISTILLING:
+            return self._own.skill
+        if name not in self.select().skills:
+            raise NotFound(f"there is no skill {name}; `appliance skills list` shows them")
+        return self.select().skills[name]
+
+    def folder_of(self, skill: Skill) -> Path:
+        if skill.name == graphs.DISTILLING:
+            shelves.keep(self._cache / "own", [self._own])
+            return self._cache / "own" / skill.digest
+        return self.home.skills / skill.digest
+
+    def files_of(self, skill: Skill) -> list[Entry]:
+        source = sources.of_folder(self.folder_of(skill))
+        return [Entry(path, mode, source.read(path)) for path, (mode, _) in sorted(source.files.items())]
+
+    @cached_property
+    def _own(self) -> Graph:
+        [graph] = graphs.read([sources.of_folder(Path(__file__).with_name(graphs.DISTILLING))], reserved=()).sound()
+        return graph
+
+    async def import_(self, folders: Sequence[Path], actor: str, *, overwrite: bool) -> graphs.Reading:
+        roots = sorted(sources.outside(self.home, folder) for folder in folders)
+        overlaps = [f"{b}: overlaps {a}" for a, b in pairwise(roots) if b.is_relative_to(a)]
+        overlaps += [f"{root}: holds the appliance's home" for root in roots if self.home.root.is_relative_to(root)]
+        graphs.Reading(faults=overlaps).sound()
+        reading = await asyncio.to_thread(lambda: graphs.read([sources.of_folder(root) for root in roots]))
+        incoming = [graph.skill for graph in reading.graphs]
+
+        def decide(live: Mapping[str, Skill]) -> Change:
+            graphs.Reading(faults=reading.faults + clashes(live, incoming, overwrite=overwrite)).sound()
+            return Change([each for each in incoming if each.name not in live or live[each.name].digest != each.digest])
+
+        await self.change(decide, actor, reading.graphs)
+        return reading
+
+    async def remove(self, name: str, actor: str) -> None:
+        def decide(live: Mapping[str, Skill]) -> Change:
+            if self.version(name).name not in live:
+                raise BadInput(f"{name} is part of the appliance, and cannot be removed")
+            return Change(removed=[name])
+
+        await self.change(decide, actor)
+
+    async def restore(self, name: str, digest: str, actor: str) -> Skill:
+        skill = self.version(name, digest)
+        await self.change(lambda _: Change([skill]), actor)
+        return skill
+
+    async def set_router(self, actor: str, *, enabled: bool) -> None:
+        await self.change(lambda _: Change(along_with=[Fact("router.switched", actor, {"enabled": enabled})]), actor)
+
+    async def change(
+        self, decide: Callable[[Mapping[str, Skill]], Change], actor: str, new: Sequence[Graph] = ()
+    ) -> Change:
+        """The one way in. `decide` is shown what is live, and nothing else changes until its answer is recorded."""
+
+        async def apply() -> Change:
+            index = await self._indexed()
+            async with self._writing:
+                change = decide(self.select().skills)
+                await asyncio.gather(
+                    asyncio.to_thread(shelves.keep, self.home.skills, new),
+                    asyncio.to_thread(self._fill, index, change.added, new),
+                )
+                data = {"added": [skill.model_dump() for skill in change.added], "removed": change.removed}
+                facts = [Fact("skills.changed", actor, data)] if change.added or change.removed else []
+                try:
+                    await self.ledger.append(*facts, *change.along_with)
+                finally:
+                    self._selections = {}
+                return change
+
+        return await asyncio.shield(apply())  # its threads would run on, so it keeps the lock until they end
+
+    async def shelve(self, new: Sequence[Graph]) -> None:
+        """Put versions on the disk without making them live."""
+        async with self._writing:
+            await asyncio.to_thread(shelves.keep, self.home.skills, new)
+
+    def _fill(self, index: Index, skills: Iterable[Skill], at_hand: Sequence[Graph] = ()) -> None:
+        pages = {graph.skill.digest: graph.pages for graph in at_hand}
+        index.add(
+            (skill, pages.get(skill.digest) or graphs.pages_of(skill.name, self.files_of(skill)))
+            for skill in skills
+            if (skill.name, skill.digest) not in index.versions
+        )
+
+    async def _indexed(self) -> Index:
+        async def load() -> None:
+            async with self._writing:
+                if not self._index:
+                    index = await asyncio.to_thread(Index, self._cache / "search.db")
+                    every = [self._own.skill, *self.select().skills.values()]
+                    await asyncio.to_thread(self._fill, index, every, [self._own])
+                    self._index = index
+
+        if not self._index:
+            await asyncio.shield(load())
+        assert self._index
+        return self._index
+
+    async def search(self, selection: Selection, query: str, limit: int) -> list[dict[str, str]]:
+        index = await self._indexed()
+        pages = await asyncio.to_thread(index.search, query, selection.digests, limit)
+        return [page._asdict() | {"role": selection.skills[page.root].role} for page in pages]
+
+    async def inject(self, selection: Selection, prompt: str, *, strict: bool) -> str:
+        """The prompt, after the body of each skill that it names as `/skill:name`.
+
+        Unless `strict`, a name that finds no one skill is only text: a prompt may quote what an agent wrote.
+        """
+        blocks, room = [], MAX_INJECTED
+        for name in list(dict.fromkeys(INVOCATION.findall(prompt)))[:MAX_INVOCATIONS]:
+            pages = (await self._indexed()).named(name, selection.digests)
+            if len(pages) != 1 and strict:
+                choice = f"could be {' or '.join(page.name for page in pages[:10])}"
+                raise BadInput(f"/skill:{name} {choice if pages else 'is not a skill that this mode can see'}")
+            if len(pages) != 1:
+                continue
+            [page] = pages
+            path = self.folder_of(selection.skills[page.root]) / page.path.partition("/")[2]
+            if (room := room - path.stat().st_size) < 0:
+                raise BadInput(f"with /skill:{name}, the skills in this prompt pass {MAX_INJECTED >> 20} MiB")
+            body = manifest.parse(path.read_bytes(), None).body.strip()
+            blocks.append(f'<skill name="{page.name}" location="{shelves.TARGET}/{page.path}">\n{body}\n</skill>\n\n')
+        # Without its slash, so that no harness takes it for a command of its own.
+        return "".join(blocks) + INVOCATION.sub(r"[skill \1]", prompt)
+
+    @asynccontextmanager
+    async def mounted(self, selection: Selection) -> AsyncIterator[Mount]:
+        """A read-only folder of exactly these skills. The ledger has their digests under the selection's id."""
+        if not self.ledger.value("SELECT 1 FROM events WHERE subject = ?", selection.id):
+            await self.ledger.append(
+                Fact("skills.selected", "appliance", {"id": selection.id, "skills": selection.digests})
+            )
+        async with self._shelves.hold(selection, map(self.select, ROLES)) as folder:
+            yield Mount(folder, shelves.TARGET)

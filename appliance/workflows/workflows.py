@@ -1,13 +1,228 @@
-"""Starts, stops and resumes requests and workflows."""
+"""Starts, stops and resumes asks and workflows."""
 
+import asyncio
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from appliance.background import cancel_all
+from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
+from appliance.ids import new_id
+from appliance.launch.images import Say
+from appliance.ledger.writer import Fact
 from appliance.parts import Parts
+from appliance.policy.model import Policy
+from appliance.skills import drafts
+from appliance.skills.selection import Mode
+from appliance.turns.harnesses.adapter import Options
+from appliance.turns.mail import Mail
+from appliance.workflows import history, report
+from appliance.workflows.agents import Agents, Seat, last_reply, volume_of
+from appliance.workflows.execution import Ending, Execution
+from appliance.workflows.history import History
+from appliance.workflows.plan import Plan, Setup
+from sandbox.errors import SandboxError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A setup before its repository has been read."""
+
+    mode: Mode
+    harness: str
+    model: str | None
+    options: Options
+    policy: Policy
+    repo: Path | None
+    commit: str | None
+
+
+@dataclass
+class Active:
+    work: asyncio.Task[Ending]
+    recorded: asyncio.Task[None]
+    cut_short: tuple[Ending, str] | None = None
+    """How the operator ended it, and who that was."""
 
 
 class Workflows:
     def __init__(self, home: Home, parts: Parts) -> None:
-        self._home, self._parts = home, parts
+        self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
+        self._agents, self._mailboxes = Agents(home, parts), parts.turns.mailboxes
+        self._executions: dict[str, Execution] = {}
+        self.active: dict[str, Active] = {}
 
-    def resume_interrupted(self) -> None: ...
+    async def ask(self, wish: Wish, prompt: str, actor: str, say: Say) -> str:
+        name = new_id("ask", 4)
+        await self._check_prompt(wish.mode, prompt)
+        await self._ask(name, "ask.started", await self._set_up(name, wish, say), prompt, actor)
+        return name
 
-    async def close(self) -> None: ...
+    async def ask_again(self, name: str, prompt: str | None, policy: Policy | None, actor: str) -> None:
+        """With no prompt, what was last asked is taken up again."""
+        last = report.planned(self._ledger, name)
+        setup = Setup.model_validate(last["setup"] | ({"policy": policy} if policy else {}))
+        await self._check_prompt(setup.mode, prompt or "")
+        if self._check_ended(name)["state"] == "completed" and not prompt:
+            raise BadInput(f"{name} has been answered; give a prompt to go on with it")
+        principal = f"{name}/agent"
+        if last_reply(self._ledger, principal) and not self._parts.launcher.volumes.exists(volume_of(principal)):
+            raise NotFound(f"the worktree and conversation of {name} have been removed")
+        await self._ask(name, "ask.resumed", setup, prompt or last["prompt"], actor)
+
+    async def _ask(self, name: str, kind: str, setup: Setup, prompt: str, actor: str) -> None:
+        data = {"id": name, "setup": setup.model_dump(mode="json"), "prompt": prompt}
+        await self._begin(Fact(kind, actor, data, name), [Mail(f"{name}/agent", "request", prompt)])
+
+    async def start(self, wish: Wish, settings: dict[str, Any], actor: str, say: Say) -> str:
+        """`settings` are the rest of a `Plan`."""
+        name = new_id("workflow", 4)
+        plan = Plan(id=name, setup=await self._set_up(name, wish, say), **settings)
+        await self._begin(Fact("workflow.started", actor, plan.model_dump(mode="json"), name))
+        return name
+
+    async def resume(self, name: str, changes: dict[str, Any], policy: Policy | None, actor: str) -> None:
+        """Go through the script again. What `changes` does not name, limits included, stays as it was."""
+        self._check_ended(name)
+        History.of(self._home, name)
+        last = report.planned(self._ledger, name)
+        merged = {"limits": last["limits"] | changes.get("limits", {})}
+        merged["setup"] = last["setup"] | ({"policy": policy} if policy else {})
+        plan = Plan.model_validate(last | changes | merged)
+        await self._begin(Fact("workflow.resumed", actor, plan.model_dump(mode="json"), name))
+
+    async def stop(self, name: str, actor: str) -> None:
+        await self._cut_short(name, Ending("stopped"), actor)
+
+    async def pause(self, name: str, actor: str) -> None:
+        """Children that are at work finish first."""
+        active = self._active(name)
+        if execution := self._executions.get(name):
+            draining = asyncio.create_task(execution.children.drain())
+            await self._ledger.append(Fact("workflow.pausing", actor, {"id": name}, name))
+            await asyncio.wait([draining, active.recorded], return_when=asyncio.FIRST_COMPLETED)
+            draining.cancel()
+        if self.active.get(name) is active:
+            await self._cut_short(name, Ending("paused"), actor)
+
+    async def remove(self, name: str, actor: str) -> None:
+        """Its files go. What the ledger says of it stays."""
+        self._check_ended(name)
+        await self._ledger.append(Fact(f"{report.kind_of(name)}.removed", actor, {"id": name}, name))
+        await self._remove_volumes(name)
+        await asyncio.to_thread(shutil.rmtree, self._home.workflows / name, ignore_errors=True)
+
+    async def check_draft(self, name: str, policy: Policy | None, actor: str, say: Say) -> None:
+        run = drafts.named(self._parts.skills, name, *drafts.OPEN)["run"]
+        setup = Setup.model_validate(
+            report.planned(self._ledger, run)["setup"] | ({"policy": policy} if policy else {})
+        )
+        await self._parts.images.resolve(setup.image, say)
+        await self._agents.check_draft(name, run, setup, actor)
+
+    def resume_interrupted(self) -> None:
+        for row in list(
+            self._ledger.rows(
+                "SELECT id FROM asks WHERE ended IS NULL UNION SELECT id FROM workflows WHERE ended IS NULL"
+            )
+        ):
+            for leftover in (self._home.workflows / row["id"]).glob("git/incoming-*"):
+                shutil.rmtree(leftover)
+            self._drive(row["id"])
+
+    async def close(self) -> None:
+        await cancel_all([each.recorded for each in self.active.values()])
+
+    async def _check_prompt(self, mode: Mode, prompt: str) -> None:
+        await self._parts.skills.inject(self._parts.skills.select(mode), prompt, strict=True)
+
+    def _check_ended(self, name: str) -> dict[str, Any]:
+        if not (row := report.row(self._ledger, name))["ended"] or name in self.active:
+            raise Failure(f"{name} is running; stop it first")
+        return row
+
+    def _active(self, name: str) -> Active:
+        if name not in self.active:
+            raise Failure(f"{name} has already ended ({report.row(self._ledger, name)['state']})")
+        return self.active[name]
+
+    async def _set_up(self, name: str, wish: Wish, say: Say) -> Setup:
+        self._parts.launcher.controls.check(name)
+        found = await asyncio.to_thread(history.read_repository, self._home, wish.repo, wish.commit)
+        if found.left_out:
+            say(f"left out: {', '.join(found.left_out[:20])}" + ", ..." * (len(found.left_out) > 20))
+        setup = Setup(seed="", **{key: vars(wish)[key] for key in Setup.model_fields if key != "seed"})
+        await self._parts.images.resolve(setup.image, say)
+        seed = await asyncio.to_thread(History(self._home.workflows / name / "git").seed, found.files.values())
+        return setup.model_copy(update={"seed": seed})
+
+    async def _begin(self, fact: Fact, mail: Sequence[Mail] = ()) -> None:
+        recorded = self._mailboxes.post(mail, fact.actor, fact.run, [fact])
+        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(str(fact.run)))
+        await asyncio.shield(recorded)
+
+    def _drive(self, name: str) -> None:
+        work = asyncio.create_task((self._answer if report.kind_of(name) == "ask" else self._execute)(name))
+        self.active[name] = Active(work, asyncio.create_task(self._record_end(name)))
+
+    async def _answer(self, name: str) -> Ending:
+        setup = Setup.model_validate(report.planned(self._ledger, name)["setup"])
+        reply = await self._agents.reply(Seat(f"{name}/agent", setup, setup.seed))
+        return Ending("completed" if reply.outcome == "completed" else "failed", detail=reply.detail)
+
+    async def _execute(self, name: str) -> Ending:
+        plan, ending = Plan.model_validate(report.planned(self._ledger, name)), None
+        while not ending:
+            await self._parts.launcher.controls.until_released(f"{name}/script")
+            self._executions[name] = Execution(plan, self._agents)
+            try:
+                ending = await self._executions[name].run()
+            finally:
+                del self._executions[name]
+        if ending.state == "completed":
+            await self._remove_volumes(name)
+        return ending
+
+    async def _record_end(self, name: str) -> None:
+        """Cancelled, it leaves the work to be resumed."""
+        active, actor, pool = self.active[name], "appliance", self._parts.launcher.pool
+        try:
+            ending = await active.work
+        except asyncio.CancelledError:
+            if not active.cut_short:
+                raise
+            ending, actor = active.cut_short
+        except (Failure, SandboxError) as error:
+            ending = Ending("failed", detail=str(error))
+        except Exception as error:
+            log.exception("%s failed", name)
+            ending = Ending("failed", detail=f"the appliance failed with {error!r}; see its log")
+        finally:
+            pool.drain(lambda owner: owner == name)
+            await pool.settle()
+            del self.active[name]
+        data = {
+            "id": name,
+            "state": ending.state,
+            "code": ending.code,
+            "detail": ending.detail,
+            "commit": ending.commit,
+        }
+        await self._ledger.append(Fact(f"{report.kind_of(name)}.ended", actor, data, name, ending.blobs))
+
+    async def _cut_short(self, name: str, ending: Ending, actor: str) -> None:
+        active = self._active(name)
+        if not active.cut_short:
+            active.cut_short = ending, actor
+            active.work.cancel()
+        await asyncio.shield(active.recorded)
+
+    async def _remove_volumes(self, name: str) -> None:
+        for volume in list(self._home.volumes.glob(f"{name}.*")):
+            await self._parts.launcher.volumes.remove(volume.name)

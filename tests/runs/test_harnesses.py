@@ -6,16 +6,10 @@ from collections import Counter
 import pytest
 
 from tests.support.appliance import EXAMPLES, eventually
-from tests.support.model import Tool
+from tests.support.model import HARNESSES
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
-HARNESSES = {
-    "claude_code": ("claude-sonnet-4-6", lambda line: Tool("Bash", {"command": line})),
-    "codex": ("gpt-5.5", lambda line: Tool("exec_command", {"cmd": line, "yield_time_ms": 30000})),
-    "pi": ("claude-sonnet-4-6", lambda line: Tool("bash", {"command": line})),
-    "opencode": ("gpt-5", lambda line: Tool("bash", {"command": line, "description": "run"})),
-}
 SKILL = "---\nname: folding\ndescription: Folds.\n---\nFold it.\n"
 
 

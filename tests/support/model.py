@@ -1,6 +1,7 @@
 """A scripted model that speaks Anthropic Messages, OpenAI Chat Completions and OpenAI Responses."""
 
 import json
+import re
 import secrets
 from dataclasses import dataclass
 from http.server import ThreadingHTTPServer
@@ -112,6 +113,10 @@ def responses(model, reply):
     ]
 
 
+def with_prompt_tokens(answer, count):
+    return json.loads(re.sub(r'("(?:input|prompt|total)_tokens": )\d+', rf"\g<1>{count}", json.dumps(answer)))
+
+
 def halves(text):
     return text[: len(text) // 2], text[len(text) // 2 :]
 
@@ -128,6 +133,8 @@ class ModelServer(Running, ThreadingHTTPServer):
         """Text, a Tool, or a status and a body."""
         self.before_event = lambda number: True
         """May block. False cuts the stream there."""
+        self.prompt_tokens = lambda request: None
+        """What to report instead of the usual few."""
 
 
 class ModelHandler(Handler):
@@ -152,6 +159,8 @@ class ModelHandler(Handler):
             whole, events = chat(body["model"], reply, body.get("stream_options", {}).get("include_usage", False))
         else:
             whole, events = (messages if request.path == "/v1/messages" else responses)(body["model"], reply)
+        if (tokens := self.server.prompt_tokens(request)) is not None:
+            whole, events = with_prompt_tokens([whole, events], tokens)
         if not body.get("stream"):
             return self.answer(json.dumps(whole).encode())
         self.send_response(200)
@@ -163,3 +172,12 @@ class ModelHandler(Handler):
                 break
             label = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{label}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
+
+
+HARNESSES = {
+    "claude_code": ("claude-sonnet-4-6", lambda line: Tool("Bash", {"command": line})),
+    "codex": ("gpt-5.5", lambda line: Tool("exec_command", {"cmd": line, "yield_time_ms": 30000})),
+    "pi": ("claude-sonnet-4-6", lambda line: Tool("bash", {"command": line})),
+    "opencode": ("gpt-5", lambda line: Tool("bash", {"command": line, "description": "run"})),
+}
+"""For each real harness, a model that it knows and a call of its shell tool."""

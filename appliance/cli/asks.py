@@ -1,0 +1,173 @@
+"""`appliance ask` and `appliance asks`, and what they share with workflows."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from appliance.cli import output
+from appliance.cli.client import Client
+from appliance.cli.options import Json, PolicyName, policy_choice
+from appliance.errors import BadInput, Failure
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+Mode = Annotated[
+    Literal["researcher", "creator"] | None,
+    typer.Option(help="A Researcher, the default, uses skills. A Creator drafts them."),
+]
+Repo = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Work on a copy of this repository's last commit, or of this folder.")
+]
+Commit = Annotated[str | None, typer.Option(metavar="REV", help="Another commit of --repo.")]
+Harness = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="claude_code, codex, pi, opencode, acp or command. By default, what suits your provider."
+    ),
+]
+ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME")]
+Effort = Annotated[str | None, typer.Option(metavar="LEVEL")]
+Shell = Annotated[
+    str | None,
+    typer.Option("--command", metavar="CMD", help="Your own harness: it reads the prompt and prints the answer."),
+]
+Image = Annotated[str | None, typer.Option(metavar="I", help="By default, the harness's own.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")]
+PatchFile = Annotated[Path | None, typer.Option("--patch", metavar="FILE", help="Write the patch here.")]
+Event = dict[str, Any]
+
+
+def crew(repo: Path | None, policy: str | None, **others: str | None) -> dict[str, Any]:
+    given = others | policy_choice(policy) | {"repo": os.path.abspath(repo) if repo else None}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def ask(
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="With -, it is read from stdin.")] = None,
+    mode: Mode = None,
+    repo: Repo = None,
+    commit: Commit = None,
+    resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on with an earlier ask.")] = None,
+    harness: Harness = None,
+    model: ModelName = None,
+    effort: Effort = None,
+    command: Shell = None,
+    image: Image = None,
+    policy: PolicyName = None,
+    patch_file: PatchFile = None,
+    detach: Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Give one request to one sandboxed agent. Get its answer, and a patch of what it changed."""
+    prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else prompt
+    body = crew(
+        repo,
+        policy,
+        mode=mode,
+        commit=commit,
+        harness=harness,
+        model=model,
+        effort=effort,
+        command=command,
+        image=image,
+        prompt=(prompt or "").strip() or None,
+    )
+    if resume and (fixed := body.keys() - {"prompt", "policy"}):
+        raise BadInput(f"--{min(fixed)} is fixed when an ask starts, so it cannot go with --resume")
+    if not resume and "prompt" not in body:
+        raise BadInput("give a prompt")
+    client = Client()
+    started = (
+        client.ask("POST", "asks", resume, "resume", body=body) if resume else client.job("POST", "asks", body=body)
+    )
+    if detach:
+        return output.report(as_json, started, started["id"])
+    follow(client, "asks", started, lambda event: None)
+    found = client.ask("GET", "asks", started["id"])
+    output.emit(found) if as_json else output.say(found["answer"] or "")
+    conclude(found, "asks", patch_file, quiet=as_json)
+
+
+def follow(client: Client, kind: str, started: dict[str, Any], on_event: Callable[[Event], None]) -> None:
+    """Until it ends. Ctrl-C stops it."""
+    seen = started.get("after", 0)
+    while True:
+        try:
+            for event in client.lines("GET", "events", run=started["id"], after=seen, follow=True):
+                seen = event["seq"]
+                if event["type"] in ("ask.ended", "workflow.ended"):
+                    return
+                if event["type"].endswith((".denied", ".refused")):
+                    output.note(f"refused: {output.cell(event['data']['reason'], 300)}")
+                elif event["type"] == "sandbox.queued":
+                    output.note(f"{event['actor']} is waiting for memory")
+                on_event(event)
+        except KeyboardInterrupt:
+            output.note("Stopping...")
+            with suppress(Failure):  # it may just have ended
+                client.ask("POST", kind, started["id"], "stop")
+
+
+def conclude(found: dict[str, Any], kind: str, patch_file: Path | None, *, quiet: bool) -> None:
+    """What to do next goes to stderr, so that stdout is the answer alone."""
+    name, count, group = found["id"], len(found["changed"]), "asks" if kind == "asks" else "workflow"
+    if patch_file:
+        with closing(Client().open("GET", kind, name, "patch")) as response:
+            patch_file.write_bytes(response.read())
+    notes = [f"{each['id']} is {each['state']}: `appliance skills review {each['id']}`" for each in found["drafts"]]
+    if count:
+        notes.append(f"It changed {count} file{'s' * (count > 1)}: {patch_file or f'`appliance {group} patch {name}`'}")
+    if kind == "asks":
+        notes.append(f"To go on: `appliance ask --resume {name} PROMPT`")
+    for note in () if quiet else notes:
+        output.note(note)
+    if found["state"] != "completed":
+        reason = ": ".join(filter(None, (found.get("code"), found["detail"])))
+        failure = BadInput if found.get("code") == "INVALID_SCRIPT" else Failure
+        raise failure(f"{name} {'was ' * (found['state'] != 'failed')}{found['state']}" + f": {reason}" * bool(reason))
+
+
+def print_patch(kind: str, name: str, child: int | None = None) -> None:
+    """A file or pipe gets the bytes. A terminal gets text."""
+    with closing(Client().open("GET", kind, name, "patch", child=child)) as response:
+        for line in response:
+            sys.stdout.buffer.write(
+                output.safe(line.decode(errors="replace")).encode() if sys.stdout.isatty() else line
+            )
+
+
+def list_(as_json: Json = False) -> None:
+    """List asks."""
+    found = Client().ask("GET", "asks")
+    rows = (each | {"started": each["started"][:19]} for each in found)
+    output.emit(found) if as_json else output.table(
+        rows, ("id", "mode", "state", "started", "prompt"), "No asks yet.", 70
+    )
+
+
+def show(name: Id, as_json: Json = False) -> None:
+    """Describe an ask, with its last answer."""
+    found = Client().ask("GET", "asks", name)
+    if as_json:
+        return output.emit(found)
+    shown = ("id", "mode", "harness", "state", "detail", "tokens", "draft", "prompt", "answer")
+    output.fields({key: found[key] for key in shown} | {"changed": "\n".join(found["changed"])})
+
+
+def patch(name: Id) -> None:
+    """Print all that the agent has changed, for `git apply`. Read it first."""
+    print_patch("asks", name)
+
+
+def stop(name: Id, as_json: Json = False) -> None:
+    """Stop an ask. It can be resumed."""
+    output.report(as_json, Client().ask("POST", "asks", name, "stop"), f"Stopped {name}.")
+
+
+def rm(name: Id, as_json: Json = False) -> None:
+    """Remove an ask's worktree, conversation and patch. The ledger keeps its record."""
+    output.report(as_json, Client().ask("DELETE", "asks", name), f"Removed {name}.")

@@ -1,0 +1,169 @@
+"""What Creators write. A draft is fixed by its digests, checked in sandboxes, and live only once it is approved."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pygit2
+from pygit2.enums import DiffOption
+
+from appliance.errors import Failure, NotFound
+from appliance.ids import new_id
+from appliance.launch.launcher import Job
+from appliance.ledger.reader import Row
+from appliance.ledger.writer import Fact
+from appliance.policy.model import Policy
+from appliance.skills import graphs, sources
+from appliance.skills.graphs import PAGE, Graph, Reading, Skill
+from appliance.skills.store import Change, Skills, clashes
+from graders.archive import EXECUTABLE, Entry
+from sandbox.live import Capture
+from sandbox.spec import INPUTS, Command
+
+FOLDER = "/drafts"
+MAX_FILES, MAX_BYTES, MAX_CHECKS, CHECK_SECONDS, MAX_LOG = 2000, 32 << 20, 32, 600, 64 << 10
+INTERPRETERS = {".py": ["python3"], ".sh": ["sh", "-e"]}
+IN_A_COPY = f'cp -R {INPUTS}/skills /tmp/skills && cd "/tmp/skills/$0" && exec "$@"'
+OPEN = ("unchecked", "failed", "ready")
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where a draft's checks run."""
+
+    policy: Policy
+    image: str
+    source: Path | None = None
+    """The repository that it was distilled from, in a folder that no sandbox can write."""
+
+
+def checks_of(files: Sequence[Entry]) -> dict[str, list[str]]:
+    """The command for each file that is directly in a `checks` folder, and is a program."""
+    paths = ((Path(entry.path), entry.mode) for entry in files)
+    return {
+        str(path): [*INTERPRETERS.get(path.suffix, []), f"./{path}"]
+        for path, mode in paths
+        if path.parent.name == "checks" and (path.suffix in INTERPRETERS or mode == EXECUTABLE)
+    }
+
+
+def examine(entries: Sequence[Entry]) -> Reading:
+    """The rules for an import, and those that a Creator must keep besides."""
+    reading = graphs.read([sources.of_entries(FOLDER, entries)])
+    for graph in reading.graphs:
+        place, line = f"{FOLDER}/{graph.skill.name}", graph.pages[PAGE].lines.get("metadata.disco-role", 1)
+        if graph.skill.role != "operating":  # or a Creator could write the instructions of later Creators
+            reading.fault(f"{place}/{PAGE}", [(line, "a draft's role must be operating")])
+        if not checks_of(graph.files):
+            reading.faults.append(f"{place}: it needs a check, such as checks/example.py, that exits with 0")
+    if sum(len(checks_of(graph.files)) for graph in reading.graphs) > MAX_CHECKS:
+        reading.faults.append(f"{FOLDER}: a draft has at most {MAX_CHECKS} checks")
+    return reading
+
+
+async def stage(store: Skills, entries: Sequence[Entry], author: str, run: str) -> list[Fact]:
+    """Keep the files, and return the fact that makes them a draft, unless they are the author's last one."""
+    reading = await asyncio.to_thread(examine, entries)
+    sound: Sequence[Graph] = () if reading.faults else reading.graphs
+    await store.shelve(sound)
+    data = {"skills": [each.skill.model_dump(mode="json") for each in sound], "faults": reading.faults}
+    if (last := last_of(store, author)) and data.items() <= last.items():
+        return []
+    return [Fact("draft.submitted", author, {"id": new_id("draft", 4), **data}, run)]
+
+
+def last_of(store: Skills, author: str) -> Row | None:
+    name = store.ledger.value("SELECT id FROM drafts WHERE author = ? ORDER BY seq DESC", author)
+    return named(store, name) if name else None
+
+
+def listing(store: Skills, name: str | None = None) -> list[Row]:
+    rows = store.ledger.rows("SELECT * FROM drafts WHERE id = coalesce(?, id) ORDER BY seq", name)
+    return [row | {key: json.loads(row[key]) for key in ("skills", "faults", "checks")} for row in rows]
+
+
+def named(store: Skills, name: str, *states: str) -> Row:
+    if not (found := listing(store, name)):
+        raise NotFound(f"there is no draft {name}; `appliance skills drafts` lists them")
+    if states and found[0]["state"] not in states:
+        raise Failure(f"{name} is {found[0]['state']}, and this needs a draft that is {' or '.join(states)}")
+    return found[0]
+
+
+def _skills(draft: Row) -> list[Skill]:
+    return [Skill.model_validate(each) for each in draft["skills"]]
+
+
+async def check(store: Skills, name: str, bench: Bench, actor: str) -> None:
+    """Each check gets a sandbox to itself, so that none can speak for another."""
+    draft = named(store, name, *OPEN)
+    inputs = {f"skills/{skill.name}": store.folder_of(skill) for skill in _skills(draft)}
+    inputs |= {"source": bench.source} if bench.source else {}
+    command = Command((), {"SOURCE": f"{INPUTS}/source"} if bench.source else {}, inputs=inputs)
+    results, logs = [], {}
+    for skill in _skills(draft):
+        for path, argv in checks_of(await asyncio.to_thread(store.files_of, skill)).items():
+            each = replace(command, argv=["sh", "-c", IN_A_COPY, skill.name, *argv])
+            job = Job(f"{draft['run']}/{name}", "script", bench.policy, bench.image, each, draft["run"])
+            result, logs[f"{skill.name}/{path}"] = await _run(store, job)
+            results.append({"name": f"{skill.name}/{path}", **result})
+    data = {"id": name, "checks": results, "passed": all(each["passed"] for each in results)}
+    await store.ledger.append(Fact("draft.checked", actor, data, draft["run"], logs))
+
+
+async def _run(store: Skills, job: Job) -> tuple[dict[str, Any], bytes]:
+    async with store.launcher.launch(job, output := Capture()) as session:
+        await session.sandbox.close_stdin()
+        deadline = asyncio.get_running_loop().call_later(CHECK_SECONDS, session.end, "time")
+        try:
+            outcome = await session.wait()
+        finally:
+            deadline.cancel()
+    result = {"passed": outcome.succeeded, "detail": f"it {outcome}", "sandbox": session.sandbox.name}
+    return result, bytes(output.stdout[-MAX_LOG:] + output.stderr[-MAX_LOG:])
+
+
+async def approve(store: Skills, name: str, actor: str, *, overwrite: bool) -> None:
+    def decide(live: Mapping[str, Skill]) -> Change:
+        draft = named(store, name, "ready")
+        Reading(faults=clashes(live, _skills(draft), overwrite=overwrite)).sound()
+        data = {"id": name, "skills": {each["name"]: each["digest"] for each in draft["skills"]}}
+        return Change(_skills(draft), along_with=[Fact("draft.approved", actor, data, draft["run"])])
+
+    await store.change(decide, actor)
+
+
+async def reject(store: Skills, name: str, reason: str, actor: str) -> None:
+    def decide(_live: Mapping[str, Skill]) -> Change:
+        run = named(store, name, "invalid", *OPEN)["run"]
+        return Change(along_with=[Fact("draft.rejected", actor, {"id": name, "reason": reason}, run)])
+
+    await store.change(decide, actor)
+
+
+async def describe(store: Skills, name: str) -> Row:
+    """With all that approving it would change."""
+    draft, live = named(store, name), store.select().skills
+
+    def compare(skill: Skill) -> Iterator[str]:
+        before = store.files_of(live[skill.name]) if skill.name in live else []
+        return _diff(skill.name, before, store.files_of(skill))
+
+    return draft | {
+        "replaces": [each.name for each in _skills(draft) if live.get(each.name, each).digest != each.digest],
+        "diff": await asyncio.to_thread(lambda: "".join(line for each in _skills(draft) for line in compare(each))),
+        "logs": {check: log.decode(errors="replace") for check, log in store.ledger.blobs_of(name).items()},
+    }
+
+
+def _diff(name: str, before: Sequence[Entry], after: Sequence[Entry]) -> Iterator[str]:
+    old, new = ({entry.path: entry.content for entry in side} for side in (before, after))
+    for path in sorted(old.keys() | new.keys()):
+        if old.get(path) != new.get(path):
+            patch = pygit2.Patch.create_from(
+                old.get(path), new.get(path), f"{name}/{path}", f"{name}/{path}", flag=DiffOption.FORCE_TEXT
+            )
+            yield patch.data.decode(errors="replace")

@@ -1,0 +1,77 @@
+"""One commit of a library. Git talks to a remote only from inside a sandbox, which hands us plain files."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from aiohttp import web
+from pydantic import ValidationError
+from yarl import URL
+
+from appliance.caller import Caller
+from appliance.errors import BadInput, Failure
+from appliance.ids import new_id
+from appliance.launch import runtime
+from appliance.launch.images import BASE, Say
+from appliance.launch.launcher import Job
+from appliance.policy.model import Destination, Policy
+from appliance.skills import sources
+from appliance.skills.store import Skills
+from appliance.tasks import seed
+from graders.archive import Entry
+from sandbox import trees
+from sandbox.live import Capture
+from sandbox.spec import Command, Mount
+
+GUEST = Path(__file__).with_name("guest")
+
+
+async def fetch(store: Skills, source: str, ref: str, policy: Policy, say: Say) -> tuple[str, list[Entry]]:
+    """The commit that `ref` names, and its files."""
+    if source.startswith("/"):
+        found = await asyncio.to_thread(seed.of_commit, sources.outside(store.home, source), ref)
+        if found.left_out:
+            say(f"left out: {', '.join(found.left_out[:20])}")
+        return str(found.origin), list(found.files.values())
+
+    received: list[tuple[str, list[Entry]]] = []
+    lock = asyncio.Lock()
+
+    async def take(_caller: Caller, request: web.BaseRequest) -> web.Response:
+        async with lock:
+            if not re.fullmatch("[0-9a-f]{40,64}", commit := request.query.get("commit", "")) or received:
+                raise BadInput("this takes one commit, once")
+            received.append((commit, await sources.receive(request, sources.MAX_FILES, sources.MAX_BYTES)))
+        return web.json_response(None)
+
+    # Naming the address is the operator's leave to reach it. The host's ceiling still applies.
+    envelope = policy.setup.model_copy(update={"egress": (*policy.setup.egress, _destination(source)), "packages": ()})
+    job = Job(
+        f"{new_id('library', 4)}/fetch",
+        "setup",
+        Policy.model_validate(policy.model_dump() | {"setup": envelope}),
+        await store.images.resolve(BASE, say),
+        Command([*runtime.python("guest.fetch"), source, ref]),
+        read_only=(Mount(trees.stage(store.home.cache / "code", {"guest": GUEST}, {}), runtime.TARGET),),
+        routes={"POST /coral/files": take},
+    )
+    say(f"fetching {source}")
+    async with store.launcher.launch(job, output := Capture()) as session:
+        outcome = await session.wait()
+    if not outcome.succeeded or not received:
+        reasons = [output.stderr[-1000:].decode(errors="replace").strip(), *session.door.caller.refusals]
+        raise Failure(f"fetching {source} failed: {'; '.join(filter(None, reasons)) or f'it {outcome}'}")
+    return received[0]
+
+
+def _destination(source: str) -> Destination:
+    advice = "for any other source, clone it yourself and give the folder"
+    try:
+        url = URL(source)
+        if url.user or url.password or url.query_string:  # it would go into the ledger and the sandbox
+            raise BadInput(f"a library's address cannot hold credentials or a query; {advice}")
+        if url.scheme in ("http", "https"):
+            return Destination(host=(url.raw_host or "").replace("*", " "), port=url.port or 0, private=True)
+    except (ValueError, ValidationError):
+        pass
+    raise BadInput(f"a library comes from a Git repository on this host, or an http(s) address; {advice}")

@@ -1,0 +1,103 @@
+"""Full-text search, in a cache that can be made again from the store.
+
+It holds versions by digest, and a search names those that it may see. So a version is added before it
+goes live, and a turn searches exactly what it has mounted.
+"""
+
+import re
+import sqlite3
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from appliance.skills.graphs import PAGE, Skill
+from appliance.skills.manifest import Manifest
+
+MAX_WORDS, MAX_INDEXED = 24, 64 << 10
+SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS pages (id INTEGER PRIMARY KEY, digest TEXT, name TEXT, path TEXT, description TEXT);
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(name, description, body, content='', tokenize='porter unicode61');
+"""
+RANKED = "SELECT rowid FROM words WHERE words MATCH ? ORDER BY bm25(words, 20, 5, 1)"
+FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        """a about an and any are as at be by can do does for from how i in into is it me my need of on or
+        our please should some that the their them this to use using want we what when which with you your""",
+    )
+)
+
+
+class Page(NamedTuple):
+    digest: str
+    name: str
+    """`root`, or `root/sub-skill`."""
+    path: str
+    description: str
+
+    @property
+    def root(self) -> str:
+        return self.name.partition("/")[0]
+
+
+def terms(query: str) -> list[str]:
+    """Quoted, so that nothing in a query is syntax."""
+    words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))
+    return [f'"{word}"' for word in [word for word in words if word not in FILLER][:MAX_WORDS]]
+
+
+class Index:
+    """The methods block, and may be called from any thread. `among` has the digest of each name that may be seen."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path, self._lock = path, threading.Lock()
+        self._reader = sqlite3.connect(path, check_same_thread=False)
+        self._reader.executescript(SCHEMA)
+        rows = self._reader.execute("SELECT id, digest, name, path, description FROM pages")
+        self._pages = {row[0]: Page(*row[1:]) for row in rows}
+        self.versions = {(page.root, page.digest) for page in self._pages.values()}
+
+    def add(self, graphs: Iterable[tuple[Skill, Mapping[str, Manifest]]]) -> None:
+        added: dict[int, Page] = {}
+        with closing(sqlite3.connect(self._path)) as database, database:
+            for skill, pages in graphs:
+                for path, found in pages.items():
+                    name = skill.name if path == PAGE else f"{skill.name}/{found.name}"
+                    page = Page(skill.digest, name, f"{skill.name}/{path}", found.description)
+                    number = database.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?, ?)", page).lastrowid or 0
+                    texts = (number, name, found.description, found.body[:MAX_INDEXED])
+                    database.execute("INSERT INTO words (rowid, name, description, body) VALUES (?, ?, ?, ?)", texts)
+                    added[number] = page
+        self._pages = self._pages | added
+        self.versions |= {(page.root, page.digest) for page in added.values()}
+
+    def search(self, query: str, among: Mapping[str, str], limit: int) -> list[Page]:
+        """Pages with every word, best first. Failing that, those whose name and description have most of them."""
+        words = terms(query)
+        if not words:
+            return []
+        with self._lock:
+            if found := list(islice(self._visible(self._numbers(RANKED, " ".join(words)), among), limit)):
+                return found
+            matching = "SELECT rowid FROM words WHERE words MATCH '{name description}: ' || ?"
+            votes = Counter(number for word in words for number in self._numbers(matching, word))
+        best = (number for number, count in votes.most_common() if 2 * count > len(words))
+        return list(islice(self._visible(best, among), limit))
+
+    def named(self, name: str, among: Mapping[str, str]) -> list[Page]:
+        """The page of exactly this name, or else the sub-skills that have it."""
+        pages = list(self._visible(self._pages, among))
+        return [page for page in pages if page.name == name] or [p for p in pages if p.name.endswith(f"/{name}")]
+
+    def _numbers(self, query: str, match: str) -> list[int]:
+        return [number for (number,) in self._reader.execute(query, (match,)).fetchall()]
+
+    def _visible(self, numbers: Iterable[int], among: Mapping[str, str]) -> Iterator[Page]:
+        return (page for page in map(self._pages.get, numbers) if page and among.get(page.root) == page.digest)

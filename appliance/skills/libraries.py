@@ -1,0 +1,150 @@
+"""Libraries: collections of skills that are installed from Git, and kept up to date."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from appliance.documents import Model
+from appliance.errors import BadInput, Failure, NotFound
+from appliance.launch.images import Say
+from appliance.ledger.writer import Fact
+from appliance.policy.model import Policy
+from appliance.skills import fetching, graphs, sources
+from appliance.skills.graphs import Skill
+from appliance.skills.store import Change, Skills, clashes
+
+NAME = r"^[a-z0-9][a-z0-9-]{0,63}$"
+Digests = Mapping[str, str]
+
+
+class Library(Model):
+    name: str = Field(pattern=NAME)
+    source: str
+    ref: str = "HEAD"
+    path: str = ""
+    """The folder of the repository that holds the skills."""
+    commit: str | None = None
+    skills: dict[str, str] = {}
+    """Their digests at that commit."""
+
+
+def name_for(source: str) -> str:
+    """`https://example.org/acme/skills.git` is `acme-skills`, as half of all libraries are called `skills`."""
+    *_, owner, last = ["", "", *source.rstrip("/").removesuffix(".git").rstrip("/").split("/")]
+    label = f"{owner}-{last}" if last == "skills" else last
+    return "-".join(re.findall("[a-z0-9]+", label.lower()))[:64] or "library"
+
+
+def conflicts(recorded: Digests, incoming: Digests, live: Digests) -> dict[str, str]:
+    """Where taking `incoming` would undo something that was done here."""
+    found = {}
+    for name in sorted(recorded.keys() | incoming.keys()):
+        if live.get(name) in (recorded.get(name), incoming.get(name)):
+            continue
+        if name not in live:
+            found[name] = "was removed here"
+        elif name not in recorded:
+            found[name] = "is new in the library, and a different skill here has that name"
+        else:
+            found[name] = "was edited here" + " and removed from the library" * (name not in incoming)
+    return found
+
+
+def installed(store: Skills) -> dict[str, Library]:
+    rows = store.ledger.rows("SELECT name, library FROM libraries ORDER BY name")
+    return {row["name"]: Library.model_validate_json(row["library"]) for row in rows}
+
+
+def named(store: Skills, name: str) -> Library:
+    if found := installed(store).get(name):
+        return found
+    raise NotFound(f"there is no library {name}; `appliance skills status` lists them")
+
+
+def status(store: Skills) -> list[dict[str, Any]]:
+    live = store.select().digests
+    return [
+        library.model_dump()
+        | {
+            "time": store.ledger.value("SELECT time FROM libraries WHERE name = ?", library.name),
+            "skills": len(library.skills),
+            "edited": [name for name, digest in library.skills.items() if live.get(name, digest) != digest],
+            "missing": [name for name in library.skills if name not in live],
+        }
+        for library in installed(store).values()
+    ]
+
+
+async def install(
+    store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
+) -> dict[str, Any]:
+    if not (known := installed(store).get(wanted.name)):
+        return await update(store, wanted, policy, actor, say, force=force)
+    if (known.source, known.path) != (wanted.source, wanted.path):
+        raise BadInput(f"{known.name} is installed from {known.source}; give this one another --name")
+    say(f"{known.name} is installed already; `appliance skills update` brings it up to date")
+    return _summary(known, Change(), {})
+
+
+async def update(
+    store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
+) -> dict[str, Any]:
+    commit, files = await fetching.fetch(store, wanted.source, wanted.ref, policy, say)
+    reading = await asyncio.to_thread(lambda: graphs.read([sources.of_entries(wanted.name, files, wanted.path)]))
+    for warning in reading.warnings:
+        say(warning)
+    incoming = [graph.skill.model_copy(update={"library": wanted.name}) for graph in reading.sound()]
+    library = wanted.model_copy(update={"commit": commit, "skills": {each.name: each.digest for each in incoming}})
+    backup: dict[str, str] = {}
+
+    def decide(live: Mapping[str, Skill]) -> Change:
+        others = installed(store)
+        known = others.pop(library.name, None)
+        recorded = known.skills if known else {}
+        taken = [
+            f"{name} belongs to the library {each.name}"
+            for each in others.values()
+            for name in each.skills.keys() & library.skills.keys()
+        ]
+        taken += clashes(live, [each for each in incoming if each.name not in recorded], overwrite=True)
+        if taken:
+            raise Failure("\n".join([*sorted(taken), "Nothing was changed."]))
+        found = conflicts(recorded, library.skills, {name: skill.digest for name, skill in live.items()})
+        if found and not force:
+            lines = [f"{name} {reason}" for name, reason in found.items()]
+            raise Failure("\n".join([*lines, "Nothing was changed. --force takes the library's, and keeps a backup."]))
+        backup.update({name: live[name].digest for name in found if name in live})
+        fact = Fact("library.installed", actor, {"library": library.model_dump(), "backup": backup})
+        return Change(
+            [each for each in incoming if live.get(each.name) != each],
+            [name for name in recorded if name in live and name not in library.skills],
+            [fact] if found or library != known else [],
+        )
+
+    return _summary(library, await store.change(decide, actor, reading.graphs), backup)
+
+
+async def uninstall(store: Skills, name: str, actor: str) -> list[str]:
+    """Returns what was removed. A skill that was edited here stays."""
+
+    def decide(live: Mapping[str, Skill]) -> Change:
+        own = [
+            each for each, digest in named(store, name).skills.items() if each in live and live[each].digest == digest
+        ]
+        return Change(removed=own, along_with=[Fact("library.removed", actor, {"name": name})])
+
+    return list((await store.change(decide, actor)).removed)
+
+
+def _summary(library: Library, change: Change, backup: Digests) -> dict[str, Any]:
+    return {
+        "name": library.name,
+        "commit": library.commit,
+        "skills": len(library.skills),
+        "changed": [skill.name for skill in change.added],
+        "removed": list(change.removed),
+        "backup": backup,
+    }

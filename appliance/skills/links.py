@@ -1,0 +1,60 @@
+"""Finds the Markdown links that lead nowhere."""
+
+import posixpath
+import re
+from collections.abc import Container, Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from appliance.skills.manifest import Remark
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+MAX_PARSED = 1 << 20
+# Wherever a link or a definition could be, with its target if that is plainly written.
+CANDIDATE = re.compile(r"\](?:\((?:([^\s()<>\\&\]]*)\))?|:)")
+ELSEWHERE = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:|//", re.IGNORECASE)
+
+
+def objection(target: str, page: str, existing: Container[str]) -> str | None:
+    """`page` and `existing`, which has folders too, are paths that begin with a skill's name."""
+    path = unquote(target.partition("#")[0].partition("?")[0])
+    if not path or ELSEWHERE.match(target):
+        return None
+    resolved = posixpath.normpath(posixpath.join(posixpath.dirname(page), path))
+    if resolved in existing:
+        return None
+    is_inside = resolved.partition("/")[0] in existing and not target.lower().startswith("file:")
+    return f"the link to {path[:200]!a} {'is broken' if is_inside else 'leaves the imported skills'}"
+
+
+def faults(text: str, page: str, existing: Container[str], first_line: int = 1) -> Iterator[Remark]:
+    """Parsing Markdown is slow, so it is done only where a quick look leaves doubt."""
+    if not any(each[1] is None or objection(each[1], page, existing) for each in CANDIDATE.finditer(text)):
+        return
+    if len(text) > MAX_PARSED:
+        yield 1, f"its links cannot be checked, as it is over {MAX_PARSED >> 20} MiB; split it"
+        return
+    definitions: dict[str, object] = {}
+    for block in _parser().parse(text, definitions):
+        if block.type != "inline" or "]" not in block.content or not block.map:
+            continue
+        line = first_line + block.map[0]
+        for token in _parser().inline.parse(block.content, _parser(), definitions, []):
+            line += token.type in ("softbreak", "hardbreak")
+            target = token.attrs.get("href") or token.attrs.get("src")
+            if target and (problem := objection(str(target), page, existing)):
+                yield line, problem
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    """It stops at blocks, so that only those with a bracket in them need be read further."""
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt()
+    parser.core.ruler.enableOnly(["normalize", "block"])
+    parser.validateLink = lambda url: True  # type: ignore[method-assign]
+    return parser

@@ -1,0 +1,88 @@
+"""Skills on disk: one folder for each version, and one of hard links for each selection that is mounted."""
+
+import asyncio
+import ctypes
+import os
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from appliance.skills import router
+from appliance.skills.graphs import ROUTER, Graph, Skill
+from appliance.skills.selection import Selection
+from graders import archive
+from sandbox import trees
+
+TARGET = "/skills"
+
+
+def keep(folder: Path, graphs: Iterable[Graph]) -> None:
+    """Each version is whole on the disk before it gets its name, and has its name before this returns."""
+    new = {graph.skill.digest: graph for graph in graphs if not (folder / graph.skill.digest).exists()}
+    if not new:
+        return
+    draft = trees.make_folder(folder) / f".draft-{os.urandom(8).hex()}"
+    try:
+        for digest, graph in new.items():
+            archive.unpack(graph.files, f"{draft}/{digest}")
+        _sync(folder)
+        for digest in new:
+            os.rename(f"{draft}/{digest}", f"{folder}/{digest}")
+        _sync(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), "syncfs failed")
+    finally:
+        os.close(descriptor)
+
+
+def _link(source: str, target: str) -> None:
+    os.mkdir(target)
+    with os.scandir(source) as listing:
+        for entry in listing:
+            (_link if entry.is_dir() else os.link)(entry.path, f"{target}/{entry.name}")
+
+
+class Shelves:
+    """What a turn has mounted stays as it is until the turn ends, whatever is imported meanwhile."""
+
+    def __init__(self, folder: Path, locate: Callable[[Skill], Path]) -> None:
+        self._folder, self._locate, self._lock = folder, locate, asyncio.Lock()
+        self._built: set[str] = set()
+        self._users = Counter[str]()
+
+    @asynccontextmanager
+    async def hold(self, selection: Selection, current: Iterable[Selection]) -> AsyncIterator[Path]:
+        """Building one removes those that are neither in use nor `current`."""
+        self._users[selection.id] += 1
+        try:
+            if selection.id not in self._built:
+                await asyncio.shield(self._ensure(selection, {each.id for each in current}))
+            yield self._folder / selection.id
+        finally:
+            self._users[selection.id] -= 1
+
+    async def _ensure(self, selection: Selection, current: set[str]) -> None:
+        async with self._lock:
+            if selection.id not in self._built:
+                self._built &= current | set(+self._users)
+                await asyncio.to_thread(self._build, selection)
+                self._built.add(selection.id)
+
+    def _build(self, selection: Selection) -> None:
+        for old in trees.make_folder(self._folder).iterdir():
+            if old.name not in self._built:
+                shutil.rmtree(old)
+        with trees.building(self._folder / selection.id) as draft:
+            for name, skill in selection.skills.items():
+                _link(str(self._locate(skill)), f"{draft}/{name}")
+            for path, text in router.pages(selection.skills.values(), TARGET).items() if selection.routed else ():
+                trees.write(draft / ROUTER / path, text.encode())

@@ -1,0 +1,102 @@
+"""Where skills come from. No link is followed, and nothing is read that is not part of a skill."""
+
+import asyncio
+import os
+import stat
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiohttp import web
+
+from appliance.errors import BadInput
+from appliance.home import Home
+from appliance.tasks.seed import NEVER_SEEDED
+from graders import archive
+
+MAX_FILES, MAX_BYTES = 200_000, 1 << 30
+SPECIAL = 0
+"""The mode of whatever is neither a file nor a link."""
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    """How messages name it."""
+    folder: str | None
+    """Its own name, if it is a folder that has one."""
+    files: Mapping[str, tuple[int, int]]
+    """Git's mode and the size, by path."""
+    read: Callable[[str], bytes]
+
+
+def of_entries(label: str, entries: Iterable[archive.Entry], below: str = "") -> Source:
+    prefix = f"{below}/" if below else ""
+    kept = {
+        entry.path.removeprefix(prefix): entry
+        for entry in entries
+        if entry.path.startswith(prefix) and set(NEVER_SEEDED).isdisjoint(entry.path.split("/"))
+    }
+    files = {path: (entry.mode, len(entry.content)) for path, entry in kept.items()}
+    return Source(f"{label}/{below}".rstrip("/"), None, files, lambda path: kept[path].content)
+
+
+def of_folder(root: Path) -> Source:
+    files: dict[str, tuple[int, int]] = {}
+    waiting, seen = [""], 0
+    try:
+        while waiting:
+            with os.scandir(f"{root}/{(prefix := waiting.pop())}") as listing:
+                for entry in listing:
+                    if (seen := seen + 1) > MAX_FILES:
+                        raise BadInput(f"{root} holds more than {MAX_FILES} files and folders")
+                    if entry.name in NEVER_SEEDED:
+                        continue
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(f"{prefix}{entry.name}/")
+                    else:
+                        status = entry.stat(follow_symlinks=False)
+                        files[prefix + entry.name] = _mode(status.st_mode), status.st_size
+    except OSError as error:
+        raise BadInput(f"{str(error.filename).rstrip('/')}: {error.strerror}") from None
+
+    def read(path: str) -> bytes:
+        try:
+            with open(os.open(f"{root}/{path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+                return file.readall()
+        except OSError as error:
+            raise BadInput(f"{root}/{path}: {error.strerror}") from None
+
+    return Source(str(root), root.name, files, read)
+
+
+def _mode(mode: int) -> int:
+    if stat.S_ISREG(mode):
+        return archive.EXECUTABLE if mode & 0o100 else archive.FILE
+    return archive.LINK if stat.S_ISLNK(mode) else SPECIAL
+
+
+def outside(home: Home, path: Path | str) -> Path:
+    """`path`, resolved. The home has the keys, and folders that sandboxes write, so nothing is read from there."""
+    try:
+        resolved = Path(os.path.realpath(path, strict=True))
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{str(path)[:300]!r}: {getattr(error, 'strerror', 'this is not a path')}") from None
+    if resolved.is_relative_to(home.root):
+        raise BadInput(f"{path} is inside the appliance's home, from which nothing is taken")
+    return resolved
+
+
+async def receive(request: web.BaseRequest, max_files: int, max_bytes: int) -> list[archive.Entry]:
+    """The files that a sandbox sends, as `guest/bundle.py` packs them."""
+    entries: list[archive.Entry] = []
+    left, read = max_bytes, request.content.readexactly
+    try:
+        while first := await request.content.read(1):
+            name_size, mode, size = archive.HEADER.unpack(first + await read(archive.HEADER.size - 1))
+            if (left := left - name_size - size) < 0 or len(entries) >= max_files:
+                raise BadInput(f"this is more than {max_files} files or {max_bytes >> 20} MiB")
+            entries.append(archive.Entry(os.fsdecode(await read(name_size)), mode, await read(size)))
+    except asyncio.IncompleteReadError:
+        raise BadInput("the files were cut short") from None
+    return entries

@@ -1,0 +1,178 @@
+"""One agent answers its mail, in as many turns as that takes. Asks and the children of workflows are both this."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from appliance.errors import Failure
+from appliance.home import Home
+from appliance.ids import new_id
+from appliance.launch import runtime
+from appliance.launch.controls import Interrupted
+from appliance.launch.launcher import Job
+from appliance.ledger.reader import Reader
+from appliance.ledger.writer import Fact
+from appliance.parts import Parts
+from appliance.policy import ceiling
+from appliance.skills import drafts
+from appliance.skills.selection import Selection
+from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
+from appliance.turns.loop import Agent, Delivery, Effects, Turn
+from appliance.turns.mail import Mail, as_prompt
+from appliance.workflows import prompts
+from appliance.workflows.handover import Handover
+from appliance.workflows.history import History
+from appliance.workflows.plan import Setup
+from graders import archive
+from sandbox import trees
+from sandbox.spec import Command, Mount
+
+MAX_MISHAPS = 4
+MAX_RECORDED_SKILLS = 200
+GUESTS = ("turns/coral_cli", "skills/guest", "workflows/guest")
+
+
+class OutOfBudget(Failure):
+    pass
+
+
+@dataclass(frozen=True)
+class Seat:
+    principal: str
+    setup: Setup
+    base: str
+    """The commit that its worktree starts from."""
+    environment: Mapping[str, str | None] = field(default_factory=dict)
+    """A Python, and a package in it, that must be there before the harness starts."""
+
+    @property
+    def run(self) -> str:
+        return self.principal.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class Reply:
+    outcome: str
+    detail: str
+    commit: str | None
+    turns: int
+    answer: str | None
+    """None once it has been purged."""
+
+
+def last_reply(ledger: Reader, principal: str) -> Reply | None:
+    if not (
+        row := ledger.row('SELECT id, outcome, detail, "commit", turns FROM replies WHERE principal = ?', principal)
+    ):
+        return None
+    answer = ledger.blobs_of(row.pop("id")).get("answer")
+    return Reply(**row, answer=None if answer is None else answer.decode())
+
+
+def volume_of(principal: str) -> str:
+    return principal.replace("/", ".")
+
+
+class Agents:
+    def __init__(self, home: Home, parts: Parts) -> None:
+        self.home, self.parts = home, parts
+        self._controls, self._skills = parts.launcher.controls, parts.skills
+
+    @cached_property
+    def code(self) -> Mount:
+        """They keep their full names there, so that they import each other as they do here."""
+        root = Path(__file__).parents[1]
+        program = runtime.CORAL.replace("coral_cli.main", "appliance.workflows.guest.coral").encode()
+        packages = {f"{root.name}/{name}": root / name for name in GUESTS}
+        return Mount(trees.stage(self.home.cache / "code", packages, {"bin/coral": program}), runtime.TARGET)
+
+    async def reply(self, seat: Seat) -> Reply:
+        """If its mail was answered before a restart, that answer is returned and no turn is taken."""
+        mishaps = 0
+        while mail := self.parts.turns.mailboxes.waiting(seat.principal):
+            await self._controls.until_released(seat.principal)
+            turn = await self._take_turn(seat, mail)
+            if turn.out_of_budget:
+                raise OutOfBudget(turn.out_of_budget)
+            if turn.could_not_start:
+                raise Failure(turn.detail)
+            if turn.outcome == "interrupted" and not self._controls.is_halted(seat.principal):
+                if (mishaps := mishaps + 1) == MAX_MISHAPS:
+                    raise Failure(turn.detail)
+                await asyncio.sleep(mishaps / 2)
+        while (draft := drafts.last_of(self._skills, seat.principal)) and draft["state"] == "unchecked":
+            await self._controls.until_released(f"{seat.run}/{draft['id']}")
+            with suppress(Interrupted):
+                await self.check_draft(draft["id"], seat.run, seat.setup, "appliance")
+        reply = last_reply(self.parts.launcher.ledger, seat.principal)
+        assert reply
+        return reply
+
+    async def check_draft(self, name: str, run: str, setup: Setup, actor: str) -> None:
+        image = await self.parts.images.resolve(setup.image, lambda _: None)
+        with tempfile.TemporaryDirectory(dir=self.home.scratch) as folder:
+            source = Path(folder, "source")
+            await asyncio.to_thread(lambda: archive.unpack(History.of(self.home, run).files(setup.seed), str(source)))
+            await drafts.check(self._skills, name, drafts.Bench(setup.policy, image, source), actor)
+
+    async def _take_turn(self, seat: Seat, mail: list[Mail]) -> Turn:
+        parts, setup = self.parts, seat.setup
+        selection, image = self._skills.select(setup.mode), await parts.images.resolve(setup.image, lambda _: None)
+        handover = Handover(parts, History.of(self.home, seat.run), seat.base, selection)
+        folders = (WORKTREE, HOME, *[drafts.FOLDER] * (setup.mode == "creator"))
+        grant = ceiling.grant(self._controls.effective(setup.policy), "harness", None)
+        brief = Brief(
+            prompts.INSTRUCTIONS[setup.mode],
+            setup.options,
+            setup.model,
+            parts.turns.conversation_of(seat.principal),
+            may_search=grant.provider_tool("web_search").allowed,
+        )
+        extras = {"listed": selection.listed, "environment": dict(seat.environment)}
+        async with self._skills.mounted(selection) as skills:
+            job = Job(seat.principal, "harness", setup.policy, image, Command(()), seat.run, new_id("turn"))
+            volume = parts.launcher.volumes.open(volume_of(seat.principal), *folders)
+            agent = Agent(
+                replace(job, volume=volume, read_only=(skills,), routes=handover.routes(setup.mode)),
+                seat.base,
+                files={"request.json": json.dumps(extras).encode()},
+                delivery=Delivery(mail, await self._skills.inject(selection, as_prompt(mail), strict=False)),
+                settle=lambda turn: _effects(job, turn, handover),
+                code=self.code,
+                on_record=_given(selection),
+            )
+            return await parts.turns.take(agent, ADAPTERS[setup.harness](brief))
+
+
+def _given(selection: Selection) -> dict[str, object]:
+    """A long list of digests is recorded once, under the selection's id, and not with every turn."""
+    return {
+        "selection": selection.id,
+        "skills": selection.digests if len(selection.digests) <= MAX_RECORDED_SKILLS else None,
+    }
+
+
+def _effects(job: Job, turn: Turn, handover: Handover) -> Effects:
+    if not turn.consumes_mail:
+        return Effects()
+    problem = handover.problem or (None if handover.commit else "its changes were not handed over")
+    outcome, detail = (
+        ("failed", problem)
+        if problem and (handover.problem or turn.outcome == "completed")
+        else (turn.outcome, turn.detail)
+    )
+    data = {
+        "id": new_id("reply"),
+        "turn": job.turn,
+        "outcome": outcome,
+        "detail": detail.encode(errors="replace").decode(),
+        "commit": handover.commit,
+    }
+    answer = {"answer": turn.answer.strip().encode(errors="replace")}
+    return Effects([Fact("agent.replied", job.principal, data, job.run, answer), *handover.draft])

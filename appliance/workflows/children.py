@@ -1,0 +1,197 @@
+"""A workflow's calls of `agent`: replayed from the journal, or else answered by a child and then journalled.
+
+A call's key covers what it asks and the entry that came before it in its branch of the script. So it is
+replayed only if all that led up to it was, and the order in which parallel branches finish does not matter.
+"""
+
+import asyncio
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from appliance.documents import Model
+from appliance.errors import Failure
+from appliance.ids import new_id
+from appliance.ledger.reader import Reader, Row
+from appliance.ledger.writer import Fact
+from appliance.turns.mail import Mail
+from appliance.workflows import prompts, schemas
+from appliance.workflows.agents import Agents, OutOfBudget, Seat, volume_of
+from appliance.workflows.guest.requirements import UNMET
+from appliance.workflows.plan import Label, Plan, Prompt, with_time_limit
+
+REPAIRS = 2
+
+
+class Fatal(Failure):
+    """Ends the workflow. The script cannot catch it."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.code = code
+
+
+class Step(Model):
+    after: Annotated[str, Field(max_length=64)]
+    """The journal entry that came before it."""
+
+    @property
+    def key(self) -> str:
+        """How long to wait, how often to try and what to call it do not change what is asked."""
+        asked = self.model_dump(exclude={"label", "timeout", "retries"})
+        return sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
+
+class Environment(Model):
+    executable: Label = "python3"
+    package: Label | None = None
+    version: Label | None = None
+
+
+class Call(Step):
+    prompt: Prompt
+    base: str
+    label: Label | None = None
+    phase: Label | None = None
+    model: Label | None = None
+    skill: Annotated[str, Field(pattern=r"^[a-z0-9]+([-/][a-z0-9]+)*$")] | None = None
+    shape: dict[str, JsonValue] | None = Field(None, alias="schema")
+    environment: Environment | None = None
+    timeout: float | None = Field(None, ge=1)
+    retries: int = Field(0, ge=0, le=3)
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any = None
+    failure: str | None = None
+    commit: str | None = None
+
+
+def tokens_of(ledger: Reader, principal: str) -> int:
+    query = "SELECT total(input + output + cache_read + cache_write) FROM calls WHERE principal = ?"
+    return int(ledger.value(query, principal))
+
+
+class Children:
+    def __init__(self, plan: Plan, agents: Agents) -> None:
+        self._plan, self._agents, self._setup = plan, agents, plan.budgeted
+        self._ledger, self._mailboxes = agents.parts.launcher.ledger, agents.parts.turns.mailboxes
+        self._volumes = agents.parts.launcher.volumes
+        self._places, self._calls = asyncio.Semaphore(plan.limits.concurrency), 0
+        self._draining = False
+        self._sound_schemas: set[str] = set()
+
+    async def drain(self) -> None:
+        """Wait for those that are at work, and let no more begin."""
+        self._draining = True
+        for _ in range(self._plan.limits.concurrency):
+            await self._places.acquire()
+
+    async def call(self, call: Call) -> Row:
+        """Returns the journal's entry, with its result."""
+        self._count()
+        if entry := self._entry(call.key):
+            return entry
+        async with self._places:
+            if not self._draining:
+                await self._answer(call)
+        return self._entry(call.key) or await asyncio.Future[Row]()  # if it is draining, the script gets no further
+
+    def _count(self) -> None:
+        self._calls += 1
+        if self._calls > self._plan.limits.calls:
+            raise Fatal("CALL_LIMIT", f"the workflow called for more than {self._plan.limits.calls} agents")
+
+    def _entry(self, key: str) -> Row | None:
+        """A result that has been purged is a miss."""
+        row = self._ledger.row('SELECT id, "commit", tokens FROM journal WHERE run = ? AND key = ?', self._plan.id, key)
+        result = self._ledger.blobs_of(row["id"]).get("result") if row else None
+        return row | {"result": json.loads(result)} if row and result else None
+
+    async def _answer(self, call: Call) -> None:
+        await self._check(call)
+        tokens = 0
+        for left in range(call.retries, -1, -1):
+            seat = await self._seat(call)
+            try:
+                answer = await self._converse(seat, call)
+            except OutOfBudget as refusal:
+                raise Fatal("TOKEN_BUDGET", str(refusal)) from None
+            tokens += tokens_of(self._ledger, seat.principal)
+            if answer.failure and left:
+                await self._end(seat, answer.failure)
+                self._count()
+                continue
+            entry = {"id": new_id("entry", 12), "key": call.key, "child": seat.principal, "ok": not answer.failure}
+            entry |= {"commit": answer.commit or call.base, "tokens": tokens}
+            result = {"result": json.dumps(answer.value).encode()}
+            return await self._end(seat, answer.failure, Fact("journal.written", "appliance", entry, seat.run, result))
+
+    async def _check(self, call: Call) -> None:
+        """What is wrong with the call itself is found before any model is paid for it."""
+        skills = self._agents.parts.skills
+        if call.skill:
+            await skills.inject(skills.select(self._setup.mode), f"/skill:{call.skill}", strict=True)
+        if call.shape is not None and (text := json.dumps(call.shape)) not in self._sound_schemas:
+            if problem := (await schemas.check(call.shape, None)).problem:
+                raise Fatal("INVALID_SCHEMA", problem)
+            self._sound_schemas.add(text)
+
+    async def _seat(self, call: Call) -> Seat:
+        """A new child, unless one was cut short at this very call."""
+        run = self._plan.id
+        query = (
+            "SELECT * FROM children WHERE run = ? AND key = ? AND state IN ('running', 'cancelled') ORDER BY -number"
+        )
+        if (unfinished := self._ledger.row(query, run, call.key)) and self._volumes.exists(
+            volume_of(unfinished["principal"])
+        ):
+            number, mail = unfinished["number"], []
+        else:
+            number = self._ledger.value("SELECT count(*) + 1 FROM children WHERE run = ?", run)
+            prompt = f"/skill:{call.skill} " * bool(call.skill) + call.prompt
+            mail = [
+                Mail(
+                    f"{run}/child-{number}",
+                    "request",
+                    prompt if call.shape is None else prompts.with_schema(prompt, call.shape),
+                )
+            ]
+        data = {"id": f"{run}/child-{number}", "number": number, "key": call.key}
+        data |= call.model_dump(include={"label", "phase", "base", "model"})
+        await self._mailboxes.post(mail, f"{run}/script", run, [Fact("child.started", f"{run}/script", data, run)])
+        changes = {
+            "model": call.model or self._setup.model,
+            "policy": with_time_limit(self._setup.policy, call.timeout),
+        }
+        environment = call.environment.model_dump() if call.environment else {}
+        return Seat(data["id"], self._setup.model_copy(update=changes), call.base, environment)
+
+    async def _converse(self, seat: Seat, call: Call) -> Answer:
+        while True:
+            reply = await self._agents.reply(seat)
+            if call.environment and reply.detail.startswith(UNMET):
+                await self._end(seat, reply.detail)
+                raise Fatal("ENVIRONMENT_MISMATCH", reply.detail)
+            if reply.outcome != "completed" or not (reply.answer or call.shape is not None):
+                return Answer(failure=reply.detail or "it gave no answer")
+            if call.shape is None:
+                return Answer(reply.answer, commit=reply.commit)
+            verdict = await schemas.check(call.shape, reply.answer or "")
+            if not verdict.problem:
+                return Answer(verdict.value, commit=reply.commit)
+            if verdict.schema_is_wrong or reply.turns > REPAIRS:
+                await self._end(seat, verdict.problem)
+                code = "INVALID_SCHEMA" if verdict.schema_is_wrong else "SCHEMA_NONCOMPLIANCE"
+                raise Fatal(code, f"the answer of {seat.principal} cannot be used: {verdict.problem}")
+            repair = Mail(seat.principal, "repair", prompts.repair(verdict.problem, call.shape))
+            await self._mailboxes.post([repair], "appliance", seat.run)
+
+    async def _end(self, seat: Seat, failure: str | None, *along_with: Fact) -> None:
+        data = {"id": seat.principal, "state": "failed" if failure else "completed", "detail": failure or ""}
+        await self._ledger.append(Fact("child.ended", "appliance", data, seat.run), *along_with)
+        await self._volumes.remove(volume_of(seat.principal))

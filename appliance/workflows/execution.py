@@ -1,0 +1,183 @@
+"""One pass through a workflow's script, in its sandbox, and what its door serves."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, TypeVar
+
+from aiohttp import web
+from pydantic import Field, JsonValue
+from pydantic_core import to_json
+
+from appliance.caller import Caller
+from appliance.documents import Model
+from appliance.door.door import Handler, Routes
+from appliance.door.serving import body_of, parsed
+from appliance.errors import BadInput, Failure, NotFound
+from appliance.launch import runtime
+from appliance.launch.controls import Interrupted
+from appliance.launch.images import BASE
+from appliance.launch.launcher import Job
+from appliance.workflows import questions
+from appliance.workflows.agents import Agents
+from appliance.workflows.children import Call, Children, Fatal, Step
+from appliance.workflows.history import History
+from appliance.workflows.plan import Label, Plan
+from sandbox.errors import SandboxError
+from sandbox.live import Capture
+from sandbox.spec import Command
+
+M = TypeVar("M", bound=Model)
+MAX_BODY = 4 << 20
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: Literal["completed", "failed", "aborted", "paused", "stopped"]
+    code: str | None = None
+    detail: str = ""
+    commit: str | None = None
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+
+class Beginning(Model):
+    name: Label | None
+
+
+class Note(Model):
+    text: str = Field(max_length=2000)
+    is_phase: bool = False
+
+
+class Merge(Model):
+    base: str
+    tips: list[str]
+
+
+class Saved(Model):
+    name: Label
+
+
+class Finish(Model):
+    commit: str
+    result: JsonValue = None
+    code: Annotated[str, Field(pattern="^[A-Z_]{1,40}$")] | None = None
+    detail: str = Field("", max_length=4000)
+
+
+class Execution:
+    def __init__(self, plan: Plan, agents: Agents) -> None:
+        self._plan, self._agents, self._launcher = plan, agents, agents.parts.launcher
+        self._history, self.children = History.of(agents.home, plan.id), Children(plan, agents)
+        self._commits, self._open = {plan.setup.seed}, set[str]()
+        self._merging = asyncio.Lock()
+        self._ending: Ending | None = None
+
+    async def run(self) -> Ending | None:
+        """None if it was interrupted, and should be gone through again."""
+        plan, output = self._plan, Capture()
+        given = {"id": plan.id, "seed": plan.setup.seed, "tokens": plan.budgeted.policy.run_budget.tokens}
+        given |= plan.model_dump(include={"script", "name", "args", "tiers"})
+        command = Command(
+            runtime.python("appliance.workflows.guest.script"),
+            {"PYTHONHASHSEED": "0"},  # or sets would be in another order each time, and prompts made from them too
+            inputs={"workflow.json": json.dumps(given).encode()},
+        )
+        job = Job(
+            f"{plan.id}/script",
+            "script",
+            plan.budgeted.policy,
+            await self._agents.parts.images.resolve(BASE, lambda _: None),
+            command,
+            plan.id,
+            read_only=(self._agents.code,),
+            routes=self._routes(),
+            leave_room_for=("harness",),
+        )
+        try:
+            async with self._launcher.launch(job, output) as session:
+                await session.sandbox.close_stdin()
+                outcome = await session.wait()
+            self._ending = self._ending or Ending("failed", "SCRIPT_ERROR", f"the script {outcome}")
+        except Interrupted:
+            if not self._ending:
+                return None
+        logs = {name: bytes(log) for name, log in vars(output).items() if log}
+        return replace(self._ending, blobs=self._ending.blobs | logs)
+
+    def _routes(self) -> Routes:
+        return {
+            "POST /coral/begin": self._route(Beginning, self._begin),
+            "POST /coral/agent": self._route(Call, self._agent),
+            "POST /coral/checkpoint": self._route(questions.Question, self._checkpoint),
+            "POST /coral/merge": self._route(Merge, self._merge),
+            "POST /coral/log": self._route(Note, self._log),
+            "POST /coral/saved": self._route(Saved, self._saved),
+            "POST /coral/finish": self._route(Finish, self._finish),
+        }
+
+    def _route(self, model: type[M], answer: Callable[[Caller, M], Awaitable[Any]]) -> Handler:
+        async def serve(caller: Caller, request: web.BaseRequest) -> web.Response:
+            asked = parsed(model, request, await body_of(request, MAX_BODY))
+            key = asked.key if isinstance(asked, Step) else None
+            if key in self._open or self._ending:
+                raise BadInput("this step is being taken already, or the workflow has ended")
+            self._open |= {key} if key else set()
+            try:
+                return web.json_response(await answer(caller, asked))
+            except Fatal as fatal:
+                self._end(Ending("aborted" if fatal.code == questions.ABORTED else "failed", fatal.code, str(fatal)))
+                caller.end("stopped")
+                raise
+            finally:
+                self._open -= {key}
+
+        return serve
+
+    def _end(self, ending: Ending) -> None:
+        self._ending = self._ending or ending
+
+    def _known(self, *commits: str) -> None:
+        if not self._commits.issuperset(commits):
+            raise BadInput("that is not a commit of this workflow")
+
+    async def _begin(self, caller: Caller, asked: Beginning) -> None:
+        await caller.record("workflow.began", asked.model_dump())
+
+    async def _log(self, caller: Caller, asked: Note) -> None:
+        await caller.record("workflow.logged", asked.model_dump())
+
+    async def _agent(self, _caller: Caller, call: Call) -> dict[str, Any]:
+        self._known(call.base)
+        try:
+            entry = await self.children.call(call)
+        except (Fatal, BadInput):
+            raise
+        except (Failure, SandboxError) as error:  # ours, so the script must not take it for the child's
+            raise Fatal("AGENT_UNAVAILABLE", str(error)) from None
+        self._commits.add(entry["commit"])
+        return entry
+
+    async def _checkpoint(self, caller: Caller, question: questions.Question) -> dict[str, Any]:
+        return await questions.ask(caller.ledger, self._plan, question)
+
+    async def _merge(self, caller: Caller, asked: Merge) -> str:
+        self._known(asked.base, *asked.tips)
+
+        async def merge() -> str:
+            async with self._merging:
+                return await asyncio.to_thread(self._history.merge, asked.base, list(dict.fromkeys(asked.tips)))
+
+        self._commits.add(commit := await asyncio.shield(caller.spawn(merge())))  # hanging up frees no thread
+        return commit
+
+    async def _saved(self, caller: Caller, asked: Saved) -> str:
+        if script := caller.ledger.setting(f"workflow/{asked.name}"):
+            return script
+        raise NotFound(f"there is no saved workflow {asked.name}; `appliance workflow save` makes one")
+
+    async def _finish(self, _caller: Caller, asked: Finish) -> None:
+        self._known(asked.commit)
+        result = {"result": to_json(asked.result, inf_nan_mode="null")}
+        self._end(Ending("failed" if asked.code else "completed", asked.code, asked.detail, asked.commit, result))

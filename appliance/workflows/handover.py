@@ -1,0 +1,90 @@
+"""An agent's door: its worktree and skills come in by it, and its changes and draft go out."""
+
+import asyncio
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from appliance.caller import Caller
+from appliance.door import packs
+from appliance.door.door import Routes
+from appliance.door.serving import Answerer, one_at_a_time, parsed
+from appliance.errors import BadInput, Failure
+from appliance.ledger.writer import Fact
+from appliance.parts import Parts
+from appliance.skills import drafts, sources
+from appliance.skills.selection import Mode, Selection
+from appliance.workflows.history import History
+
+MAX_HANDOVERS = 4
+"""A turn needs two. Each takes room on the host."""
+
+
+class Changes(BaseModel):
+    commit: str = Field(pattern="^[0-9a-f]{40}$")
+    index: int = Field(ge=0)
+
+
+class Search(BaseModel):
+    query: str
+    limit: int = Field(10, ge=1, le=100)
+
+
+class Problem(BaseModel):
+    text: str = Field(max_length=2000)
+
+
+class Handover:
+    """One turn's. Nothing that it takes counts until the end of the turn is recorded."""
+
+    def __init__(self, parts: Parts, history: History, base: str, selection: Selection) -> None:
+        self._parts, self._history, self._base, self._selection = parts, history, base, selection
+        self._count = 0
+        self.commit: str | None = None
+        self.draft: list[Fact] = []
+        self.problem: str | None = None
+
+    def routes(self, mode: Mode) -> Routes:
+        common: dict[str, Answerer] = {
+            "GET pack": self._pack,
+            "GET skills": self._search,
+            "POST changes": self._take_changes,
+            "POST problem": self._take_problem,
+        }
+        creators: dict[str, Answerer] = {"POST faults": self._faults, "POST draft": self._take_draft}
+        return one_at_a_time(common | creators if mode == "creator" else common)
+
+    async def _pack(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+        return await packs.send(request, self._history, self._base, None)
+
+    async def _search(self, _caller: Caller, request: web.BaseRequest) -> list[dict[str, str]]:
+        asked = parsed(Search, request)
+        return await self._parts.skills.search(self._selection, asked.query, asked.limit)
+
+    async def _take_problem(self, _caller: Caller, request: web.BaseRequest) -> None:
+        self.problem = parsed(Problem, request).text
+
+    def _admit(self) -> None:
+        self._count += 1
+        if self._count > MAX_HANDOVERS:
+            raise Failure("this turn has handed over its work already")
+
+    async def _take_changes(self, caller: Caller, request: web.BaseRequest) -> None:
+        asked = parsed(Changes, request)
+        self._admit()
+        if asked.commit != self._base:
+            async with packs.received(caller, request, self._history, asked.index) as folder:
+                await asyncio.to_thread(self._history.receive, self._parts.inspectors, folder, asked.commit, self._base)
+        self.commit = asked.commit
+
+    async def _faults(self, caller: Caller, request: web.BaseRequest) -> dict[str, list[str]]:
+        files = await sources.receive(request, drafts.MAX_FILES, drafts.MAX_BYTES)
+        if not caller.count_requests(sum(len(entry.content) for entry in files) >> 10):  # reading them is our time
+            raise BadInput("there have been too many requests")
+        reading = await asyncio.to_thread(drafts.examine, files)
+        return {"faults": reading.faults, "warnings": reading.warnings}
+
+    async def _take_draft(self, caller: Caller, request: web.BaseRequest) -> None:
+        self._admit()
+        files = await sources.receive(request, drafts.MAX_FILES, drafts.MAX_BYTES)
+        self.draft = await drafts.stage(self._parts.skills, files, caller.principal, str(caller.run))

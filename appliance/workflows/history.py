@@ -1,0 +1,56 @@
+"""The commits of one ask or workflow: its seed, what each agent made, and merges of those."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pygit2
+from pygit2.enums import DiffOption, MergeFlag
+
+from appliance.errors import BadInput, Failure, NotFound
+from appliance.home import Home
+from appliance.repos.store import Store
+from appliance.skills import sources
+from appliance.tasks import seed
+
+AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0)
+
+
+def read_repository(home: Home, path: Path | None, commit: str | None) -> seed.Seed:
+    """A repository gives one commit, so that nothing untracked reaches an agent. A plain folder gives its files."""
+    if path is None:
+        return seed.Seed()
+    root = sources.outside(home, path)
+    if commit or (root / ".git").exists():
+        return seed.of_commit(root, commit or "HEAD")
+    if home.root.is_relative_to(root):
+        raise BadInput(f"{path} holds the appliance's home, and so its keys")
+    if top := next((folder for folder in root.parents if (folder / ".git").exists()), None):
+        raise BadInput(f"{path} is only part of the repository {top}; give that, or a copy of this folder")
+    return seed.of_folder(root)
+
+
+class History(Store):
+    @classmethod
+    def of(cls, home: Home, run: str) -> "History":
+        if not (folder := home.workflows / run / "git").exists():
+            raise NotFound(f"the files of {run} have been removed")
+        return cls(folder)
+
+    def whole_patch(self, before: str, after: str) -> Iterator[bytes]:
+        """For `git apply`: never cut short, and with binary files in it."""
+        old, new = (self._open()[commit].peel(pygit2.Tree) for commit in (before, after))
+        return (patch.data for patch in old.diff_to_tree(new, DiffOption.SHOW_BINARY) if patch)
+
+    def merge(self, base: str, tips: Sequence[str]) -> str:
+        """The same commit whenever it is asked for. Raises: Failure, if two of them change the same lines."""
+        repository = self._open()
+        merged = ancestor = repository[base].peel(pygit2.Tree).id
+        for tip in tips:
+            index = repository.merge_trees(ancestor, merged, repository[tip].peel(pygit2.Tree).id, flags=MergeFlag(0))
+            if index.conflicts:
+                paths = sorted({side.path for sides in index.conflicts for side in sides if side})
+                raise Failure(f"parallel agents made conflicting changes to {', '.join(map(ascii, paths[:10]))}")
+            merged = index.write_tree(repository)
+        commit = repository.create_commit(None, AUTHOR, AUTHOR, "Merge\n", merged, [base])
+        self._flush(None)
+        return str(commit)

@@ -1,0 +1,101 @@
+"""What is fixed when an ask or a workflow starts. It is stored in the ledger, and resuming reads it back."""
+
+import os
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from appliance import documents
+from appliance.documents import Model
+from appliance.errors import BadInput
+from appliance.launch.images import BASE
+from appliance.policy.model import Policy
+from appliance.skills.selection import Mode
+from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses.adapter import Options
+
+MAX_PROMPT, MAX_SCRIPT, MAX_CALLS, MAX_CONCURRENCY = 1 << 20, 256 << 10, 1000, 16
+Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT)]
+Script = Annotated[str, Field(min_length=1, max_length=MAX_SCRIPT)]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+
+
+class Setup(Model):
+    """What every agent of it works with."""
+
+    mode: Mode
+    harness: str
+    model: str | None
+    options: Options
+    policy: Policy
+    seed: str
+
+    @property
+    def image(self) -> str:
+        return self.options.image or ADAPTERS[self.harness].image or BASE
+
+
+class Limits(Model):
+    concurrency: int = Field(
+        default_factory=lambda: min(max((os.cpu_count() or 1) - 2, 4), MAX_CONCURRENCY), ge=1, le=MAX_CONCURRENCY
+    )
+    calls: int = Field(MAX_CALLS, ge=1, le=MAX_CALLS)
+    """Of `agent`, counting retries and replays."""
+    tokens: int | None = Field(None, ge=0, le=10**15)
+
+
+class Plan(Model):
+    """A workflow's."""
+
+    id: str
+    name: str
+    setup: Setup
+    script: str
+    args: Any
+    tiers: dict[str, str]
+    limits: Limits
+    unattended: bool
+    """Nobody will answer, so a checkpoint aborts."""
+
+    @property
+    def budgeted(self) -> Setup:
+        """The token limit is the policy's budget for the run, so the gateway holds it."""
+        policy = self.setup.policy
+        caps = [cap for cap in (self.limits.tokens, policy.run_budget.tokens) if cap is not None]
+        budget = policy.run_budget.model_copy(update={"tokens": min(caps, default=None)})
+        return self.setup.model_copy(update={"policy": _changed(policy, run_budget=budget)})
+
+
+def choose_harness(named: str | None, model: str | None, options: Options, apis: Collection[str]) -> str:
+    """`apis` are those of the providers that there are."""
+    if named:
+        harness = {"claude": "claude_code"}.get(named, named.replace("-", "_"))
+    elif options.command:
+        harness = "command"
+    else:
+        is_anthropic = "anthropic" in apis and ("openai" not in apis or not model or model.startswith("claude"))
+        harness = "claude_code" if is_anthropic else "codex"
+    if harness not in ADAPTERS:
+        raise BadInput(f"there is no harness {harness}; {documents.suggest(harness, list(ADAPTERS))}")
+    if ADAPTERS[harness].needs_command != bool(options.command):
+        raise BadInput(f"the {harness} harness {'takes no' if options.command else 'needs a'} --command")
+    if ADAPTERS[harness].needs_model and not model:
+        raise BadInput(f"the {harness} harness has no default, so give --model")
+    if not apis and not options.command:
+        raise BadInput("there is no model provider yet; add one with `appliance provider add`")
+    return harness
+
+
+def with_time_limit(policy: Policy, seconds: float | None) -> Policy:
+    limits = policy.harness.limits
+    if seconds is None or seconds >= limits.time:
+        return policy
+    return _changed(
+        policy, harness=policy.harness.model_copy(update={"limits": limits.model_copy(update={"time": seconds})})
+    )
+
+
+def _changed(policy: Policy, **parts: Model) -> Policy:
+    """`model_copy` would carry the old digest along."""
+    return Policy.model_validate(policy.model_dump() | parts)

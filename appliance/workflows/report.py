@@ -1,0 +1,109 @@
+"""What the ledger says of asks and workflows."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+from appliance.errors import NotFound
+from appliance.home import Home
+from appliance.ledger.reader import Reader, Row
+from appliance.workflows import questions
+from appliance.workflows.agents import last_reply
+from appliance.workflows.children import tokens_of
+from appliance.workflows.history import History
+
+MAX_INLINE_PATCH = 16 << 20
+ASKS = "SELECT id, mode, harness, substr(prompt, 1, 2000) AS prompt, state, detail, started, ended FROM asks"
+WORKFLOWS = """SELECT id, name, code, detail, phase, started, ended,
+    iif((SELECT 1 FROM questions WHERE run = workflows.id AND open), 'waiting', state) AS state,
+    (SELECT count(*) FROM children WHERE run = workflows.id) AS children FROM workflows"""
+
+
+def kind_of(name: str) -> str:
+    return "ask" if name.startswith("ask-") else "workflow"
+
+
+def row(ledger: Reader, name: str, kind: str | None = None) -> Row:
+    kind = kind or kind_of(name)
+    if found := ledger.row(f"SELECT * FROM {kind}s WHERE id = ?", name):
+        return found
+    raise NotFound(f"there is no {kind} {name}; `appliance {'asks' if kind == 'ask' else kind} list` shows them")
+
+
+def planned(ledger: Reader, name: str) -> Row:
+    """What it was last started or resumed with."""
+    return dict(ledger.event(row(ledger, name)["planned"])["data"])
+
+
+def _span(ledger: Reader, name: str, child: int | None = None) -> tuple[str, str]:
+    """The commits that its patch leads from and to."""
+    before, principal = planned(ledger, name)["setup"]["seed"], f"{name}/agent"
+    if child is not None:
+        principal = f"{name}/child-{child}"
+        if not (before := ledger.value("SELECT base FROM children WHERE principal = ?", principal)):
+            raise NotFound(f"{name} has no child {child}")
+    elif kind_of(name) == "workflow":
+        return before, row(ledger, name)["commit"] or before
+    return before, ledger.value('SELECT "commit" FROM replies WHERE principal = ?', principal) or before
+
+
+def patch(home: Home, ledger: Reader, name: str, child: int | None = None) -> Iterator[bytes]:
+    span = _span(ledger, name, child)
+    return History.of(home, name).whole_patch(*span)
+
+
+async def _work_of(home: Home, ledger: Reader, name: str) -> Row:
+    """`patch` is None if it is too large for JSON, is not UTF-8, or has been collected."""
+    span, found = _span(ledger, name), dict[str, object](changed=[], patch=None)
+
+    def read() -> None:
+        history, text = History.of(home, name), bytearray()
+        found["changed"] = [path.encode(errors="replace").decode() for path in history.changed(*span)]
+        for part in history.whole_patch(*span):
+            text += part
+            if len(text) > MAX_INLINE_PATCH:
+                return
+        found["patch"] = text.decode()
+
+    with suppress(NotFound, UnicodeDecodeError):
+        await asyncio.to_thread(read)
+    totals = "total(input + output + cache_read + cache_write), total(usd)"
+    tokens, usd = ledger.database.execute(f"SELECT {totals} FROM calls WHERE run = ?", (name,)).fetchone()
+    drafts = list(
+        ledger.rows("SELECT id, state FROM drafts WHERE run = ? AND state != 'superseded' ORDER BY seq", name)
+    )
+    return found | {"tokens": int(tokens), "usd": usd, "drafts": drafts}
+
+
+async def ask(home: Home, ledger: Reader, name: str) -> Row:
+    work, found = await _work_of(home, ledger, name), row(ledger, name, "ask")
+    # While its last request is unanswered, an earlier answer must not pass for the answer to that.
+    is_waiting = ledger.value("SELECT 1 FROM mail WHERE recipient = ?", f"{name}/agent")
+    reply = None if is_waiting else last_reply(ledger, f"{name}/agent")
+    del found["planned"]
+    return (
+        found | work | {"answer": reply and reply.answer, "draft": work["drafts"][-1]["id"] if work["drafts"] else None}
+    )
+
+
+async def workflow(home: Home, ledger: Reader, name: str) -> Row:
+    work, last = await _work_of(home, ledger, name), row(ledger, name, "workflow")["last"]
+    found = ledger.row(f"{WORKFLOWS} WHERE id = ?", name) or {}
+    ended = list(ledger.events(subject=name, kind="workflow.ended"))[-1:] if found["ended"] else []
+    kept = {label: ledger.blob(digest) or b"" for event in ended for label, digest in event["blobs"].items()}
+    query = "SELECT number, principal, label, phase, state, detail FROM children WHERE run = ? ORDER BY number"
+    return (
+        found
+        | work
+        | {
+            "result": json.loads(kept.get("result") or "null"),
+            "output": (kept.get("stdout", b"") + kept.get("stderr", b"")).decode(errors="replace"),
+            "children": [
+                each | {"tokens": tokens_of(ledger, each["principal"])} for each in list(ledger.rows(query, name))
+            ],
+            "log": [event["data"]["text"] for event in ledger.events(run=name, kind="workflow.logged", after=last)],
+            "since": last,
+            "questions": questions.of(ledger, name),
+        }
+    )

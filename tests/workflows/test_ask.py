@@ -1,0 +1,93 @@
+"""One agent, one request."""
+
+import pytest
+
+from tests.support.appliance import eventually, write_files
+from tests.support.skills import OBEDIENT, ask, commit, git
+
+
+@pytest.fixture
+def repo(appliance):
+    return commit(write_files(appliance.new_folder(), {"a.txt": "one\n", "old.txt": "old\n", "data.bin": b"\0\1"}))
+
+
+def test_it_returns_an_answer_and_a_patch_that_applies_and_can_be_asked_more(appliance, repo):
+    write_files(repo, {".env": "UNTRACKED"})
+    script = r"ls -A; echo two >> a.txt; rm old.txt; printf '\0\2' > data.bin; printf 'caf\351\n' > new; chmod +x new; echo kept > ~/memory"
+    first = ask(appliance, script, "--repo", repo)
+    assert first["answer"].split() == [".git", "a.txt", "data.bin", "old.txt"] and first["state"] == "completed"
+    assert first["changed"] == ["a.txt", "data.bin", "new", "old.txt"] and git(repo, "status", "--short") == "?? .env"
+
+    patch = appliance.new_folder() / "changes.patch"
+    second = ask(
+        appliance, "cat ~/memory; git diff --name-only; echo three >> a.txt", "--resume", first["id"], "--patch", patch
+    )
+    assert second["answer"].split() == ["kept", "a.txt", "data.bin", "old.txt"]
+    assert appliance.cli("asks", "patch", first["id"], stdin=b"").stdout == patch.read_bytes()
+    git(repo, "apply", patch)
+    assert [(repo / name).read_bytes() for name in ("a.txt", "data.bin", "new")] == [
+        b"one\ntwo\nthree\n",
+        b"\0\2",
+        b"caf\xe9\n",
+    ]
+    assert not (repo / "old.txt").exists() and (repo / "new").stat().st_mode & 0o100
+
+
+def test_a_repository_is_data_to_the_host(appliance, repo):
+    canary = appliance.new_folder() / "canary"
+    canary.write_text("CANARY-TEXT")
+    (repo / "link").symlink_to(canary)
+    commit(repo)
+    git(repo, "config", "core.fsmonitor", f"rm {canary}")
+    script = f"cat link; ln -s {canary} out; git config core.hooksPath /tmp; printf '\\033[2Jdone'"
+    done = appliance.cli("ask", "--repo", repo, *OBEDIENT, script)
+    found = appliance.json("asks", "show", appliance.last("ask.ended")["id"])
+    assert done.stdout == "\\x1b[2Jdone\n" and "new file mode 120000" in found["patch"]
+    assert "CANARY-TEXT" not in str(found) and canary.exists()
+    worktree = appliance.home.volumes / f"{found['id']}.agent/work"
+    for folder, reason in ((worktree, "inside the appliance's home"), (appliance.folder, "holds the appliance's home")):
+        assert reason in appliance.cli("ask", "--repo", folder, *OBEDIENT, "true", code=2).stderr
+
+
+def test_a_failure_is_never_taken_for_an_answer(appliance):
+    failed = ask(appliance, "echo half > file; echo broken >&2; exit 3", code=1)
+    assert failed["state"] == "failed" and "exited with 3\nbroken" in failed["detail"] and "+half" in failed["patch"]
+    nested = "git init -q sub; git -C sub -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m x; echo fine"
+    refused = ask(appliance, nested, code=1)
+    assert "is a submodule" in refused["detail"] and refused["answer"] == "fine"
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ((), "give a prompt"),
+        (("--harness", "codx", "hi"), "did you mean `codex`"),
+        (("--harness", "pi", "hi"), "give --model"),
+        (("--repo", "/nonexistent", *OBEDIENT, "hi"), "No such file"),
+        (("--resume", "ask-0", "hi"), "there is no ask"),
+        (("--resume", "ask-0", "--mode", "creator", "hi"), "--mode is fixed"),
+    ],
+)
+def test_bad_input_is_explained(appliance, words, reason):
+    assert reason in appliance.cli("ask", *words, code=2).stderr
+
+
+@pytest.mark.full
+def test_it_survives_a_crash_a_halt_and_a_stop(fresh):
+    name = ask(fresh, "echo turn >> turns; test $(wc -l < turns) = 4 || sleep 600; echo done", "--detach")["id"]
+    turns = fresh.home.volumes / f"{name}.agent/work/turns"
+
+    def reaches(count):
+        eventually(lambda: turns.exists() and turns.read_text().count("turn") == count)
+
+    reaches(1)
+    fresh.crash()
+    fresh.start()
+    reaches(2)
+    fresh.cli("halt", name)
+    fresh.cli("release", name)
+    reaches(3)
+    assert fresh.json("asks", "stop", name)["state"] == "stopped"
+    assert fresh.json("ask", "--resume", name)["answer"] == "done"
+    fresh.cli("asks", "rm", name)
+    assert not turns.exists() and fresh.json("asks", "list") == []

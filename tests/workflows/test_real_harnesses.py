@@ -1,0 +1,66 @@
+"""Asks and workflows with each real harness, against a scripted model."""
+
+import pytest
+
+from tests.support.appliance import write_files
+from tests.support.model import HARNESSES, Tool
+from tests.support.skills import skill, workflow
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+
+LOAD = {
+    "claude_code": Tool("Skill", {"skill": "origami"}),
+    "codex": HARNESSES["codex"][1]("cat ~/.agents/skills/origami/SKILL.md"),
+    "pi": Tool("read", {"path": "/home/agent/.agents/skills/origami/SKILL.md"}),
+    "opencode": Tool("skill", {"name": "origami"}),
+}
+
+
+@pytest.fixture(params=HARNESSES)
+def harness(request):
+    return request.param
+
+
+def options(harness):
+    return "--harness", harness, "--model", HARNESSES[harness][0]
+
+
+def test_it_loads_a_skill_answers_with_a_patch_and_takes_a_follow_up(appliance, model, harness):
+    files = skill("origami", "LISTED-MARK", "BODY-MARK") | skill("authoring", "META-MARK", role="meta")
+    appliance.cli("skills", "import", write_files(appliance.new_folder(), files))
+
+    def reply(request):
+        if b"BODY-MARK" not in request.raw and len(model.seen) < 5:
+            return LOAD[harness]
+        if b"EDIT-MARK" not in request.raw:
+            return HARNESSES[harness][1]("echo EDIT-MARK > crane.txt")
+        return "Second answer." if b"FOLLOW-MARK" in request.raw else "First answer."
+
+    model.reply = reply
+    found = appliance.json("ask", *options(harness), "Fold a crane.")
+    assert found["answer"] == "First answer." and "+EDIT-MARK" in found["patch"]
+    first, last = model.seen[0].raw, model.seen[-1].raw
+    assert b"LISTED-MARK" in first and b"You are a Researcher" in first and b"BODY-MARK" not in first
+    assert b"BODY-MARK" in last and b"META-MARK" not in last
+    assert appliance.json("ask", "--resume", found["id"], "FOLLOW-MARK")["answer"] == "Second answer."
+    assert b"First answer." in model.seen[-1].raw
+
+
+def test_a_repair_goes_on_in_the_same_conversation(appliance, model, harness):
+    model.reply = lambda request: "[1]" if b"WRONG-MARK" in request.raw else "WRONG-MARK"
+    assert workflow(appliance, "result = agent('List.', schema={'type': 'array'})", *options(harness))["result"] == [1]
+
+
+def test_its_own_compaction_works_through_the_gateway(appliance, model, harness):
+    """The first answer reports a full context. The harness must ask for a summary, and go on from that."""
+
+    def reply(request):
+        if len(model.seen) == 1:
+            return "EARLY-MARK " + "word " * 40_000
+        return "Done." if b"SUMMARY-MARK" in request.raw else "<summary>SUMMARY-MARK</summary>"
+
+    model.reply, model.prompt_tokens = reply, lambda request: 990_000 if len(model.seen) == 1 else None
+    name = appliance.json("ask", *options(harness), "Begin.")["id"]
+    assert appliance.json("ask", "--resume", name, "Go on.")["answer"] == "Done."
+    assert b"EARLY-MARK" in model.seen[1].raw and len(model.seen[-1].raw) < len(model.seen[1].raw)
+    assert [call["verdict"] for call in appliance.ledger().calls(run=name)] == ["allowed"] * len(model.seen)
