@@ -1,0 +1,95 @@
+"""The approver's side of a Revision: their key, what they are shown, and their signature. The key never leaves here."""
+
+import getpass
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import rfc8785
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as formats
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from platformdirs import user_config_path
+
+from appliance.cli import output
+from appliance.cli.client import Client
+from appliance.errors import BadInput, Failure
+from appliance.home import user_name, write_private
+from appliance.ledger import sshsig
+
+TESTS = ("id", "result", "runs", "score", "tokens", "usd", "detail")
+
+
+class Key:
+    """One with a passphrase, or a `.pub` whose other half is in ssh-agent, is used through ssh-keygen."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path or user_config_path("appliance") / "approver_ed25519"
+        if not path and not self.path.exists():
+            self._make()
+        if not self.path.is_file():
+            raise BadInput(f"there is no key {self.path}")
+        self._private: Ed25519PrivateKey | None = None
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            loaded = formats.load_ssh_private_key(self.path.read_bytes(), None)
+            self._private = loaded if isinstance(loaded, Ed25519PrivateKey) else None
+
+    def _make(self) -> None:
+        key = Ed25519PrivateKey.generate()
+        write_private(self.path, key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()))
+        self.path.with_suffix(".pub").write_text(_public(key) + "\n")
+        output.note(f"Made your approver's key, {self.path}. Keep a copy: it signs the Revisions of your swarms.")
+
+    @property
+    def public(self) -> str:
+        if self._private:
+            return _public(self._private)
+        beside = self.path if self.path.suffix == ".pub" else Path(f"{self.path}.pub")
+        words = beside.read_text("utf-8-sig", "replace").split() if beside.is_file() else []
+        if words[:1] != ["ssh-ed25519"]:
+            raise BadInput(f"{self.path} is not an Ed25519 SSH key, or has a passphrase and no {beside.name} beside it")
+        return " ".join(words[:2])
+
+    def as_owner(self) -> dict[str, str]:
+        return {"name": user_name(os.geteuid()), "key": self.public}
+
+    def sign(self, statement: dict[str, Any]) -> str:
+        message = rfc8785.dumps(statement)
+        if self._private:
+            return sshsig.sign(self._private, message)
+        argv = ["ssh-keygen", "-q", "-Y", "sign", "-n", sshsig.NAMESPACE, "-f", str(self.path)]
+        if (done := subprocess.run(argv, input=message, stdout=subprocess.PIPE)).returncode:
+            raise Failure(f"ssh-keygen could not sign with {self.path}")
+        return done.stdout.decode()
+
+
+def _public(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+
+
+def show_tests(tests: list[dict[str, Any]]) -> None:
+    words = {True: "passed", False: "FAILED", None: "not run"}
+    output.table((each | {"result": words[each["passed"]]} for each in tests), TESTS, "It has no tests.")
+
+
+def present(review: dict[str, Any], *, diffs: bool = True) -> None:
+    statement = review["statement"]
+    replaces = f"to replace {statement['parent']}" if statement["parent"] else "to be the first Revision"
+    output.say(f"{review['id']} of {output.cell(review['source'])}, at event {review['frontier']}, {replaces}")
+    for title, wider in (("WIDER ACCESS, OR WEAKER TESTS", True), ("Other changes", False)):
+        if lines := [f"  {output.cell(each['text'], 1 << 20)}" for each in review["changes"] if each["wider"] == wider]:
+            output.say("\n".join(("", title, *lines)))
+    output.say()
+    show_tests(review["tests"])
+    for name, patch in review["diffs"].items() if diffs else ():
+        output.block(name, patch or "(the same files)")
+    if diffs and review["diffs"]:
+        wider = sum(each["wider"] for each in review["changes"])
+        output.say(f"\nAbove these diffs: {wider} wider, and {len(review['changes']) - wider} other changes.")
+
+
+def sign(client: Client, swarm: str, review: dict[str, Any], key: Key) -> dict[str, Any]:
+    body = {"statement": review["statement"], "signature": key.sign(review["statement"])}
+    return dict(client.job("POST", "swarms", swarm, "forks", review["id"], "approvals", body=body))

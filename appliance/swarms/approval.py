@@ -1,0 +1,147 @@
+"""The statement that approvers sign, their signatures, and the one transaction that makes a Fork Main."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from appliance.errors import Failure
+from appliance.ledger import revisions
+from appliance.ledger.reader import Row
+from appliance.ledger.revisions import ACTIVATED, Quorum
+from appliance.ledger.writer import Fact, Ledger
+from appliance.swarms import messages, testing
+from appliance.swarms.definition import Definition
+from appliance.swarms.journal import Journal
+from appliance.swarms.workspaces import Step, Workspaces
+
+SIGNED, DECIDED = "swarm.signature.recorded", "swarm.decision.recorded"
+Reapplied = Mapping[str, tuple[str, Sequence[Step]]]
+"""By agent: its head once the Fork is Main, and the commits made to get there."""
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """A Fork as it stands at one moment."""
+
+    statement: Row
+    approvals: Sequence[Row]
+    """Of this very statement, by those who are still approvers."""
+    quorum: Quorum
+
+    @classmethod
+    def of(cls, fork: Journal, checkpoint: str | None = None) -> "Ballot":
+        """The first signature fixes the checkpoint, so that all sign the same bytes."""
+        ledger, made, swarm = fork.ledger, fork.fork(fork.scope), fork.row
+        definition, quorum = Definition.model_validate(made["definition"]), Quorum.of(ledger.database, fork.swarm)
+        state = {
+            "type": revisions.PREDICATE,
+            "swarm": fork.swarm,
+            "parent": swarm["revision"],
+            "parentDigest": swarm["statement"],
+            "fork": fork.scope,
+            **{key: made[key] for key in ("sourceId", "frontier", "definition", "editsSince", "policy", "images")},
+            "agentHeads": fork.heads("agent"),
+            "pluginPins": {each.id: each.commit for each in definition.plugins},
+            "tests": testing.evidence(fork, definition.tests),
+        }
+        approvals = []
+        for event in fork.find(SIGNED, scope=fork.scope):
+            note, approval = event["data"]["checkpoint"], event["data"]["approval"]
+            try:
+                revisions.check_checkpoint(ledger.database, note, made["frontier"])
+                name = quorum.approver(approval["signature"], state | {"checkpoint": note})
+            except ValueError:
+                continue  # the Fork, Main, the approvers or the log's key have changed since
+            if not approvals or note == checkpoint:
+                checkpoint, approvals = note, [*approvals, approval | {"name": name}]
+        return cls(state | {"checkpoint": checkpoint or ledger.checkpoint()}, approvals, quorum)
+
+    @property
+    def signed(self) -> list[str]:
+        return sorted({each["name"] for each in self.approvals})
+
+    @property
+    def carried(self) -> bool:
+        return len(self.signed) >= self.quorum.needed
+
+
+def check_open(fork: Journal, frontier: object) -> None:
+    made = fork.fork(fork.scope)
+    if made["status"] != "open":
+        raise Failure(f"{fork.scope} has already been {made['status']}")
+    if frontier is not None and frontier != made["frontier"]:
+        raise Failure(f"{fork.scope} has moved on from event {frontier} to {made['frontier']}; inspect it again")
+
+
+def cast(fork: Journal, statement: Row, signature: str, signer: Row) -> Ballot:
+    """The ballot with one more signature, which is not yet recorded. Raises: Failure."""
+    check_open(fork, statement.get("frontier"))
+    ballot = Ballot.of(fork, str(statement.get("checkpoint")))
+    if changed := [key for key in {**statement, **ballot.statement} if statement.get(key) != ballot.statement.get(key)]:
+        raise Failure(f"what was signed is not {fork.scope} as it stands: its {changed[0][:50]} differs; inspect it again")
+    try:
+        revisions.check_checkpoint(fork.ledger.database, statement["checkpoint"], statement["frontier"])
+        name = ballot.quorum.approver(signature, ballot.statement)
+    except ValueError as error:
+        raise Failure(f"the signature is refused: {error}") from None
+    if name not in ballot.signed:
+        return Ballot(ballot.statement, [*ballot.approvals, {"name": name, "signature": signature, **signer}], ballot.quorum)
+    if not ballot.carried:
+        raise Failure(f"{name} has already signed this; it needs {ballot.quorum.needed} different approvers")
+    return ballot
+
+
+def signed(fork: Journal, ballot: Ballot, actor: str) -> Fact:
+    data = {"forkId": fork.scope, "checkpoint": ballot.statement["checkpoint"], "approval": ballot.approvals[-1]}
+    return fork.fact(SIGNED, actor, data, [fork.scope])
+
+
+def decided(fork: Journal, verdict: str, actor: str, reason: str | None = None) -> Fact:
+    made = fork.fork(fork.scope)
+    data = {"verdict": verdict, "forkId": fork.scope, "forkFrontier": made["frontier"], "reason": reason}
+    return fork.fact(DECIDED, actor, data | {"bootstrap": fork.row["revision"] is None}, [fork.scope])
+
+
+async def reapply(workspaces: Workspaces, statement: Row, current: Mapping[str, str]) -> Reapplied:
+    """Raises: Failure, on a conflict. The commits that it makes are nobody's until an event names them."""
+    result: dict[str, tuple[str, Sequence[Step]]] = {}
+    for agent, head in statement["agentHeads"].items():
+        try:
+            since = statement["editsSince"].get(agent)
+            result[agent] = await asyncio.to_thread(workspaces.reapply, since, current.get(agent, head), head)
+        except Failure as conflict:
+            raise Failure(f"{agent}: {conflict}. Nothing was changed; deny this Fork, and make another") from None
+    return result
+
+
+def activation(ledger: Ledger, main: Journal, ballot: Ballot, heads: Reapplied, actor: str) -> list[Fact]:
+    """To be recorded together, with no wait after this. Raises: Failure."""
+    statement = ballot.statement
+    if stranded := [name for name in main.heads("agent") if name not in heads and messages.waiting(main, name)]:
+        raise Failure(f"{stranded[0]} would be removed, and has mail waiting; approve again once it has read that")
+    revision: Row = {"id": revisions.name(statement), "statement": statement, "approvals": list(ballot.approvals)}
+    drafts = main.heads("plugin")
+    revision |= {
+        "digest": revisions.digest(statement),
+        "countersignature": revisions.attestation(revision).signature(ledger.key),
+        "workspaceHeads": {agent: head for agent, (head, _) in heads.items()},
+        "draftHeads": {name: drafts.get(name, pin) for name, pin in statement["pluginPins"].items()},
+    }
+    try:
+        revisions.check(ledger.database, main.swarm, revision)
+    except ValueError as error:
+        raise Failure(f"this Revision would not verify: {error}") from None
+
+    decision = decided(Journal(ledger, main.swarm, statement["fork"]), "approved", actor)
+    causes = [decision.data["id"]]
+    reapplied = [
+        main.fact(
+            "agent.workspace.reapplied",
+            "workspace/runtime",
+            {"agentId": agent, "commit": step.commit, "parentCommit": step.parent, "sourceCommit": step.source},
+            causes,
+        )
+        for agent, (_, steps) in heads.items()
+        for step in steps
+    ]
+    return [decision, *reapplied, main.fact(ACTIVATED, "swarm/runtime", revision, causes, name=revision["id"])]

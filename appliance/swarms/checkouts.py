@@ -1,0 +1,42 @@
+"""Commits as folders, for mounting read-only. Those in use stay, and so do a few that were used lately."""
+
+import asyncio
+import shutil
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from appliance.ids import new_id
+from appliance.repos.store import Store
+from graders import archive
+from sandbox import trees
+
+MAX_IDLE = 16
+
+
+class Checkouts:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store, self._folder = store, folder
+        self._users: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def of(self, commit: str) -> AsyncIterator[Path]:
+        self._users[commit] = self._users.pop(commit, 0) + 1  # the latest used comes last
+        try:
+            if not (path := self._folder / commit).exists():
+                await asyncio.to_thread(self._write, commit, path)
+            yield path
+        finally:
+            self._users[commit] -= 1
+            self._trim()
+
+    def _write(self, commit: str, path: Path) -> None:
+        with trees.building(path) as draft:
+            archive.unpack(self._store.files(commit), str(draft))
+
+    def _trim(self) -> None:
+        for commit in [commit for commit, users in self._users.items() if not users][:-MAX_IDLE]:
+            del self._users[commit]
+            if (path := self._folder / commit).exists():
+                asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, path.rename(path.with_name(new_id("old"))))

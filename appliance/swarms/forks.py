@@ -1,0 +1,74 @@
+"""Makes Forks: trial copies of a proposal, of a Revision, or of the Snapshot that a swarm begins with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from appliance.errors import NotFound
+from appliance.ids import new_id
+from appliance.launch.images import BASE, Say
+from appliance.ledger.revisions import ACTIVATED
+from appliance.ledger.writer import Fact
+from appliance.policy.model import Policy
+from appliance.swarms import plugins
+from appliance.swarms.definition import Definition
+from appliance.swarms.journal import Journal
+from appliance.swarms.proposals import PROPOSED
+from appliance.swarms.resources import NODE, Resources, Setup
+
+CREATED = "swarm.fork.created"
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    id: str
+    definition: Definition
+    policy: Policy
+    heads: Mapping[str, str]
+    edits_since: Mapping[str, str]
+    """What Main commits after these is reapplied when the Fork is approved. What came before gives way to it."""
+    frontier: int
+    """The last of Main's events that the Fork may see."""
+
+
+def source(main: Journal, name: str | None, policy: Policy, keep_edits: bool | None) -> Source:
+    """By default, the newest proposal or Revision. `policy` is Main's."""
+    kinds = (PROPOSED, ACTIVATED)
+    if not (found := [event for kind in kinds if (event := main.last(kind, name=name))]):
+        raise NotFound(f"{main.swarm} has no proposal or Revision {name or 'yet'}; `appliance swarm show` lists them")
+    event = max(found, key=lambda each: each["seq"])
+    data = event["data"].get("statement", event["data"])
+    if event["type"] == PROPOSED:
+        kind, definition = "proposal", Definition.model_validate(data["definition"])
+    else:
+        setup = Setup.of(main.ledger, data)
+        kind, definition, policy = "revision", setup.definition, setup.policy
+    made = Source(kind, event["id"], definition, policy, data["agentHeads"], data["agentHeads"], event["seq"])
+    is_rollback = kind == "revision" and event["id"] != main.row["revision"]
+    return made if (not is_rollback if keep_edits is None else keep_edits) else replace(made, edits_since=main.heads("agent"))
+
+
+async def created(resources: Resources, source: Source, actor: str, say: Say) -> list[Fact]:
+    """The last is the Fork's own event. Images are built, and pinned, now."""
+    definition, workspaces, policy = source.definition, resources.workspaces, source.policy
+    needs_node = any(workspaces.has(head, "context.ts") for head in source.heads.values()) or any(
+        plugins.language(workspaces, each) == "mjs" for each in definition.plugins
+    )
+    names = {BASE, *(member.image for member in definition.agents), *([NODE] if needs_node else [])}
+    name = new_id("fork", 4)
+    data = {
+        "forkId": name,
+        "sourceKind": source.kind,
+        "sourceId": source.id,
+        "sourceFrontier": source.frontier,
+        "definition": definition.as_json(),
+        "agentHeads": dict(source.heads),
+        "editsSince": dict(source.edits_since),
+        "policy": policy.digest,
+        "images": {image: await resources.parts.images.resolve(image, say) for image in sorted(names)},
+    }
+    causes = [] if source.kind == "snapshot" else [source.id]
+    return [
+        *resources.controls.recording(policy),
+        Journal(resources.ledger, resources.swarm, name).fact(CREATED, actor, data, causes, name=name),
+    ]

@@ -1,0 +1,55 @@
+"""Messages between agents, and to them from outside. Mail holds only the id of a message's event."""
+
+from collections.abc import Sequence
+
+from appliance.errors import BadInput, Failure
+from appliance.ids import new_id
+from appliance.ledger.writer import Fact
+from appliance.swarms.definition import Message
+from appliance.swarms.journal import Journal
+from appliance.turns.loop import Effects
+from appliance.turns.mail import Mail
+
+SENT = "communication.sent"
+MAX_WAITING = 1000
+
+
+class MailboxFull(Failure):
+    status = 429
+
+
+def waiting(journal: Journal, agent: str) -> int:
+    return int(journal.ledger.value("SELECT count(*) FROM mail WHERE recipient = ?", journal.principal(agent)))
+
+
+def check_deliverable(journal: Journal, message: Message) -> None:
+    agents = journal.heads("agent")
+    if strangers := [name for name in message.recipients if name not in agents]:
+        raise BadInput(f"there is no agent {strangers[0]}; there are {', '.join(agents)}")
+    if full := [name for name in message.recipients if waiting(journal, name) >= MAX_WAITING]:
+        raise MailboxFull(f"{full[0]} already has {MAX_WAITING} messages waiting")
+
+
+def exchanged(journal: Journal, origin: str) -> int:
+    """How many deliveries have followed from one message from outside."""
+    return int(journal.ledger.value("SELECT messages FROM exchanges WHERE origin = ?", origin) or 0)
+
+
+def sent(
+    journal: Journal,
+    actor: str,
+    messages: Sequence[Message],
+    *,
+    cause: str | None = None,
+    origin: str | None = None,
+    ref: str | None = None,
+) -> Effects:
+    """Without an `origin`, the first of them begins an exchange."""
+    facts, mail = list[Fact](), list[Mail]()
+    for message in messages:
+        name = new_id("message")
+        origin = origin or name
+        data = {"from": actor, **message.as_json(), "to": [f"agent/{each}" for each in message.recipients]}
+        facts.append(journal.fact(SENT, actor, data | {"origin": origin}, [cause] if cause else [], name=name, ref=ref))
+        mail += [Mail(journal.principal(each), "message", name) for each in message.recipients]
+    return Effects(facts, mail)

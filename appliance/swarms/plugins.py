@@ -1,0 +1,251 @@
+"""Runs a plugin in a sandbox of its own. Its command, its view and its runtime all live there, with its state."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+
+from aiohttp import web
+from pydantic import BaseModel, JsonValue
+
+from appliance.caller import Caller
+from appliance.documents import Document
+from appliance.door.door import Routes
+from appliance.door.serving import body_of, one_at_a_time, parsed
+from appliance.errors import BadInput, Failure
+from appliance.launch import runtime
+from appliance.launch.controls import Interrupted
+from appliance.launch.images import BASE
+from appliance.launch.launcher import Job
+from appliance.ledger.writer import Fact
+from appliance.policy.model import Envelope, Policy
+from appliance.swarms import messages
+from appliance.swarms.definition import Binding, Message
+from appliance.swarms.journal import MAIN, Journal
+from appliance.swarms.resources import NODE, Resources, Setup
+from appliance.swarms.workspaces import Workspaces
+from sandbox.errors import SandboxError
+from sandbox.live import Stream
+from sandbox.spec import Command, Mount
+
+CODE, STATE = "/plugin", "/state"
+MAX_ANSWER, MAX_LOG = 8 << 20, 16 << 10
+ANSWER_SECONDS, STOP_SECONDS, LONGEST_PAUSE = 120, 3, 3600
+MAX_IN_HAND = 32
+
+
+def language(workspaces: Workspaces, binding: Binding) -> Literal["py", "mjs"]:
+    """Raises: BadInput, if the pin lacks a file."""
+    suffix: Literal["py", "mjs"] = "py" if workspaces.has(binding.commit, "runtime.py") else "mjs"
+    for path in (f"runtime.{suffix}", f"bin/{binding.command}.{suffix}", "prompt.md"):
+        if not workspaces.has(binding.commit, path):
+            raise BadInput(f"the plugin {binding.id} has no {path.replace('runtime.mjs', 'runtime.py or runtime.mjs')}")
+    return suffix
+
+
+def mode(binding: Binding, scope: str) -> str:
+    return "mock" if binding.mode == "live" and scope != MAIN else binding.mode
+
+
+def mocked(policy: Policy) -> Policy:
+    """The plugin's limits, and nothing that it could reach."""
+    return Policy(**{name: getattr(policy, name) for name in Policy.model_fields} | {"plugin": Envelope(limits=policy.plugin.limits)})
+
+
+def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
+    """A plugin that quotes a secret by accident, as in an error, does not pass it on."""
+    if isinstance(value, dict):
+        return {key: scrubbed(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [scrubbed(each, secrets) for each in value]
+    for name, secret in secrets.items():
+        value = value.replace(secret, f"[{name}]") if isinstance(value, str) and len(secret) >= 8 else value
+    return value
+
+
+class Answer(BaseModel):
+    number: int
+    result: JsonValue = None
+    error: str | None = None
+
+
+class Draft(BaseModel):
+    type: Literal["communication.sent"]
+    actor: str
+    data: dict[str, JsonValue]
+
+
+class Instance:
+    """One sandbox of a plugin. Nothing can connect to it, so it asks at its door for what to do next."""
+
+    def __init__(self, plugin: "Plugin") -> None:
+        self._plugin, self.mode = plugin, mode(plugin.binding, plugin.journal.scope)
+        self.secrets = plugin.resources.secrets.of(plugin.binding.id) if self.mode == "live" else {}
+        self.log = bytearray()
+        self._numbers = itertools.count()
+        self._requests: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self._answers: dict[int, asyncio.Future[Answer]] = {}
+        self.ended: str | None = None
+
+    async def ask(self, **request: Any) -> Any:
+        if self.ended or len(self._answers) >= MAX_IN_HAND:
+            raise Failure(f"the plugin {self._plugin.binding.id} is not answering: {self.ended or 'it is busy'}")
+        number = next(self._numbers)
+        self._answers[number] = asyncio.get_running_loop().create_future()
+        self._requests.put_nowait({"number": number, **request})
+        try:
+            answer = await asyncio.wait_for(self._answers[number], ANSWER_SECONDS)
+        except TimeoutError:
+            raise Failure(f"the plugin {self._plugin.binding.id} did not answer in {ANSWER_SECONDS} s") from None
+        finally:
+            del self._answers[number]
+        if answer.error is not None:
+            raise Failure(f"{self._plugin.binding.id}: {scrubbed(answer.error, self.secrets)[:2000]}")
+        return scrubbed(answer.result, self.secrets)
+
+    def end(self, reason: str) -> None:
+        self.ended = self.ended or reason
+        for number, answer in self._answers.items():
+            if not answer.done():
+                answer.set_result(Answer(number=number, error=self.ended))
+
+    async def hear(self, _stream: Stream, data: bytes) -> None:
+        self.log += data
+        del self.log[:-MAX_LOG]
+
+    def routes(self) -> Routes:
+        quick = {"GET start": self._start, "POST answer": self._answer, "POST emit": self._emit}
+        return {**one_at_a_time(quick), "GET /coral/next": self._next}
+
+    async def _start(self, _caller: Caller, _request: web.BaseRequest) -> dict[str, Any]:
+        binding, is_main = self._plugin.binding, self._plugin.journal.scope == MAIN
+        return {"id": binding.id, "command": binding.command, "mode": self.mode, "env": self.secrets, "runtime": is_main}
+
+    async def _next(self, _caller: Caller, _request: web.BaseRequest) -> web.Response:
+        while (request := await self._requests.get())["number"] not in self._answers:
+            pass  # whoever asked has given up
+        return web.json_response(request)
+
+    async def _answer(self, _caller: Caller, request: web.BaseRequest) -> None:
+        answer = parsed(Answer, request, await body_of(request, MAX_ANSWER))
+        if (awaited := self._answers.get(answer.number)) and not awaited.done():
+            awaited.set_result(answer)
+
+    async def _emit(self, caller: Caller, request: web.BaseRequest) -> None:
+        try:
+            draft = parsed(Draft, request, await body_of(request, MAX_ANSWER))
+            data = scrubbed({"from": draft.actor, **draft.data}, self.secrets)
+            await self._plugin.emit(Document(data, {(): "the event"}).validate(Message))
+        except Failure as refusal:
+            await caller.refuse("ingress.refused", reason=str(refusal)[:300])
+            raise
+
+
+class Plugin:
+    def __init__(self, resources: Resources, journal: Journal, setup: Setup, binding: Binding) -> None:
+        self.resources, self.journal, self.setup, self.binding = resources, journal, setup, binding
+        self.principal = journal.principal(f"plugins/{binding.id}")
+        self.state, self.reason = "stopped", ""
+        self.retired = False
+        self.view: str | None = None
+        self._instance = Instance(self)
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def fingerprint(self) -> object:
+        """What it must be restarted to change."""
+        return self.binding.commit, self.binding.command, self.binding.mode, self.setup.policy, self.setup.images
+
+    def start(self, after: Sequence[asyncio.Task[None]] = ()) -> None:
+        """`after` is the stopping of whatever had its state before."""
+        if not self._task:
+            self.state, self._instance = "starting", Instance(self)
+            self._task = asyncio.create_task(self._keep_running(self._instance, after))
+
+    async def stop(self) -> None:
+        if not (task := self._task):
+            return
+        instance, was_running = self._instance, self.state == "running"
+        self._task, self.state = None, "stopped"
+        try:
+            with suppress(Failure, TimeoutError):
+                await asyncio.wait_for(instance.ask(op="stop"), STOP_SECONDS if was_running else 0)
+        finally:
+            instance.end("it was stopped")
+            task.cancel()
+        await asyncio.wait([task])
+
+    async def ask(self, **request: Any) -> Any:
+        self.resources.controls.check(self.principal)
+        if self.journal.scope != MAIN:
+            self.start()
+        return await self._instance.ask(**request)
+
+    async def emit(self, message: Message) -> None:
+        name, source = self.binding.id, (message.model_extra or {}).get("source")
+        targets = self.setup.definition.ingress_of(name) if self.journal.scope == MAIN and not self.retired else []
+        if not isinstance(source, dict) or source.get("plugin") != name:
+            raise BadInput(f"data.source.plugin must be {name}")
+        if message.sender != f"plugin/{name}" and not str(message.sender).startswith("external/"):
+            raise BadInput(f"a plugin speaks as plugin/{name}, or as external/...")
+        if not targets or not set(message.recipients) <= set(targets):
+            raise BadInput(f"the Definition lets {name} reach {', '.join(targets) or 'nobody'} here")
+        ref = f"plugin/{name}#{str(source['externalRef'])[:200]}" if source.get("externalRef") else None
+        if ref and self.journal.last(ref=ref):
+            return await self.resources.ledger.append()  # it is sent again, by a plugin that missed our answer
+        message = message.model_copy(update={"to": message.to or tuple(targets)})
+        messages.check_deliverable(self.journal, message)
+        effects = messages.sent(self.journal, f"plugin/{name}", [message], ref=ref)
+        await self.resources.mailboxes.post(effects.mail, self.principal, self.journal.swarm, effects.facts)
+
+    async def _keep_running(self, instance: Instance, after: Sequence[asyncio.Task[None]]) -> None:
+        resources, pause = self.resources, 0.5
+        for task in after:
+            await asyncio.shield(task)
+        while True:
+            await resources.controls.until_released(self.principal)
+            began = time.monotonic()
+            try:
+                ending = await self._run(instance)
+            except Interrupted as error:
+                ending, pause = str(error), 0.25
+            except (Failure, SandboxError, OSError) as error:
+                ending = str(error)
+            log = scrubbed(instance.log.decode(errors="replace"), instance.secrets)
+            self.state, self.reason = "failed", f"{ending}\n{log[-500:]}".strip()
+            instance.end(self.reason)
+            data = {"id": f"{self.principal}/log", "reason": ending}
+            with suppress(Failure):
+                await resources.ledger.append(Fact("plugin.ended", self.principal, data, self.journal.swarm, {"log": log.encode()}))
+            pause = 1 if time.monotonic() - began > 60 else min(2 * pause, LONGEST_PAUSE)
+            await asyncio.sleep(pause)
+            self._instance = instance = Instance(self)
+
+    async def _run(self, instance: Instance) -> str:
+        resources, policy = self.resources, self.setup.policy
+        is_python = language(resources.workspaces, self.binding) == "py"
+        argv = runtime.python("appliance.swarms.guest.plugin") if is_python else ["node", f"{runtime.TARGET}/plugin.mjs"]
+        async with resources.checkouts.of(self.binding.commit) as code:
+            job = Job(
+                self.principal,
+                "plugin",
+                policy if instance.mode == "live" else mocked(policy),
+                await resources.image(self.setup, BASE if is_python else NODE),
+                Command(argv, {"PYTHONDONTWRITEBYTECODE": "1"}, STATE),
+                self.journal.swarm,
+                volume=resources.launcher.volumes.open(self.principal.replace("/", "."), STATE),
+                read_only=(resources.code, Mount(code, CODE)),
+                routes=instance.routes(),
+            )
+            async with resources.launcher.launch(job, instance.hear) as session:
+                await session.sandbox.close_stdin()
+                session.door.caller.spawn(self._greet(instance))
+                return f"it {await session.wait()}"
+
+    async def _greet(self, instance: Instance) -> None:
+        with suppress(Failure):
+            title = await instance.ask(op="title")
+            if self._task:
+                self.state, self.reason, self.view = "running", "", str(title)[:100] if title else None

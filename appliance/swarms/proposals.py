@@ -1,0 +1,105 @@
+"""A proposal is a whole new Definition, frozen with the agents' heads. It changes nothing by itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from appliance import documents
+from appliance.documents import Document
+from appliance.errors import BadInput
+from appliance.ids import new_id
+from appliance.ledger.writer import Fact
+from appliance.swarms import plugins
+from appliance.swarms.definition import Camel, Commit, Definition, Name
+from appliance.swarms.journal import Journal
+from appliance.swarms.resources import Resources
+
+PROPOSED = "swarm.revision.proposed"
+Roots = Mapping[str, str]
+"""The first commits of new workspaces, by `agent/ID` or `plugin/ID`."""
+
+
+class Written(Camel):
+    definition: Definition
+    added_agent_heads: dict[Name, Commit] = Field(default_factory=dict)
+
+
+def pin_plugins(definition: object, roots: Roots) -> None:
+    """A plugin that comes as a folder has no commit until now, so its author cannot have written one."""
+    listed = definition.get("plugins") if isinstance(definition, dict) else None
+    for plugin in listed if isinstance(listed, list) else ():
+        if isinstance(plugin, dict) and (root := roots.get(f"plugin/{plugin.get('id')}")):
+            plugin["commit"] = root
+
+
+def initialized(journal: Journal, roots: Roots, causes: Sequence[str] = ()) -> list[Fact]:
+    return [
+        journal.fact(
+            f"{kind}.workspace.initialized",
+            "workspace/runtime",
+            {f"{kind}Id": name, "commit": commit},
+            causes,
+            ref=f"{kind}/{name}@{commit}",
+        )
+        for path, commit in roots.items()
+        for kind, name in [path.split("/")]
+    ]
+
+
+def check_runnable(resources: Resources, definition: Definition) -> None:
+    """Every commit in it is in the store. Raises: BadInput."""
+    images = resources.parts.images.names()
+    for member in definition.agents:
+        if member.image not in images:
+            raise BadInput(f"there is no image named {member.image}; {documents.suggest(member.image, images)}")
+    for binding in definition.plugins:
+        plugins.language(resources.workspaces, binding)
+    for test in definition.tests:
+        if test.grader and not (resources.graders / test.grader.task).is_dir():
+            raise BadInput(f"the test {test.id} names the grader {test.grader.task}, which the Snapshot did not bring")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    definition: Definition
+    added: Mapping[str, str]
+    roots: Roots
+    id: str
+
+    @classmethod
+    def read(cls, resources: Resources, main: Journal, document: Document, roots: Roots) -> "Proposal":
+        """Raises: BadInput, in words that let its author correct it."""
+        if "definition" not in document.data:
+            document = Document({"definition": document.data}, document.places)
+        pin_plugins(document.data["definition"], roots)
+        written = document.validate(Written)
+        definition = written.definition
+        if not definition.tests or not definition.agents:
+            raise BadInput("a proposal needs at least one agent and one test")
+
+        added = written.added_agent_heads | {
+            path.removeprefix("agent/"): commit for path, commit in roots.items() if path.startswith("agent/")
+        }
+        new = definition.members.keys() - main.heads("agent").keys()
+        if missing := new - added.keys():
+            raise BadInput(f"the new agent {min(missing)} needs a workspace: add --workspace {min(missing)}=FOLDER")
+        pins = {f"agent/{name}": commit for name, commit in added.items() if name in new}
+        pins |= {f"plugin/{each.id}": each.commit for each in definition.plugins}
+        if unused := ({*roots, *(f"agent/{name}" for name in added)} - pins.keys()):
+            raise BadInput(f"a workspace was given for {min(unused)}, which the Definition does not add")
+        for path, commit in pins.items():
+            if roots.get(path) != commit and not main.last(ref=f"{path}@{commit}", scope=main.scope):
+                raise BadInput(f"the ledger has no commit {commit} of {path}; a draft counts from the turn after it")
+        check_runnable(resources, definition)
+        return cls(definition, added, roots, new_id("proposal", 4))
+
+    def facts(self, main: Journal, author: str, heads: Mapping[str, str], causes: Sequence[str] = ()) -> list[Fact]:
+        heads = {**self.added, **heads}
+        data = {
+            "authoredBy": author,
+            "baseRevision": main.row["revision"],
+            "definition": self.definition.as_json(),
+            "agentHeads": {name: heads[name] for name in self.definition.members},
+        }
+        return [*initialized(main, self.roots, causes), main.fact(PROPOSED, author, data, causes, name=self.id)]

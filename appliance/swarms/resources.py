@@ -1,0 +1,80 @@
+"""What a swarm's Main and Forks share, and what each of them runs."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from appliance.errors import Failure
+from appliance.home import Home, write_private
+from appliance.launch import runtime
+from appliance.ledger.reader import Reader
+from appliance.parts import Parts
+from appliance.policy.model import Policy
+from appliance.swarms.checkouts import Checkouts
+from appliance.swarms.definition import Definition
+from appliance.swarms.workspaces import Workspaces
+from appliance.turns import coral_cli
+from sandbox import trees
+from sandbox.spec import Mount
+
+NODE = "node"
+GUEST = Path(__file__).with_name("guest")
+
+
+def guest_code(cache: Path) -> Mount:
+    packages = {"appliance/turns/coral_cli": Path(coral_cli.__file__).parent, "appliance/swarms/guest": GUEST}
+    programs = {path.name: path.read_bytes() for path in GUEST.glob("*.mjs")}
+    programs["bin/coral"] = runtime.CORAL.replace("coral_cli.main", "appliance.swarms.guest.main").encode()
+    return Mount(trees.stage(cache, packages, programs), runtime.TARGET)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a Revision or a Fork fixes, but for its agents' heads."""
+
+    definition: Definition
+    policy: Policy
+    images: Mapping[str, str]
+
+    @classmethod
+    def of(cls, ledger: Reader, data: Mapping[str, Any]) -> Self:
+        """From a Revision's statement, or from the event that made a Fork."""
+        policy = Policy.model_validate_json(str(ledger.setting(f"policy/{data['policy']}")))
+        return cls(Definition.model_validate(data["definition"]), policy, data["images"])
+
+
+class Secrets:
+    """They are kept with the appliance's keys, and never in the ledger."""
+
+    def __init__(self, home: Home, swarm: str) -> None:
+        self._folder = home.keys / "plugins" / swarm
+
+    def of(self, plugin: str) -> dict[str, str]:
+        path = self._folder / f"{plugin}.json"
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+    def change(self, plugin: str, name: str, value: str | None) -> None:
+        kept = {key: each for key, each in (self.of(plugin) | {name: value}).items() if each is not None}
+        write_private(self._folder / f"{plugin}.json", json.dumps(kept).encode())
+
+
+class Resources:
+    def __init__(self, home: Home, parts: Parts, code: Mount, swarm: str) -> None:
+        self.home, self.parts, self.code, self.swarm = home, parts, code, swarm
+        self.launcher, self.ledger, self.controls = parts.launcher, parts.launcher.ledger, parts.launcher.controls
+        self.mailboxes = parts.turns.mailboxes
+        self.folder = home.swarms / swarm
+        self.graders = self.folder / "graders"
+        self.workspaces = Workspaces(self.folder / "git")
+        self.checkouts = Checkouts(self.workspaces, home.scratch / swarm)
+        self.secrets = Secrets(home, swarm)
+
+    async def image(self, setup: Setup, name: str) -> str:
+        """The one that was pinned. Only Node can lack a pin: an agent may write its first context.ts at any time."""
+        if name not in setup.images:
+            return await self.parts.images.resolve(name, lambda _: None)
+        if not await self.launcher.engine.image_id(setup.images[name]):
+            raise Failure(f"the engine no longer has the pinned image {name}; approve a new Fork to pin today's")
+        return setup.images[name]

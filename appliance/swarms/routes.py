@@ -1,0 +1,158 @@
+"""What a swarm's `coral` asks for at a harness's door. A mistake is refused at once, so the agent can correct it."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from appliance import documents
+from appliance.caller import Caller
+from appliance.door import packs
+from appliance.door.door import Routes
+from appliance.door.serving import Answerer, body_of, one_at_a_time, parsed
+from appliance.errors import BadInput, Failure, NotFound
+from appliance.ledger.reader import Row
+from appliance.swarms import messages, written
+from appliance.swarms.definition import Commit, Message
+from appliance.swarms.journal import MAIN
+from appliance.swarms.proposals import Proposal
+from appliance.swarms.work import RECORDED, Work
+
+if TYPE_CHECKING:
+    from appliance.swarms.scope import Scope
+
+MAX_REQUEST, MAX_EXCERPT = 1 << 20, 32 << 10
+
+
+class Wanted(BaseModel):
+    name: str
+    have: Commit | None = None
+
+
+class Commits(BaseModel):
+    name: str = Field(pattern=r"^(agent|plugin)/[\w-]{1,40}$")
+    commit: Commit
+    index: int = Field(gt=0)
+    root: bool = False
+
+
+class Send(BaseModel):
+    to: list[str] = Field(min_length=1)
+    text: str = Field(min_length=1)
+
+
+class Review(BaseModel):
+    event: str | None = None
+    turn: str | None = None
+    agent: str = "all"
+    after: int | None = Field(None, ge=0, le=1 << 53)
+    number: int = Field(30, ge=0, le=30)
+
+
+class Call(BaseModel):
+    plugin: str
+    arguments: list[str]
+    stdin: str
+
+
+class Handover(BaseModel):
+    restored: list[str]
+    problem: str | None
+
+
+class AgentApi:
+    def __init__(self, scope: "Scope", work: Work) -> None:
+        self._scope, self._work, self._journal = scope, work, scope.journal
+        self._resources, self._workspaces = scope.resources, scope.resources.workspaces
+        self._definition, self._agent = scope.setup.definition, work.member.id
+
+    def routes(self) -> Routes:
+        return one_at_a_time(
+            {
+                "GET pack": self._pack,
+                "GET review": self._review,
+                "GET definition": self._show_definition,
+                "POST commits": _on_the_record("commits", self._commits),
+                "POST send": _on_the_record("message", self._send),
+                "POST propose": _on_the_record("proposal", self._propose),
+                "POST plugin": _on_the_record("command", self._plugin),
+                "POST handover": self._handover,
+            }
+        )
+
+    def _base(self, name: str) -> str:
+        if name not in self._work.bases:
+            raise NotFound(f"{name[:60]} is not yours to change")
+        return self._work.bases[name]
+
+    async def _pack(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+        asked = parsed(Wanted, request)
+        commit = self._base(asked.name)
+        have = asked.have if asked.have and self._workspaces.descends(commit, asked.have) else None
+        return await packs.send(request, self._workspaces, commit, have)
+
+    async def _commits(self, caller: Caller, request: web.BaseRequest) -> None:
+        asked, work = parsed(Commits, request), self._work
+        base = None if asked.root else self._base(asked.name)
+        async with packs.received(caller, request, self._workspaces, asked.index) as folder:
+            await asyncio.to_thread(self._workspaces.receive, self._resources.parts.inspectors, folder, asked.commit, base)
+        if base:
+            work.steps[asked.name] = await asyncio.to_thread(self._workspaces.steps, base, asked.commit)
+        else:
+            work.roots[asked.name] = asked.commit
+
+    async def _send(self, _caller: Caller, request: web.BaseRequest) -> None:
+        asked = parsed(Send, request, await body_of(request, MAX_REQUEST))
+        message, routes = Message.saying(asked.text, self._work.actor, (name.removeprefix("agent/") for name in asked.to)), self._definition.sends_to(self._agent)
+        if strangers := [name for name in message.recipients if name not in routes]:
+            raise BadInput(f"you have no route to {strangers[0][:60]}; you can write to {', '.join(routes) or 'nobody'}")
+        messages.check_deliverable(self._journal, message)
+        await self._scope.admit(self._work, message)
+
+    async def _propose(self, _caller: Caller, request: web.BaseRequest) -> str:
+        work = self._work
+        roots, work.roots = work.roots, {}
+        if self._journal.scope != MAIN or work.proposal:
+            raise Failure("you can propose once in a turn, and not in a Fork")
+        document = written.parse(await body_of(request, documents.MAX_BYTES), "the proposal")
+        work.proposal = Proposal.read(self._resources, self._journal, document, roots)
+        return work.proposal.id
+
+    async def _show_definition(self, _caller: Caller, _request: web.BaseRequest) -> Row:
+        return self._definition.as_json() | ({} if self._journal.scope == MAIN else {"tests": []})
+
+    async def _review(self, _caller: Caller, request: web.BaseRequest) -> Any:
+        asked, horizon = parsed(Review, request), self._scope.horizon
+        if not (name := asked.event or asked.turn):
+            agent = {"all": None, "self": self._agent}.get(asked.agent, asked.agent)
+            found = self._journal.find(agent=agent, after=asked.after, limit=asked.number, horizon=horizon)
+            return [{key: value for key, value in event.items() if key != "data"} for event in found]
+        if not (event := self._journal.last(RECORDED if asked.turn else None, name=name, horizon=horizon)):
+            raise NotFound(f"you can see no {'turn' if asked.turn else 'event'} {name[:60]}")
+        if not asked.turn:
+            return event
+        log = self._journal.ledger.blobs_of(name).get("stdout", b"")[-MAX_EXCERPT:]
+        return {"event": event, "trajectory": {"available": bool(log), "excerpt": log.decode(errors="replace")}}
+
+    async def _plugin(self, caller: Caller, request: web.BaseRequest) -> Any:
+        asked = parsed(Call, request, await body_of(request, MAX_REQUEST))
+        if asked.plugin not in [each.id for each in self._definition.exposed_to(self._agent)]:
+            raise BadInput(f"the plugin {asked.plugin[:60]} is not exposed to you")
+        await caller.record("plugin.called", {"plugin": asked.plugin, "arguments": [word[:200] for word in asked.arguments[:32]]})
+        return await self._scope.plugins[asked.plugin].ask(op="run", agent=self._agent, arguments=asked.arguments, stdin=asked.stdin)
+
+    async def _handover(self, _caller: Caller, request: web.BaseRequest) -> None:
+        asked = parsed(Handover, request, await body_of(request, MAX_REQUEST))
+        self._work.restored, self._work.problem = asked.restored, asked.problem and asked.problem[:1000]
+
+
+def _on_the_record(kind: str, answerer: Answerer) -> Answerer:
+    async def answer(caller: Caller, request: web.BaseRequest) -> Any:
+        try:
+            return await answerer(caller, request)
+        except Failure as refusal:
+            await caller.refuse(f"{kind}.refused", reason=str(refusal)[:300])
+            raise
+
+    return answer

@@ -1,0 +1,190 @@
+"""Main, or one Fork, at work: each agent takes a turn when it has mail, within the swarm's limits."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from appliance.background import cancel_all
+from appliance.launch.images import Say
+from appliance.errors import BadInput, Failure
+from appliance.policy.model import SwarmLimits
+from appliance.swarms import messages
+from appliance.swarms.definition import Member, Message
+from appliance.swarms.journal import MAIN, Journal
+from appliance.swarms.plugins import Plugin
+from appliance.swarms.resources import Resources, Setup
+from appliance.swarms.turn import AgentTurn
+from appliance.swarms.work import Work
+from sandbox.errors import SandboxError
+
+LIMITED = "swarm.limited"
+LONGEST_PAUSE = 600
+log = logging.getLogger(__name__)
+
+
+class Scope:
+    def __init__(
+        self, resources: Resources, journal: Journal, setup: Setup, source: Mapping[str, str], horizon: int | None = None
+    ) -> None:
+        """A Fork sees Main's events up to its `horizon`."""
+        self.resources, self.journal, self.setup = resources, journal, setup
+        self.source, self.horizon = source, horizon
+        self.plugins = {each.id: Plugin(resources, journal, setup, each) for each in setup.definition.plugins}
+        self.states: dict[str, tuple[str, str]] = {}
+        """Of each agent that is not idle: its state, and why."""
+        self._working: dict[str, Work] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._retiring: list[asyncio.Task[None]] = []
+        self._starts: deque[float] = deque()
+        self._slowed_until = 0.0
+        self._held = False
+        self._changed = asyncio.Event()
+
+    @property
+    def limits(self) -> SwarmLimits:
+        return self.resources.controls.effective(self.setup.policy).swarm
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(self._mind(member)) for member in self.setup.definition.agents]
+        for plugin in self.plugins.values() if self.journal.scope == MAIN else ():  # a Fork's start when called
+            plugin.start(after=self._retiring)
+
+    async def stop(self) -> None:
+        """Turns that are cut short keep their mail."""
+        tasks, self._tasks = self._tasks, []
+        await cancel_all(tasks)
+        self.states.clear()
+        self._notify()
+        await asyncio.gather(self._stop_plugins(), *self._retiring)
+
+    async def _stop_plugins(self) -> None:
+        await asyncio.gather(*(plugin.stop() for plugin in self.plugins.values()))
+
+    def succeed(self, before: "Scope") -> None:
+        """Take over from a Main that is held. Plugins go on undisturbed unless their code or access changes."""
+        while before._tasks:
+            before._tasks.pop().cancel()
+        self._starts, self._retiring = before._starts, [task for task in before._retiring if not task.done()]
+        for name, old in before.plugins.items():
+            if name in self.plugins and old.fingerprint == self.plugins[name].fingerprint:
+                old.setup, old.binding, self.plugins[name] = self.setup, self.plugins[name].binding, old
+            else:
+                old.retired = True
+                self._retiring.append(asyncio.create_task(old.stop()))
+
+    async def post(self, actor: str, sent: Sequence[Message]) -> list[str]:
+        """Messages from outside. Returns their ids."""
+        for message in sent:
+            messages.check_deliverable(self.journal, message)
+        effects = messages.sent(self.journal, actor, sent)
+        await self.resources.mailboxes.post(effects.mail, actor, self.journal.swarm, effects.facts)
+        return [fact.data["id"] for fact in effects.facts]
+
+    async def admit(self, work: Work, message: Message) -> None:
+        """Add a message to a turn's work, unless its exchange has run away."""
+        pending = [each for other in self._working.values() if other.origin == work.origin for each in other.sent]
+        count = messages.exchanged(self.journal, work.origin) + sum(len(each.recipients) for each in (*pending, message))
+        if count <= (budget := self.limits.messages):
+            return work.sent.append(message)
+        reason = f"the exchange that began with {work.origin} has used its {budget} messages"
+        if not self.journal.last(LIMITED, ref=work.origin):
+            await self._limit("swarm.messages", reason, work.origin)
+        raise Failure(f"{reason}; no more can be sent until a message comes from outside")
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._working and not any(messages.waiting(self.journal, name) for name in self.setup.definition.members)
+
+    async def until_idle(self) -> None:
+        """Raises: Failure, if it cannot get there."""
+        while not self.is_idle:
+            for name, (state, reason) in self.states.items():
+                if state in ("paused", "halted"):
+                    raise Failure(f"{name} is {state}: {reason}")
+            if not self._tasks:
+                raise Failure("it was stopped, or its Revision was replaced")
+            await self._changed.wait()
+
+    @asynccontextmanager
+    async def held(self, say: Say) -> AsyncIterator[None]:
+        """No turn runs within the block. Those in progress finish first, and mail waits."""
+        self._held = True
+        if self._working:
+            say(f"waiting for {', '.join(self._working)} to finish a turn")
+        try:
+            while self._working:
+                await self._changed.wait()
+            yield
+        finally:
+            self._held = False
+            self._notify()
+
+    async def _mind(self, member: Member) -> None:
+        name, controls, setbacks = member.id, self.resources.controls, 0
+        principal = self.journal.principal(name)
+        while True:
+            await self.resources.mailboxes.until_urgent(principal, 0)
+            if controls.is_halted(principal):
+                self._enter(name, "halted", "`appliance release` lifts that")
+            await controls.until_released(principal)
+            try:
+                await self._until_its_turn(name)
+                setback = await self._take_turn(member)
+            except (Failure, SandboxError, OSError) as error:
+                setback = str(error)
+            except Exception as error:
+                log.exception("a turn of %s failed", principal)
+                setback = f"the appliance failed with {error!r}; see its log"
+            setbacks = setbacks + 1 if setback and not controls.is_halted(principal) else 0
+            if setbacks > 1:  # one may be chance
+                self._enter(name, "paused", str(setback))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(controls.changed(), min(2 ** min(setbacks, 20) / 4, LONGEST_PAUSE))
+            self._enter(name, None)
+            if self.journal.scope != MAIN and self.is_idle:
+                await self._stop_plugins()
+
+    async def _take_turn(self, member: Member) -> str | None:
+        """Returns why its mail is still there, if it is."""
+        turn = AgentTurn(self, member)
+        self._working[member.id] = turn.work
+        self._enter(member.id, "working")
+        try:
+            ended = await turn.take()
+            return None if ended.consumes_mail else ended.out_of_budget or ended.detail
+        finally:
+            del self._working[member.id]
+            self._notify()
+
+    async def _until_its_turn(self, agent: str) -> None:
+        while True:
+            now, rate = time.monotonic(), self.limits.turns_per_minute
+            while self._starts and self._starts[0] <= now - 60:
+                self._starts.popleft()
+            if self._held:
+                await self._changed.wait()
+            elif len(self._starts) < rate:
+                return self._starts.append(now)
+            else:
+                self._enter(agent, "slowed", reason := f"the agents have taken {rate} turns in a minute")
+                wake = self._starts[-rate] + 60
+                if now >= self._slowed_until:
+                    self._slowed_until = now + 600
+                    await self._limit("swarm.turns_per_minute", reason)
+                await asyncio.sleep(wake - now)
+
+    async def _limit(self, limit: str, reason: str, origin: str | None = None) -> None:
+        data = {"limit": limit, "reason": reason}
+        await self.resources.ledger.append(self.journal.fact(LIMITED, "swarm/runtime", data, [origin] if origin else [], ref=origin))
+
+    def _enter(self, agent: str, state: str | None, reason: str = "") -> None:
+        self.states.pop(agent, None)
+        self.states |= {agent: (state, reason)} if state else {}
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

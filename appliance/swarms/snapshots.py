@@ -1,0 +1,166 @@
+"""Snapshots: a swarm as a folder, in Coral's format. One is untrusted, and can name nothing outside itself."""
+
+import asyncio
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from appliance import documents
+from appliance.documents import Document
+from appliance.errors import BadInput, Failure
+from appliance.home import BUNDLED
+from appliance.launch.images import BASE, Say
+from appliance.launch.launcher import Job
+from appliance.policy.model import Policy
+from appliance.repos import rules
+from appliance.swarms import proposals, written
+from appliance.swarms.definition import Camel, Definition, Name
+from appliance.swarms.resources import Resources
+from appliance.tasks import loading, seed, snapshot
+from graders.archive import EXECUTABLE, FILE, LINK, Entry
+from sandbox.live import Capture
+from sandbox.spec import Command
+
+MANIFEST = "snapshot.json"
+EXAMPLES, PLUGINS, BUILTIN = BUNDLED / "examples" / "swarms", BUNDLED / "examples" / "plugins", "builtin:"
+INDEX = "git init -q /tmp/r && cd /tmp/r && git index-pack -o /tmp/i /input/p.pack >&2 && cat /tmp/i"
+
+
+class Manifest(Camel):
+    format_version: Literal[1]
+    name: str
+    description: str = ""
+    definition: dict[str, Any]
+    workspaces: dict[Name, str]
+    plugin_bundles: dict[Name, str] = {}
+    """A Git bundle. Beyond Coral's format: a folder, or `builtin:NAME`."""
+    graders: dict[Name, str] | None = None
+    """Beyond Coral's format: tasks that a test may name."""
+    source: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    manifest: Manifest
+    document: Document
+
+    @classmethod
+    def open(cls, place: str) -> "Snapshot":
+        """`place` is a folder, its manifest, or the name of one of ours."""
+        path = Path(place) if "/" in place else EXAMPLES / place
+        file = path / MANIFEST if path.is_dir() else path
+        if not file.is_file():
+            ours = ", ".join(sorted(each.name for each in EXAMPLES.iterdir()))
+            raise BadInput(f"{place} has no {MANIFEST}; give a Snapshot's folder, or one of {ours}")
+        if file.is_symlink():
+            raise BadInput(f"{file} is a link; a Snapshot holds its own files")
+        document = written.read(file)
+        return cls(file.parent.resolve(), document.validate(Manifest), document)
+
+    def inside(self, name: str, *key: str) -> Path:
+        if key[0] == "pluginBundles" and name.startswith(BUILTIN):
+            ours = sorted(each.name for each in PLUGINS.iterdir())
+            if (name := name.removeprefix(BUILTIN)) not in ours:
+                raise self.document.fault(key, documents.suggest(name, ours))
+            return PLUGINS / name
+        try:
+            path = (self.folder / name).resolve(strict=True)
+        except (OSError, RuntimeError, ValueError):
+            raise self.document.fault(key, f"{name} does not exist") from None
+        if self.folder not in path.parents:
+            raise self.document.fault(key, f"{name} is not within the Snapshot's folder")
+        return path
+
+
+def commit_folder(resources: Resources, folder: Path, say: Say) -> str:
+    found = seed.of_folder(folder)
+    if links := [entry.path for entry in found.files.values() if entry.mode == LINK]:
+        raise BadInput(f"{folder / links[0]} is a link, which a workspace cannot begin with")
+    if found.left_out:
+        say(f"left out of {folder.name}: {', '.join(found.left_out[:20])}")
+    return resources.workspaces.seed(found.files.values())
+
+
+async def install(resources: Resources, given: Snapshot, policy: Policy, say: Say) -> tuple[Definition, proposals.Roots]:
+    """Put its workspaces, plugins and graders in the swarm's folder."""
+    manifest, document = given.manifest, given.document
+    places = {f"agent/{name}": given.inside(path, "workspaces", name) for name, path in manifest.workspaces.items()}
+    places |= {f"plugin/{name}": given.inside(path, "pluginBundles", name) for name, path in manifest.plugin_bundles.items()}
+    for name, path in (manifest.graders or {}).items():
+        task = given.inside(path, "graders", name)
+        if any(task.is_relative_to(each) or each.is_relative_to(task) for each in places.values()):
+            raise document.fault(("graders", name), "it overlaps a workspace or a plugin, where agents would read it")
+        await asyncio.to_thread(_keep_grader, resources, task, resources.graders / name)
+
+    folders = {name: path for name, path in places.items() if name.startswith("agent/") or path.is_dir()}
+    roots = {name: await asyncio.to_thread(commit_folder, resources, path, say) for name, path in folders.items()}
+    proposals.pin_plugins(manifest.definition, roots)
+    made = Document({"definition": manifest.definition}, document.places).validate(proposals.Written).definition
+    for key, listed, defined in (("workspaces", manifest.workspaces, made.members), ("pluginBundles", manifest.plugin_bundles, made.bindings)):
+        if odd := listed.keys() ^ defined.keys():
+            raise document.fault((key,), f"it must list what the definition does; only one of them has {min(odd)}")
+    if not made.agents:
+        raise document.fault(("definition", "agents"), "a swarm needs an agent")
+    for binding in made.plugins:
+        if (name := f"plugin/{binding.id}") not in roots:
+            await _receive_bundle(resources, places[name], binding.commit, policy, say)
+            roots[name] = binding.commit
+    proposals.check_runnable(resources, made)
+    return made, roots
+
+
+def _keep_grader(resources: Resources, folder: Path, kept: Path) -> None:
+    task = loading.load(folder)
+    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as trial:
+        snapshot.take(task, Path(trial))
+    snapshot.Copier(task).copy(task.folder, kept)
+
+
+async def _receive_bundle(resources: Resources, bundle: Path, commit: str, policy: Policy, say: Say) -> None:
+    """Git indexes its pack in a sandbox. It is then checked as any agent's pack is."""
+    if not bundle.is_file() or bundle.stat().st_size > rules.MAX_PACK_BYTES:
+        raise BadInput(f"{bundle} is not a file of at most {rules.MAX_PACK_BYTES >> 20} MiB")
+    header, _, pack = (await asyncio.to_thread(bundle.read_bytes)).partition(b"\n\n")
+    if not header.startswith((b"# v2 git bundle\n", b"# v3 git bundle\n")):
+        raise BadInput(f"{bundle} is not a Git bundle")
+    command, output = Command(["sh", "-c", INDEX], inputs={"p.pack": pack}), Capture()
+    job = Job(f"{resources.swarm}/plugins", "script", policy, await resources.parts.images.resolve(BASE, say), command)
+    if not (await resources.launcher.run(job, output)).succeeded:
+        raise BadInput(f"{bundle} is damaged, or lacks part of its history: {output.stderr[-300:].decode(errors='replace')}")
+    with resources.workspaces.incoming() as folder:
+        (folder / "pack-1.idx").write_bytes(output.stdout)
+        (folder / "pack-1.pack").write_bytes(pack)
+        try:
+            await asyncio.to_thread(resources.workspaces.receive, resources.parts.inspectors, folder, commit, None)
+        except BadInput as refusal:
+            raise BadInput(f"{bundle}, at {commit[:12]}: {refusal}") from None
+
+
+def export(resources: Resources, made: Definition, heads: Mapping[str, str], about: Mapping[str, Any]) -> Iterator[Entry]:
+    """`about` has its `name`, `description` and `source`."""
+    graders = sorted({test.grader.task for test in made.tests if test.grader})
+    manifest = {
+        "formatVersion": 1,
+        **about,
+        "definition": made.as_json(),
+        "workspaces": {name: f"agents/{name}" for name in made.members},
+        "pluginBundles": {name: f"plugins/{name}.bundle" for name in made.bindings},
+        **({"graders": {name: f"graders/{name}" for name in graders}} if graders else {}),
+    }
+    yield Entry(MANIFEST, FILE, json.dumps(manifest, indent=2).encode() + b"\n")
+    for agent in made.members:
+        yield Entry(f"agents/{agent}", rules.FOLDER, b"")
+        for entry in resources.workspaces.files(heads[agent]):
+            if entry.mode == LINK:
+                raise Failure(f"{agent}'s workspace has the link {entry.path}, which a Snapshot cannot hold")
+            yield entry._replace(path=f"agents/{agent}/{entry.path}")
+    for binding in made.plugins:
+        yield Entry(f"plugins/{binding.id}.bundle", FILE, resources.workspaces.bundle(binding.commit))
+    for path in (path for name in graders for path in (resources.graders / name).rglob("*") if path.is_file()):
+        mode = EXECUTABLE if path.stat().st_mode & 0o100 else FILE
+        yield Entry(str(path.relative_to(resources.folder)), mode, path.read_bytes())

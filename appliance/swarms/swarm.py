@@ -1,0 +1,205 @@
+"""One swarm: Main, its open Forks, and the decisions that turn one into the other."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from appliance.documents import Document
+from appliance.errors import Failure, NotFound
+from appliance.launch.images import Say
+from appliance.ledger.reader import Row
+from appliance.ledger.revisions import ACTIVATED
+from appliance.ledger.writer import Fact
+from appliance.policy.model import Policy
+from appliance.swarms import approval, forks, snapshots, testing
+from appliance.swarms.approval import Ballot
+from appliance.swarms.definition import Definition
+from appliance.swarms.hooks import Hooks
+from appliance.swarms.journal import Journal
+from appliance.swarms.plugins import Plugin
+from appliance.swarms.proposals import Proposal
+from appliance.swarms.resources import Resources, Setup
+from appliance.swarms.scope import Scope
+
+log = logging.getLogger(__name__)
+
+
+class Swarm:
+    def __init__(self, resources: Resources) -> None:
+        """All its state is in the ledger, so this is recovery too."""
+        self.resources, self._ledger = resources, resources.ledger
+        self.journal = Journal(resources.ledger, resources.swarm)
+        self.name = resources.swarm.removeprefix("swarm-")
+        self.hooks = Hooks(resources.launcher.network.listeners, self.plugin)
+        self.main = self._recorded_main()
+        self.forks: dict[str, Scope] = {}
+        self._busy: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.running = False
+        for row in self._ledger.rows("SELECT id FROM forks WHERE swarm = ? AND status = 'open'", resources.swarm):
+            self._open_fork(row["id"])
+
+    def _recorded_main(self) -> Scope | None:
+        if not (event := self.journal.last(ACTIVATED)):
+            return None
+        setup = Setup.of(self._ledger, event["data"]["statement"])
+        return Scope(self.resources, self.journal, setup, {"kind": "revision", "id": event["id"]})
+
+    def _open_fork(self, name: str) -> None:
+        made = self.journal.fork(name)
+        source, setup = {"kind": made["sourceKind"], "id": made["sourceId"]}, Setup.of(self._ledger, made)
+        self.forks[name] = Scope(self.resources, self.of_fork(name), setup, source, made["sourceFrontier"])
+        if self.running:
+            self.forks[name].start()
+
+    def of_fork(self, name: str) -> Journal:
+        return replace(self.journal, scope=self.journal.fork(name)["id"])
+
+    def start(self) -> None:
+        self.running = True
+        for scope in filter(None, (self.main, *self.forks.values())):
+            scope.start()
+        if port := self.journal.row["port"]:
+            self._tasks.add(asyncio.create_task(self._listen_again(port)))
+
+    async def _listen_again(self, port: int) -> None:
+        try:
+            await self.hooks.open(port)
+        except Failure as error:
+            log.warning("%s takes no webhooks: %s", self.resources.swarm, error)
+
+    async def close(self) -> None:
+        self.running, tasks, self._tasks = False, self._tasks, set()
+        await asyncio.gather(*tasks)
+        await self.hooks.close()
+        await asyncio.gather(*(scope.stop() for scope in filter(None, (self.main, *self.forks.values()))))
+        self.resources.launcher.pool.drain(lambda owner: owner == self.resources.swarm)
+        await self.resources.launcher.pool.settle()
+
+    async def set_running(self, running: bool, actor: str) -> None:
+        async with self._busy["running"]:
+            if running == self.running:
+                raise Failure(f"{self.name} is already {'running' if running else 'stopped'}")
+            await self.record("swarm.resumed" if running else "swarm.stopped", actor)
+            self.start() if running else await self.close()
+
+    def record(self, kind: str, actor: str, **data: object) -> asyncio.Future[None]:
+        return self._ledger.append(Fact(kind, actor, {"id": self.resources.swarm, **data}, self.resources.swarm))
+
+    def scope(self, fork: str | None = None) -> Scope:
+        """One that is at work."""
+        if fork:
+            approval.check_open(self.of_fork(fork), None)
+        if not self.running:
+            raise Failure(f"{self.name} is stopped; `appliance swarm resume {self.name}` starts it")
+        return self.forks[fork] if fork else self._approved()
+
+    def _approved(self) -> Scope:
+        if not self.main:
+            raise Failure(f"{self.name} has no Revision yet; `appliance swarm approve {self.name}` signs its first")
+        return self.main
+
+    def plugin(self, name: str) -> Plugin:
+        if name not in (plugins := self.scope().plugins):
+            raise NotFound(f"{self.name} has no plugin {name}")
+        return plugins[name]
+
+    async def listen(self, port: int | None, actor: str) -> None:
+        async with self._busy["running"]:
+            self.scope()
+            if port != self.hooks.port:
+                await (self.hooks.close() if port is None else self.hooks.open(port))
+            await self.record("swarm.listening", actor, port=self.hooks.port)
+
+    async def change_secret(self, plugin: str, name: str, value: str | None, actor: str) -> None:
+        scopes = filter(None, (self.main, *self.forks.values()))
+        if not any(plugin in scope.plugins for scope in scopes) and name not in self.resources.secrets.of(plugin):
+            raise NotFound(f"neither {self.name} nor an open Fork of it has a plugin {plugin}")
+        async with self._busy["main"], self._busy["running"]:
+            await self.record("plugin.secret.changed", actor, plugin=plugin, name=name, removed=value is None)
+            self.resources.secrets.change(plugin, name, value)
+            if self.running and self.main and (holder := self.main.plugins.get(plugin)):
+                await holder.stop()
+                holder.start()
+
+    def contents(self, name: str | None) -> tuple[Definition, Mapping[str, str]]:
+        """The Definition and heads of a Revision, a proposal or a Fork, or else of Main as it is now."""
+        if name is None:
+            return self._approved().setup.definition, self.journal.heads("agent")
+        if name.startswith("fork-"):
+            return Definition.model_validate(self.journal.fork(name)["definition"]), self.of_fork(name).heads("agent")
+        source = forks.source(self.journal, name, self._approved().setup.policy, None)
+        return source.definition, source.heads
+
+    async def propose(self, document: Document, folders: Mapping[str, Path], actor: str, say: Say) -> str:
+        self._approved()
+        roots = {name: await asyncio.to_thread(snapshots.commit_folder, self.resources, path, say) for name, path in folders.items()}
+        proposal = Proposal.read(self.resources, self.journal, document, roots)
+        await self._ledger.append(*proposal.facts(self.journal, actor, self.journal.heads("agent")))
+        return proposal.id
+
+    async def fork(self, name: str | None, policy: Policy | None, keep_edits: bool | None, actor: str, say: Say) -> str:
+        source = forks.source(self.journal, name, self._approved().setup.policy, keep_edits)
+        facts = await forks.created(self.resources, replace(source, policy=policy or source.policy), actor, say)
+        fork: str = facts[-1].data["id"]
+        recorded = self._ledger.append(*facts)
+        recorded.add_done_callback(lambda done: None if done.exception() else self._open_fork(fork))
+        await asyncio.shield(recorded)
+        return fork
+
+    async def test(self, fork: str, only: str | None, say: Say) -> list[Row]:
+        async with self._busy[self.of_fork(fork).scope]:
+            scope = self.scope(fork)
+            if not (tests := [each for each in scope.setup.definition.tests if only in (None, each.id)]):
+                raise NotFound(f"{fork} has no test {only or 'to run'}")
+            for test in tests:
+                say(f"testing {test.id}")
+                await testing.run(scope, test, say)
+            return testing.evidence(scope.journal, tests)
+
+    async def deny(self, fork: str, frontier: int | None, reason: str | None, actor: str) -> None:
+        approval.check_open(journal := self.of_fork(fork), frontier)
+        await self._decide(fork, [approval.decided(journal, "denied", actor, reason)])
+
+    async def approve(self, fork: str, statement: Row, signature: str, signer: Row, say: Say) -> Ballot:
+        """Record a signature or, if it is the last one needed, activate the Revision or change nothing."""
+        journal, actor = self.of_fork(fork), signer["actor"]
+
+        def cast() -> Ballot:
+            ballot = approval.cast(journal, statement, signature, signer)
+            if not self.forks[fork].is_idle or self._busy[fork].locked():
+                raise Failure(f"{fork} is still at work; approve it once it has finished")
+            return ballot
+
+        async with self._busy["main"]:
+            if not (ballot := cast()).carried:
+                await self._ledger.append(approval.signed(journal, ballot, actor))
+                return ballot
+            async with self.main.held(say) if self.main else nullcontext():
+                heads = await approval.reapply(self.resources.workspaces, ballot.statement, self.journal.heads("agent"))
+                if not (ballot := cast()).carried:  # again, for the wait may have been long
+                    raise Failure("the host policy's approvers changed meanwhile; sign again")
+                await self._decide(fork, approval.activation(self._ledger, self.journal, ballot, heads, actor))
+            return ballot
+
+    async def _decide(self, fork: str, facts: list[Fact]) -> None:
+        """Once it is recorded it takes effect, even if whoever asked has hung up."""
+
+        def take_effect(recorded: asyncio.Future[None]) -> None:
+            if recorded.exception():
+                return
+            self._tasks.add(closing := asyncio.create_task(self.forks.pop(fork).stop()))
+            closing.add_done_callback(self._tasks.discard)
+            if facts[-1].type == ACTIVATED and (main := self._recorded_main()):
+                if self.main:
+                    main.succeed(self.main)
+                self.main = main
+                if self.running:
+                    main.start()
+
+        (recorded := self._ledger.append(*facts)).add_done_callback(take_effect)
+        await asyncio.shield(recorded)

@@ -1,0 +1,90 @@
+"""Runs a Fork's pinned tests, one after another. Their results are evidence, and decide nothing."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from appliance.grading import validation
+from appliance.launch.images import Say
+from appliance.ledger.reader import Row
+from appliance.policy import files
+from appliance.swarms.definition import Grader, Test
+from appliance.swarms.journal import Journal
+from appliance.swarms.scope import LIMITED, Scope
+from appliance.swarms.work import RECORDED
+from appliance.tasks import loading, snapshot
+from graders.archive import FILE, Entry
+
+TESTED = "swarm.test.recorded"
+EVENTS_FILE = ".swarm/events.json"
+
+
+def consequences(inputs: Collection[str], events: Sequence[Row]) -> list[Row]:
+    """What the inputs caused, directly or not. Nothing counts that came of a turn which did not complete."""
+    failed = {each["id"] for each in events if each["type"] == RECORDED and each["data"]["outcome"] != "completed"}
+    causes, found = set(inputs), []
+    for event in events:
+        turn = None if event["type"] == "communication.sent" else event["data"].get("turnId")
+        if causes.intersection(event["causation"]) and turn not in failed:
+            causes.add(event["id"])
+            found.append(event)
+    return found
+
+
+def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str | None:
+    """Why it did not pass. `events` are all that followed its inputs."""
+    if runaway := [each for each in events if each["type"] == LIMITED and each["causation"]]:
+        return str(runaway[0]["data"]["reason"])
+    if any(each["type"] == test.expect.event_type for each in consequences(inputs, events)):
+        return None
+    failures = [each["data"]["failure"] for each in events if each["type"] == RECORDED and each["data"]["failure"]]
+    return f"no {test.expect.event_type} followed from it" + (f"; a turn failed: {failures[0][:500]}" if failures else "")
+
+
+def evidence(journal: Journal, tests: Sequence[Test]) -> list[Row]:
+    """Each test's latest result, and how often it was run, so that one lucky pass cannot pose as more."""
+    results = journal.find(TESTED, scope=journal.scope)
+    blank = dict.fromkeys(("event", "passed", "detail", "score", "direction", "grader", "usd", "tokens"))
+    return [
+        {"id": test.id, "runs": len(own), **blank, **({"event": own[-1]["id"]} | own[-1]["data"] if own else {})}
+        for test in tests
+        for own in [[each for each in results if each["data"]["testId"] == test.id]]
+    ]
+
+
+async def run(scope: Scope, test: Test, say: Say) -> None:
+    """Raises: Failure, if the Fork cannot work. That is no result."""
+    journal, ledger, actor = scope.journal, scope.resources.ledger, f"test/{test.id}"
+    await scope.until_idle()
+    start = journal.fork(journal.scope)["frontier"]
+    inputs = await scope.post(actor, [each.data for each in test.input_events])
+    await scope.until_idle()
+    events = journal.find(scope=journal.scope, after=start)
+    detail = objection(test, inputs, events)
+    data = {"testId": test.id, "passed": not detail, "detail": detail, **journal.spent(journal.principal("")[:-1], start)}
+    if test.grader and not detail:
+        data |= await _grade(scope, test.grader, events, say)
+    await ledger.append(journal.fact(TESTED, actor, data, inputs))
+
+
+async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) -> Row:
+    """The candidate is the agent's workspace as the test left it, with the test's events beside."""
+    resources, principal = scope.resources, scope.journal.principal(grader.agent)
+    task, policy = loading.load(resources.graders / grader.task), scope.setup.policy
+    policy = files.narrow(policy, task.document.section("policy")) if task.config.policy else policy
+    own = await asyncio.to_thread(list, resources.workspaces.files(scope.journal.heads("agent")[grader.agent]))
+    checkout = [each for each in own if each.path.partition("/")[0] != Path(EVENTS_FILE).parts[0]]
+    checkout.append(Entry(EVENTS_FILE, FILE, json.dumps(events).encode()))
+    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as folder:
+        taken, _ = await asyncio.to_thread(snapshot.take, task, Path(folder))
+        bench = await resources.parts.grading.prepare(taken, policy, principal, say)
+        result = await validation.grade_files(resources.parts.grading, bench, checkout, principal)
+    return {
+        "passed": result.score is not None,
+        "detail": result.feedback[:1000] or None,
+        "score": result.score,
+        "direction": task.config.grader.direction,
+        "grader": {"task": grader.task, "separation": task.config.grader.separation, **taken.digests},
+    }

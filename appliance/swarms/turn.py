@@ -1,0 +1,125 @@
+"""One agent's turn in a swarm: its mail, its composer, its mounts, and then the common turn loop."""
+
+import json
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from appliance.ids import new_id
+from appliance.launch.launcher import Job
+from appliance.policy import ceiling
+from appliance.swarms import context, plugins
+from appliance.swarms.definition import Member
+from appliance.swarms.guest import turn as guest
+from appliance.swarms.journal import MAIN, shown_scope
+from appliance.swarms.routes import AgentApi
+from appliance.swarms.work import RECORDED, Work
+from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
+from appliance.turns.loop import Agent, Delivery, Turn
+from appliance.turns.mail import Mail
+from sandbox.spec import Command, Mount
+
+if TYPE_CHECKING:
+    from appliance.swarms.scope import Scope
+
+MAX_BATCH = 50
+STALL_SECONDS = 1200
+
+
+class AgentTurn:
+    """Making one fixes all that it will see."""
+
+    def __init__(self, scope: "Scope", member: Member) -> None:
+        self._scope, self._member, self._resources, journal = scope, member, scope.resources, scope.journal
+        self._principal = journal.principal(member.id)
+        self._mail: Sequence[Mail] = self._resources.mailboxes.waiting(self._principal)[
+            : 1 if member.turn_policy == "single-event" else MAX_BATCH
+        ]
+        self._heads, drafts = journal.heads("agent"), journal.heads("plugin")
+        self._exposed = scope.setup.definition.exposed_to(member.id)
+        bases = {f"agent/{member.id}": self._heads[member.id]}
+        bases |= {f"plugin/{each.id}": drafts[each.id] for each in self._exposed if journal.scope == MAIN}
+        inputs = [event for mail in self._mail for event in journal.find(name=mail.text)]
+        self.work = Work(new_id("turn"), member, inputs, bases)
+
+    async def take(self) -> Turn:
+        """Raises: Failure or SandboxError, if it could not begin. Its mail then stays."""
+        scope, resources, work, turns = self._scope, self._resources, self.work, self._resources.parts.turns
+        head, image = work.bases[work.actor], await resources.image(scope.setup, self._member.image)
+        command = Command((), {"PATH": f"{guest.COMMANDS}:$PATH"})
+        job = Job(self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id)
+        try:
+            prompt = await context.compose(resources, scope.setup, job, head, self._context())
+        except context.ComposerFailed as failure:
+            turn = Turn("failed", str(failure))
+            await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, None), {})
+            return turn
+
+        adapter = self._member.adapter(self._brief())
+        plan = {"bases": work.bases, "commands": {each.command: each.id for each in self._exposed}}
+        async with AsyncExitStack() as stack:
+            mounts = [
+                Mount(await stack.enter_async_context(resources.checkouts.of(commit)), target)
+                for target, commit in self._read_only().items()
+            ]
+            agent = Agent(
+                replace(
+                    job,
+                    volume=resources.launcher.volumes.open(self._principal.replace("/", "."), WORKTREE, HOME),
+                    read_only=tuple(mounts),
+                    routes=AgentApi(scope, work).routes(),
+                    leave_room_for=("plugin",) * len(self._exposed),
+                ),
+                head,
+                files={"swarm.json": json.dumps(plan).encode(), "events.json": json.dumps(work.inputs).encode()},
+                stall_seconds=STALL_SECONDS,
+                delivery=Delivery(self._mail, prompt),
+                settle=lambda turn: work.effects(scope.journal, turn, adapter.conversation and turns.conversation_of(self._principal)),
+                code=resources.code,
+            )
+            return await turns.take(agent, adapter)
+
+    def _read_only(self) -> dict[str, str]:
+        agent = self._member.id
+        definition = self._scope.setup.definition
+        return {f"/peers/{name}": head for name, head in self._heads.items() if name != agent} | {
+            f"/plugins/{each.id}": each.commit
+            for each in definition.plugins
+            if agent in (*each.exposed_to, *definition.ingress_of(each.id))
+        }
+
+    def _brief(self) -> Brief:
+        """A conversation goes on, and branches wherever the agent or the swarm has changed."""
+        journal, member = self._scope.journal, self._member
+        last = journal.last(RECORDED, ref=self.work.actor, scope=journal.scope)
+        before = last["data"] if last else {}
+        trajectory = before.get("trajectory") or {}
+        has_changed = last is not None and (
+            before["inputWorkspaceCommit"] != self._heads[member.id]
+            or before["proposalId"] is not None
+            or (journal.scope == MAIN and last["swarmRevision"] != self._scope.source["id"])
+        )
+        grant = ceiling.grant(self._resources.controls.effective(self._scope.setup.policy), "harness", None)
+        return Brief(
+            context.INSTRUCTIONS.format(agent=member.id),
+            member.harness_options,
+            member.model,
+            trajectory["sessionId"] if trajectory.get("harness") == member.harness else None,
+            branch=has_changed,
+            may_search=grant.provider_tool("web_search").allowed,
+        )
+
+    def _context(self) -> dict[str, Any]:
+        scope, listed, described = self._scope, [], []
+        for each in self._exposed:
+            draft = self.work.bases.get(f"plugin/{each.id}")
+            binding = {"id": each.id, "command": each.command, "mode": plugins.mode(each, scope.journal.scope)}
+            commits = {"activeCommit": each.commit, "draftCommit": draft or each.commit}
+            folder = f"{guest.DRAFTS if draft else '/plugins'}/{each.id}"
+            workspace = {"id": each.id, "directory": folder, "writable": bool(draft), **commits}
+            listed.append(binding | commits)
+            described.append({**binding, "instructions": self._resources.workspaces.text(each.commit, "prompt.md"), "workspace": workspace})
+        where = {"scope": shown_scope(scope.journal.scope)}
+        swarm = context.topology(scope.setup.definition, self._member.id) | where | {"source": scope.source, "plugins": listed}
+        return {"turnId": self.work.id, "agentId": self._member.id, **where, "inputEvents": self.work.inputs, "plugins": described, "swarm": swarm}

@@ -1,0 +1,86 @@
+"""What an agent has done so far in one turn. None of it counts until the turn ends, and then all of it at once."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from appliance.ledger.reader import Row
+from appliance.ledger.writer import Fact
+from appliance.swarms import messages
+from appliance.swarms.definition import Member, Message
+from appliance.swarms.journal import Journal
+from appliance.swarms.proposals import Proposal
+from appliance.swarms.workspaces import Step
+from appliance.turns.loop import Effects, Turn
+
+RECORDED = "agent.turn.recorded"
+
+
+@dataclass
+class Work:
+    id: str
+    member: Member
+    inputs: Sequence[Row]
+    bases: Mapping[str, str]
+    """The workspaces that it may commit to, by `agent/ID` or `plugin/ID`, as they were when it began."""
+    steps: dict[str, list[Step]] = field(default_factory=dict)
+    roots: dict[str, str] = field(default_factory=dict)
+    sent: list[Message] = field(default_factory=list)
+    proposal: Proposal | None = None
+    restored: Sequence[str] = ()
+    problem: str | None = "its work was not handed over"
+    """Why its commits and messages are lost. An orderly end clears this."""
+    limited: bool = False
+
+    @property
+    def actor(self) -> str:
+        return f"agent/{self.member.id}"
+
+    @property
+    def origin(self) -> str:
+        """The newest message from outside that this turn follows from."""
+        return str(self.inputs[-1]["data"]["origin"])
+
+    def effects(self, journal: Journal, turn: Turn, conversation: str | None) -> Effects:
+        problem = self.problem or self._lost_race(journal)
+        counts = turn.consumes_mail and not problem
+        outcome = "cancelled" if not turn.consumes_mail else "failed" if problem else turn.outcome
+        causes, base = [each["id"] for each in self.inputs], self.bases[self.actor]
+        head = own[-1].commit if counts and (own := self.steps.get(self.actor)) else base
+        trajectory = {"harness": self.member.harness, "model": self.member.model, "sessionId": conversation}
+        data = {
+            "turnId": self.id,
+            "agentId": self.member.id,
+            "inputEventIds": causes,
+            "inputWorkspaceCommit": base,
+            "workspaceCommit": head,
+            "outcome": outcome,
+            "trajectory": trajectory | {"turnId": self.id} if conversation else None,
+            "failure": None if outcome == "completed" else turn.out_of_budget or turn.detail or problem,
+            "proposalId": self.proposal.id if counts and self.proposal else None,
+        }
+        recorded = journal.fact(RECORDED, "agent/runtime", data, causes, name=self.id, ref=self.actor)
+        if not counts:
+            return Effects([recorded])
+        sent = messages.sent(journal, self.actor, self.sent, cause=self.id, origin=self.origin)
+        heads = journal.heads("agent") | {self.member.id: head}
+        proposed = self.proposal.facts(journal, self.actor, heads, [self.id]) if self.proposal else []
+        return Effects([*self._workspace_facts(journal, causes), recorded, *sent.facts, *proposed], sent.mail)
+
+    def _lost_race(self, journal: Journal) -> str | None:
+        for name, head in journal.heads("plugin").items():
+            if f"plugin/{name}" in self.steps and self.bases[f"plugin/{name}"] != head:
+                return f"another agent committed to the draft of {name} first"
+        return None
+
+    def _workspace_facts(self, journal: Journal, causes: Sequence[str]) -> list[Fact]:
+        facts = []
+        for path, head in self.bases.items():
+            kind, name = path.split("/")
+            about = {f"{kind}Id": name, "turnId": self.id}
+            for step in self.steps.get(path, ()):
+                head = step.commit
+                data = about | {"commit": head, "parentCommit": step.parent, "tree": step.tree, "message": step.message}
+                facts.append(journal.fact(f"{kind}.workspace.committed", self.actor, data, causes, ref=f"{path}@{head}"))
+            if path in self.restored:
+                facts.append(journal.fact(f"{kind}.workspace.restored", "workspace/runtime", about | {"commit": head}, causes))
+        return facts
