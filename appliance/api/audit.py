@@ -17,6 +17,8 @@ from appliance.errors import BadInput, NotFound
 from appliance.grading import receipts
 from appliance.ledger import export
 from appliance.ledger.reader import GROUPS, Reader
+from appliance.ledger import revisions
+from appliance.ledger.attestation import Attestation
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
 from appliance.supervisor import Supervisor
@@ -163,9 +165,13 @@ async def rotate_key(live: Live, actor: Actor) -> dict[str, str]:
 async def attest(name: str, live: Live, actor: Actor) -> dict[str, str]:
     """The receipt's files, by name."""
     await live.ledger.append()  # so that the checkpoint covers all that the receipt is made from
-    facts = receipts.subject(live.ledger, name)
-    await live.ledger.append(Fact("receipt.issued", actor, {"id": facts["attempt"]}, facts["run"]))
-    return receipts.bundle(facts, live.ledger.key)
+    first = live.ledger.story(name)[0]
+    if first["type"] == revisions.ACTIVATED:
+        receipt = revisions.attestation(first["data"])
+    else:
+        receipt = Attestation(receipts.PREDICATE, receipts.subject(live.ledger, name))
+    await live.ledger.append(Fact("receipt.issued", actor, {"id": first["data"]["id"]}, first["run"]))
+    return receipt.bundle(live.ledger.key)
 
 
 @router.post("/purge")

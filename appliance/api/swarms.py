@@ -116,7 +116,9 @@ async def revisions(swarm: Named) -> list[Row]:
 
 
 @router.get("/{name}/events")
-async def swarm_events(swarm: Named, scope: str | None = None, after: Seq | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[Row]:
+async def swarm_events(
+    swarm: Named, scope: str | None = None, after: Seq | None = None, limit: Annotated[int, Query(ge=1, le=1000)] = 100
+) -> list[Row]:
     """The newest, unless `after` is given. `scope` is `main` or a Fork."""
     return swarm.journal.find(scope=scope, after=after, limit=limit)
 
@@ -156,7 +158,11 @@ async def propose(swarm: Named, asked: Proposing, live: Live, actor: Actor) -> L
     async def work(say: Progress) -> Row:
         folders = {f"agent/{name}": path for name, path in asked.workspaces.items()}
         folders |= {f"plugin/{name}": path for name, path in asked.plugins.items()}
-        return {"proposal": await swarm.propose(written.parse(json.dumps(asked.proposal).encode(), "the proposal"), folders, actor, say)}
+        return {
+            "proposal": await swarm.propose(
+                written.parse(json.dumps(asked.proposal).encode(), "the proposal"), folders, actor, say
+            )
+        }
 
     return as_job(live, work)
 

@@ -1,9 +1,9 @@
 """The approver's side of a Revision: their key, what they are shown, and their signature. The key never leaves here."""
 
-import getpass
 import os
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,25 +22,33 @@ from appliance.ledger import sshsig
 TESTS = ("id", "result", "runs", "score", "tokens", "usd", "detail")
 
 
+@dataclass(frozen=True)
 class Key:
     """One with a passphrase, or a `.pub` whose other half is in ssh-agent, is used through ssh-keygen."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path or user_config_path("appliance") / "approver_ed25519"
-        if not path and not self.path.exists():
-            self._make()
-        if not self.path.is_file():
-            raise BadInput(f"there is no key {self.path}")
-        self._private: Ed25519PrivateKey | None = None
-        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            loaded = formats.load_ssh_private_key(self.path.read_bytes(), None)
-            self._private = loaded if isinstance(loaded, Ed25519PrivateKey) else None
+    path: Path
+    _private: Ed25519PrivateKey | None
 
-    def _make(self) -> None:
-        key = Ed25519PrivateKey.generate()
-        write_private(self.path, key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()))
-        self.path.with_suffix(".pub").write_text(_public(key) + "\n")
-        output.note(f"Made your approver's key, {self.path}. Keep a copy: it signs the Revisions of your swarms.")
+    @classmethod
+    def open(cls, given: Path | None) -> "Key":
+        path = given or user_config_path("appliance") / "approver_ed25519"
+        if not given and not path.exists():
+            made = Ed25519PrivateKey.generate()
+            write_private(
+                path, made.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption())
+            )
+            path.with_suffix(".pub").write_text(_public(made) + "\n")
+            output.note(f"Made your approver's key, {path}. Keep a copy: it signs the Revisions of your swarms.")
+        if not path.is_file():
+            raise BadInput(f"there is no key {path}")
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            if isinstance(private := formats.load_ssh_private_key(path.read_bytes(), None), Ed25519PrivateKey):
+                return cls(path, private)
+        return cls(path, None)
+
+    @classmethod
+    def throwaway(cls) -> "Key":
+        return cls(Path(), Ed25519PrivateKey.generate())
 
     @property
     def public(self) -> str:
@@ -86,8 +94,8 @@ def present(review: dict[str, Any], *, diffs: bool = True) -> None:
     for name, patch in review["diffs"].items() if diffs else ():
         output.block(name, patch or "(the same files)")
     if diffs and review["diffs"]:
-        wider = sum(each["wider"] for each in review["changes"])
-        output.say(f"\nAbove these diffs: {wider} wider, and {len(review['changes']) - wider} other changes.")
+        count = sum(each["wider"] for each in review["changes"])
+        output.say(f"\nAbove these diffs: {count} wider, and {len(review['changes']) - count} other changes.")
 
 
 def sign(client: Client, swarm: str, review: dict[str, Any], key: Key) -> dict[str, Any]:

@@ -17,14 +17,21 @@ Swarm = Annotated[str, typer.Argument(metavar="SWARM")]
 Fork = Annotated[str | None, typer.Argument(metavar="[FORK]", help="Needed if more than one is open.")]
 Frontier = Annotated[int | None, typer.Option(metavar="SEQ", help="Refuse if the Fork has moved on from this event.")]
 KeyFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", envvar="APPLIANCE_KEY", help="Your Ed25519 SSH key. By default, one is made for you.")
+    Path | None,
+    typer.Option(metavar="FILE", envvar="APPLIANCE_KEY", help="Your Ed25519 SSH key. By default, one is made for you."),
 ]
 
 
 def _chosen(client: Client, swarm: str, fork: str | None) -> str:
-    found = [fork] if fork else [each["id"] for each in client.ask("GET", "swarms", swarm)["forks"] if each["status"] == "open"]
+    found = (
+        [fork]
+        if fork
+        else [each["id"] for each in client.ask("GET", "swarms", swarm)["forks"] if each["status"] == "open"]
+    )
     if len(found) != 1:
-        raise BadInput(f"name one of {', '.join(found)}" if found else f"no Fork is open; `appliance swarm fork {swarm}` makes one")
+        raise BadInput(
+            f"name one of {', '.join(found)}" if found else f"no Fork is open; `appliance swarm fork {swarm}` makes one"
+        )
     return found[0]
 
 
@@ -37,7 +44,10 @@ def standing(result: dict[str, Any], review: dict[str, Any]) -> str:
 def _folders(pairs: list[str] | None) -> dict[str, str]:
     if odd := [pair for pair in pairs or () if "=" not in pair]:
         raise BadInput(f"{odd[0]!r}: write it as ID=FOLDER")
-    return {name: os.path.abspath(os.path.expanduser(folder)) for name, _, folder in (pair.partition("=") for pair in pairs or ())}
+    return {
+        name: os.path.abspath(os.path.expanduser(folder))
+        for name, _, folder in (pair.partition("=") for pair in pairs or ())
+    }
 
 
 def propose(
@@ -57,11 +67,16 @@ def propose(
 
 def fork(
     swarm: Swarm,
-    source: Annotated[str | None, typer.Argument(metavar="[ID]", help="A proposal or Revision. By default, the newest.")] = None,
+    source: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A proposal or Revision. By default, the newest.")
+    ] = None,
     policy: PolicyName = None,
     keep_edits: Annotated[
         bool | None,
-        typer.Option("--keep-edits/--drop-edits", help="What approval does with the agents' commits between ID and now. By default they are kept, unless ID is an earlier Revision."),
+        typer.Option(
+            "--keep-edits/--drop-edits",
+            help="What approval does with the agents' commits since ID. A rollback drops them by default.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -71,7 +86,12 @@ def fork(
     output.report(as_json, made, f"Forked {made['source']}. Test it with: appliance swarm test {swarm} {made['fork']}")
 
 
-def test(swarm: Swarm, fork: Fork = None, only: Annotated[str | None, typer.Option(metavar="TEST")] = None, as_json: Json = False) -> None:
+def test(
+    swarm: Swarm,
+    fork: Fork = None,
+    only: Annotated[str | None, typer.Option(metavar="TEST")] = None,
+    as_json: Json = False,
+) -> None:
     """Run a Fork's tests. Exits with 1 if any fails."""
     from appliance.cli import approver
 
@@ -98,7 +118,7 @@ def approve(
         raise Failure(f"{review['id']} has already been {review['status']}")
     if frontier not in (None, review["frontier"]):
         raise Failure(f"{review['id']} has moved on from event {frontier} to {review['frontier']}; inspect it again")
-    own = approver.Key(key)
+    own = approver.Key.open(key)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         approver.present(review)
     if not yes:
@@ -109,7 +129,9 @@ def approve(
     output.report(as_json, result, standing(result, review))
 
 
-def deny(swarm: Swarm, fork: Fork = None, frontier: Frontier = None, reason: str | None = None, as_json: Json = False) -> None:
+def deny(
+    swarm: Swarm, fork: Fork = None, frontier: Frontier = None, reason: str | None = None, as_json: Json = False
+) -> None:
     """Close a Fork, leaving Main as it is."""
     client = Client()
     body = {"frontier": frontier, "reason": reason}

@@ -22,11 +22,16 @@ HaltId = Annotated[
 ]
 
 
-def demo(engine: Engine = "podman", base: Base = None, as_json: Json = False) -> None:
+def demo(
+    what: Annotated[Literal["run", "swarm"], typer.Argument(metavar="[run|swarm]")] = "run",
+    engine: Engine = "podman",
+    base: Base = None,
+    as_json: Json = False,
+) -> None:
     """See it all work, with no key and no account."""
-    from appliance.cli.demo import tour
+    from appliance.cli.demo import swarm, tour
 
-    tour.run(["--engine", engine, *(["--base", base] if base else [])], as_json)
+    (swarm.run if what == "swarm" else tour.run)(["--engine", engine, *(["--base", base] if base else [])], as_json)
 
 
 def start(

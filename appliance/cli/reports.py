@@ -90,11 +90,11 @@ def show(
 
 
 def attest(
-    name: Annotated[str, typer.Argument(metavar="ATTEMPT")],
+    name: Annotated[str, typer.Argument(metavar="ID", help="An attempt or a Revision.")],
     out: Annotated[Path, typer.Option(metavar="DIR")],
     as_json: Json = False,
 ) -> None:
-    """Sign a receipt for a score, which cosign can verify offline."""
+    """Sign a receipt for a score or a Revision, which cosign can verify offline."""
     if (out / "subject.json").exists():
         raise BadInput(f"{out} already holds a receipt")
     files = Client().ask("POST", "receipts", name)

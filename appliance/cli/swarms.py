@@ -26,7 +26,7 @@ def create(
     """Start a swarm from a Snapshot, and sign its first Revision."""
     from appliance.cli import approver
 
-    client, own = Client(), approver.Key(key)
+    client, own = Client(), approver.Key.open(key)
     place = os.path.abspath(snapshot) if "/" in snapshot or os.path.exists(snapshot) else snapshot
     body = {"snapshot": place, "name": name, "owner": own.as_owner(), **options.policy_choice(policy)}
     made = client.job("POST", "swarms", body=body)
@@ -41,10 +41,14 @@ def create(
 def list_(as_json: Json = False) -> None:
     """List the swarms."""
     found = Client().ask("GET", "swarms")
-    output.emit(found) if as_json else output.table(found, ("name", "state", "revision", "agents", "description"), "No swarms yet.")
+    output.emit(found) if as_json else output.table(
+        found, ("name", "state", "revision", "agents", "description"), "No swarms yet."
+    )
 
 
-def show(swarm: Swarm, fork: Annotated[str | None, typer.Argument(metavar="[FORK]")] = None, as_json: Json = False) -> None:
+def show(
+    swarm: Swarm, fork: Annotated[str | None, typer.Argument(metavar="[FORK]")] = None, as_json: Json = False
+) -> None:
     """Describe a swarm and compare its Forks, or show all that one Fork would change."""
     found = Client().ask("GET", "swarms", swarm, *(("forks", fork) if fork else ()))
     if as_json:
@@ -53,7 +57,9 @@ def show(swarm: Swarm, fork: Annotated[str | None, typer.Argument(metavar="[FORK
         from appliance.cli import approver
 
         approver.present(found)
-        return output.say(f"\nTo sign it: {found['command']}" if found["status"] == "open" else f"\nIt was {found['status']}.")
+        return output.say(
+            f"\nTo sign it: {found['command']}" if found["status"] == "open" else f"\nIt was {found['status']}."
+        )
     output.fields({key: found[key] for key in ("name", "description", "state", "revision", "port", "tokens", "usd")})
     for each in (*found["agents"], *found["plugins"]):
         each |= {key: str(each[key] or "")[:12] for key in ("head", "commit", "draft") if key in each}
@@ -100,9 +106,13 @@ def events(
 def send(
     swarm: Swarm,
     text: str,
-    to: Annotated[list[str] | None, typer.Option(metavar="AGENT", help="By default, the chat plugin or the first agent.")] = None,
+    to: Annotated[
+        list[str] | None, typer.Option(metavar="AGENT", help="By default, the chat plugin or the first agent.")
+    ] = None,
     fork: Annotated[str | None, typer.Option(help="Send it there, and not to Main.")] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until the agents are idle, and show what they did.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait until the agents are idle, and show what they did.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Send a message."""
@@ -142,7 +152,13 @@ def secret(
     """Give one plugin a secret, read from stdin, and restart it."""
     from getpass import getpass
 
-    value = None if remove else getpass(f"{name}: ") if sys.stdin.isatty() else sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+    value = (
+        None
+        if remove
+        else getpass(f"{name}: ")
+        if sys.stdin.isatty()
+        else sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
+    )
     if value == "":
         raise BadInput("the secret is empty; give it on stdin")
     held = Client().ask("PUT", "swarms", swarm, "plugins", plugin, "secrets", body={"name": name, "value": value})

@@ -23,7 +23,7 @@ def init(
     """Start a task from one that works."""
     import shutil
 
-    examples = sorted(path.name for path in (BUNDLED / "examples").iterdir())
+    examples = sorted(path.parent.name for path in (BUNDLED / "examples").glob("*/task.yaml"))
     if example not in examples:
         raise BadInput(f"there is no example {example}; choose from {', '.join(examples)}")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -38,6 +38,12 @@ class Controls:
             self._requested[name] = ceiling.requested(name, self.host)
         return self._requested[name]
 
+    def recording(self, policy: Policy) -> list[Fact]:
+        """What must go before an event that names this policy by its digest."""
+        if self._ledger.setting(f"policy/{policy.digest}"):
+            return []
+        return [Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")})]
+
     async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
         found = compare.changes(self.host or files.load_host("default"), host)
         data = {"id": host.digest, "policy": host.model_dump(mode="json"), "changes": [vars(c) for c in found]}

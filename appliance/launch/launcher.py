@@ -80,7 +80,7 @@ class Launcher:
     ) -> None:
         self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
         self.engine = sandboxes.engine
-        self._services, self._network = services, network
+        self._services, self.network = services, network
         self.pool, self.headroom = Pool(sandboxes), Headroom()
         self.sessions: set[Session] = set()
         self.draining = False
@@ -172,7 +172,7 @@ class Launcher:
         for folder in job.host_folders:
             if not host or not host.may_mount(folder.source):
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
-            if self._network.listeners.are_in(folder.source):
+            if self.network.listeners.are_in(folder.source):
                 raise LaunchRefused(f"{folder.source} holds the appliance's own socket, so no sandbox may mount it")
         spec = Spec(job.image, _limits(policy, job.role), policy.runtime, job.read_only + job.host_folders, job.volume)
         owner = job.spares_for or job.run
@@ -190,11 +190,6 @@ class Launcher:
 
     def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
         job, sandbox = session.job, session.sandbox
-        facts = []
-        if not self.ledger.setting(f"policy/{policy.digest}"):
-            facts.append(
-                Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")})
-            )
         data = {
             "id": sandbox.name,
             "role": job.role,
@@ -205,7 +200,9 @@ class Launcher:
             "argv": [word[:200] for word in job.command.argv[:32]],
             "observed": sandbox.observation.summary(),
         }
-        return self.ledger.append(*facts, Fact("sandbox.started", job.principal, data, job.run))
+        return self.ledger.append(
+            *self.controls.recording(policy), Fact("sandbox.started", job.principal, data, job.run)
+        )
 
     async def _connect(self, session: Session) -> Command:
         """Open the job's sockets, and return its command with what it needs to find them."""
@@ -217,8 +214,8 @@ class Launcher:
             return command
         await session.sandbox.listen(environment.SOCKET, session.door.accept)
         env, inputs = environment.variables(envelope), dict(command.inputs)
-        if self._network.ca:
-            inputs["ca.pem"] = self._network.certificates
+        if self.network.ca:
+            inputs["ca.pem"] = self.network.certificates
             env |= dict.fromkeys(environment.CERTIFICATE_VARIABLES, f"{INPUTS}/ca.pem")
         return replace(command, env={**env, **command.env}, inputs=inputs, relays=environment.relays(envelope))
 

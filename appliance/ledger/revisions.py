@@ -10,8 +10,7 @@ import hashlib
 import json
 import sqlite3
 from base64 import b64decode
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 

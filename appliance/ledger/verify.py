@@ -5,6 +5,7 @@
 3. The first N events hash to the root of each checkpoint of size N. This proves that there is none.
 4. Every blob that has not been purged on the record is present and has its digest.
 5. The query tables are what the events make them.
+6. Each Revision follows the one before, and its approvers signed it.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance.errors import BadInput, Failure
-from appliance.ledger import export, merkle, tables
+from appliance.ledger import export, merkle, revisions, tables
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.reader import Reader
 from appliance.ledger.signers import CHANGES, Signer, Untrusted, split_notes
@@ -46,6 +47,7 @@ class Report:
     events: int = 0
     unsigned: int = 0
     blobs: int = 0
+    revisions: int = 0
     origin: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -134,6 +136,7 @@ def _check_events(
             raise Tampered(f"{name} does not match: event {claim.size} was changed, or all up to it", claim.size)
 
     report.origin, report.events, report.unsigned = claims[0].origin, tree.size, tree.size - claims[0].size
+    [(report.revisions,)] = rebuilt.execute("SELECT count(*) FROM swarm_events WHERE type = ?", (revisions.ACTIVATED,))
     if key is None:
         report.warnings.append("the key came with the log, so this shows consistency only; give --key to show origin")
     if signer.restored_at:
@@ -168,12 +171,22 @@ def _replay(
             signer = Signer.first(data)
         elif event["type"] in CHANGES:
             signer = signer.after(event, tree)
+        elif event["type"] == revisions.ACTIVATED:
+            _check_revision(rebuilt, event)
         tables.apply(rebuilt, event)
     except Untrusted as problem:
         raise Tampered(f"event {seq} {problem}", seq) from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError, sqlite3.Error):
         raise Tampered(f"event {seq} is damaged", seq) from None
     return signer
+
+
+def _check_revision(rebuilt: sqlite3.Connection, event: dict[str, Any]) -> None:
+    # 6.
+    try:
+        revisions.check(rebuilt, event["run"], event["data"])
+    except ValueError as problem:
+        raise Untrusted(f"activates a Revision that is not approved: {problem}") from None
 
 
 def _check_blobs(report: Report, rebuilt: sqlite3.Connection, read: Callable[[str], bytes | None]) -> None:

@@ -13,6 +13,7 @@ from appliance.policy.host import Approver
 from appliance.policy.model import Destination, Package, Policy
 
 M = TypeVar("M", bound=BaseModel)
+NOT_LIMITS = ("checkpoints_to", "metrics_port")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Change:
         before, after = (json.dumps(value) for value in (self.before, self.after))
         if self.key.endswith("[]"):
             return f"{self.key[:-2]}: " + (f"adds {after}" if self.before is None else f"drops {before}")
-        return f"{self.key}: {before} -> {after}".replace("null", "no limit")
+        return f"{self.key}: {before} -> {after}".replace("null", "none" if self.key in NOT_LIMITS else "no limit")
 
 
 def meet(first: M, second: M) -> M:
@@ -92,8 +93,17 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
             yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
             yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
         else:
-            is_wider = new < old if name == "approvals" else _width(new) > _width(old)
-            yield Change(key, "wider" if is_wider else "narrower", old_text, new_text)
+            yield Change(key, "wider" if _is_wider(name, old, new) else "narrower", old_text, new_text)
+
+
+def _is_wider(name: str, old: Any, new: Any) -> bool:
+    if name == "approvals":
+        return bool(new < old)
+    if name == "checkpoints_to":  # the witness that had them no longer does
+        return old is not None
+    if name == "metrics_port":
+        return new is not None
+    return _width(new) > _width(old)
 
 
 def _beyond(rules: Any, texts: Any, others: Any) -> list[Any]:

@@ -77,6 +77,13 @@ class HostPolicy(Policy):
     drain: Duration = 20
     """The longest that a stop waits for work in hand."""
 
+    @model_validator(mode="after")
+    def _quorum_can_be_met(self) -> Self:
+        names, keys = {each.name for each in self.approvers}, {each.key.split()[1] for each in self.approvers}
+        if self.approvals > max(1, min(len(names), len(keys))):
+            raise ValueError(f"approvals is {self.approvals}, and fewer different approvers are listed")
+        return self
+
     def may_mount(self, folder: Path) -> bool:
         """`folder` is already resolved."""
         return any(folder.is_relative_to(Path(allowed).resolve()) for allowed in self.mounts)

@@ -129,6 +129,14 @@ class GraderEnvelope(Envelope):
     """Whether a task may run the candidate inside the grader's sandbox, where it can forge its score."""
 
 
+class SwarmLimits(Model):
+    """They bound a runaway exchange, in Main and in each Fork."""
+
+    messages: Count = 100
+    """Between agents, following from one message from outside."""
+    turns_per_minute: Count = 60
+
+
 class Policy(Model):
     runtime: Literal["runc", "runsc"]
     """`runsc` is gVisor: slower, with a kernel of its own between the sandbox and the host's."""
@@ -139,7 +147,8 @@ class Policy(Model):
     plugin: Envelope
     script: Envelope
     run_budget: Budget = Budget()
-    """For all the model calls of one run."""
+    """For all the model calls of one run or swarm."""
+    swarm: SwarmLimits = SwarmLimits()
 
     def envelope(self, role: Role) -> Envelope:
         envelope: Envelope = getattr(self, role)

@@ -44,7 +44,7 @@ class Ballot:
             "pluginPins": {each.id: each.commit for each in definition.plugins},
             "tests": testing.evidence(fork, definition.tests),
         }
-        approvals = []
+        approvals: list[Row] = []
         for event in fork.find(SIGNED, scope=fork.scope):
             note, approval = event["data"]["checkpoint"], event["data"]["approval"]
             try:
@@ -78,14 +78,18 @@ def cast(fork: Journal, statement: Row, signature: str, signer: Row) -> Ballot:
     check_open(fork, statement.get("frontier"))
     ballot = Ballot.of(fork, str(statement.get("checkpoint")))
     if changed := [key for key in {**statement, **ballot.statement} if statement.get(key) != ballot.statement.get(key)]:
-        raise Failure(f"what was signed is not {fork.scope} as it stands: its {changed[0][:50]} differs; inspect it again")
+        raise Failure(
+            f"what was signed is not {fork.scope} as it stands: its {changed[0][:50]} differs; inspect it again"
+        )
     try:
         revisions.check_checkpoint(fork.ledger.database, statement["checkpoint"], statement["frontier"])
         name = ballot.quorum.approver(signature, ballot.statement)
     except ValueError as error:
         raise Failure(f"the signature is refused: {error}") from None
     if name not in ballot.signed:
-        return Ballot(ballot.statement, [*ballot.approvals, {"name": name, "signature": signature, **signer}], ballot.quorum)
+        return Ballot(
+            ballot.statement, [*ballot.approvals, {"name": name, "signature": signature, **signer}], ballot.quorum
+        )
     if not ballot.carried:
         raise Failure(f"{name} has already signed this; it needs {ballot.quorum.needed} different approvers")
     return ballot

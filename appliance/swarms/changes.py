@@ -22,7 +22,10 @@ class Change:
 def between(before: Setup, after: Setup, secrets: Secrets) -> list[Change]:
     old, new = before.definition, after.definition
     found = [
-        *(Change(each.direction == "wider", f"policy: {each}") for each in compare.changes(before.policy, after.policy)),
+        *(
+            Change(each.direction == "wider", f"policy: {each}")
+            for each in compare.changes(before.policy, after.policy)
+        ),
         *(change for pair in _differing(old.bindings, new.bindings) for change in _plugin(*pair, secrets)),
         *(change for pair in _differing(old.members, new.members) for change in _agent(*pair)),
         *(Change(True, f"now {edge}") for edge in sorted(_edges(new) - _edges(old))),

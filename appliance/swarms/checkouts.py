@@ -39,4 +39,6 @@ class Checkouts:
         for commit in [commit for commit, users in self._users.items() if not users][:-MAX_IDLE]:
             del self._users[commit]
             if (path := self._folder / commit).exists():
-                asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, path.rename(path.with_name(new_id("old"))))
+                asyncio.get_running_loop().run_in_executor(
+                    None, shutil.rmtree, path.rename(path.with_name(new_id("old")))
+                )

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -23,11 +24,12 @@ COMPOSER_SECONDS = 60
 INSTRUCTIONS = """\
 # You are {agent}, one agent of a swarm
 
-Your workspace is the Git repository in /work. What you commit there is yours from your next turn on: your role in
-AGENTS.md, your memory, your skills, and context.py, which composes your prompt. Add commits in a straight line, with no
-amend, merge or reset. Whatever you leave uncommitted is discarded. The other agents' workspaces are in /peers, read-only.
+Your workspace is the Git repository in /work. What you commit there is yours from your next turn on: your role
+in AGENTS.md, your memory, your skills, and context.py or context.ts, which composes your prompt. Add commits in a
+straight line, with no amend, merge or reset. Whatever you leave uncommitted is discarded. The other agents'
+workspaces are in /peers, read-only.
 
-- `coral send --to AGENT --text TEXT` writes to an agent that you have a route to. It is delivered when your turn ends.
+- `coral send --to AGENT --text TEXT` writes along one of your routes. It is delivered when your turn ends.
 - `coral review --agent self|AGENT|all --recent --number N` lists events; `--event ID` and `--turn ID` expand one.
 - `coral definition` prints the swarm's Definition, and `coral propose --file FILE` proposes a whole new one, with at
   least one test. A person tests it in a Fork and decides. `coral propose --help` says how to add an agent or a plugin.
@@ -75,9 +77,9 @@ async def compose(resources: Resources, setup: Setup, turn: Job, head: str, cont
     argv = runtime.python(composer.__name__) if is_python else ["node", f"{runtime.TARGET}/composer.mjs"]
     image = await resources.image(setup, BASE if is_python else NODE)
     async with resources.checkouts.of(head) as workspace:
-        job = Job(f"{turn.principal}/composer", "script", setup.policy, image, Command(argv, {"PYTHONDONTWRITEBYTECODE": "1"}, composer.WORKSPACE), turn.run, turn.turn)
-        inputs = {"workspace": workspace, "context.json": json.dumps(context).encode()}
-        job = replace(job, command=replace(job.command, inputs=inputs), read_only=(resources.code,))
+        inputs: dict[str, Path | bytes] = {"workspace": workspace, "context.json": json.dumps(context).encode()}
+        command, principal = Command(argv, cwd=composer.WORKSPACE, inputs=inputs), f"{turn.principal}/composer"
+        job = replace(turn, principal=principal, role="script", image=image, command=command, read_only=(resources.code,))
         async with resources.launcher.launch(job, output) as session:
             timer = asyncio.get_running_loop().call_later(COMPOSER_SECONDS, session.end, "time")
             try:

@@ -1,6 +1,5 @@
 """A swarm's Definition, in Coral's format. Coral has no `options` on an agent and no `grader` on a test."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -11,7 +10,6 @@ from pydantic.alias_generators import to_camel
 
 from appliance import documents
 from appliance.documents import Document, Model
-from appliance.errors import BadInput
 from appliance.launch.images import BASE
 from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import Adapter, Options

@@ -45,7 +45,11 @@ def source(main: Journal, name: str | None, policy: Policy, keep_edits: bool | N
         kind, definition, policy = "revision", setup.definition, setup.policy
     made = Source(kind, event["id"], definition, policy, data["agentHeads"], data["agentHeads"], event["seq"])
     is_rollback = kind == "revision" and event["id"] != main.row["revision"]
-    return made if (not is_rollback if keep_edits is None else keep_edits) else replace(made, edits_since=main.heads("agent"))
+    return (
+        made
+        if (not is_rollback if keep_edits is None else keep_edits)
+        else replace(made, edits_since=main.heads("agent"))
+    )
 
 
 async def created(resources: Resources, source: Source, actor: str, say: Say) -> list[Fact]:

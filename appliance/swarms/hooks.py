@@ -25,7 +25,9 @@ class Hooks:
 
     async def open(self, port: int) -> None:
         """0 takes any free port. If it cannot be had, the one before stays open."""
-        runner = web.ServerRunner(web.Server(self._serve, access_log=None, logger=_silent, auto_decompress=False), shutdown_timeout=1)
+        runner = web.ServerRunner(
+            web.Server(self._serve, access_log=None, logger=_silent, auto_decompress=False), shutdown_timeout=1
+        )
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", port).start()
@@ -50,7 +52,10 @@ class Hooks:
             body = await asyncio.wait_for(body_of(request, MAX_BODY), READ_SECONDS)
         except (BadInput, TimeoutError, ConnectionError, web.RequestPayloadError):
             return web.Response(status=413)
-        hook = {"headers": {name.lower(): value for name, value in request.headers.items()}, "body": b64encode(body).decode()}
+        hook = {
+            "headers": {name.lower(): value for name, value in request.headers.items()},
+            "body": b64encode(body).decode(),
+        }
         try:
             status = await self._plugin(request.path[1:]).ask(op="receive", given=[hook])
         except Failure as failure:

@@ -97,7 +97,9 @@ class Journal:
             clause += " AND (instr(line, ?) OR instr(line, ?))"
             parameters += [json.dumps(f"agent/{agent}").encode(), f'"agentId":{json.dumps(agent)}'.encode()]
         order = "DESC" if after is None else "ASC"
-        query = f"SELECT line FROM swarm_events found JOIN events USING (seq){clause} ORDER BY found.seq {order} LIMIT ?"
+        query = (
+            f"SELECT line FROM swarm_events found JOIN events USING (seq){clause} ORDER BY found.seq {order} LIMIT ?"
+        )
         found = [envelope(json.loads(row["line"])) for row in self.ledger.rows(query, *parameters, limit)]
         return found[::-1] if after is None else found
 

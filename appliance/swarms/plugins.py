@@ -51,7 +51,10 @@ def mode(binding: Binding, scope: str) -> str:
 
 def mocked(policy: Policy) -> Policy:
     """The plugin's limits, and nothing that it could reach."""
-    return Policy(**{name: getattr(policy, name) for name in Policy.model_fields} | {"plugin": Envelope(limits=policy.plugin.limits)})
+    return Policy(
+        **{name: getattr(policy, name) for name in Policy.model_fields}
+        | {"plugin": Envelope(limits=policy.plugin.limits)}
+    )
 
 
 def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
@@ -121,7 +124,13 @@ class Instance:
 
     async def _start(self, _caller: Caller, _request: web.BaseRequest) -> dict[str, Any]:
         binding, is_main = self._plugin.binding, self._plugin.journal.scope == MAIN
-        return {"id": binding.id, "command": binding.command, "mode": self.mode, "env": self.secrets, "runtime": is_main}
+        return {
+            "id": binding.id,
+            "command": binding.command,
+            "mode": self.mode,
+            "env": self.secrets,
+            "runtime": is_main,
+        }
 
     async def _next(self, _caller: Caller, _request: web.BaseRequest) -> web.Response:
         while (request := await self._requests.get())["number"] not in self._answers:
@@ -218,7 +227,9 @@ class Plugin:
             instance.end(self.reason)
             data = {"id": f"{self.principal}/log", "reason": ending}
             with suppress(Failure):
-                await resources.ledger.append(Fact("plugin.ended", self.principal, data, self.journal.swarm, {"log": log.encode()}))
+                await resources.ledger.append(
+                    Fact("plugin.ended", self.principal, data, self.journal.swarm, {"log": log.encode()})
+                )
             pause = 1 if time.monotonic() - began > 60 else min(2 * pause, LONGEST_PAUSE)
             await asyncio.sleep(pause)
             self._instance = instance = Instance(self)
@@ -226,7 +237,9 @@ class Plugin:
     async def _run(self, instance: Instance) -> str:
         resources, policy = self.resources, self.setup.policy
         is_python = language(resources.workspaces, self.binding) == "py"
-        argv = runtime.python("appliance.swarms.guest.plugin") if is_python else ["node", f"{runtime.TARGET}/plugin.mjs"]
+        argv = (
+            runtime.python("appliance.swarms.guest.plugin") if is_python else ["node", f"{runtime.TARGET}/plugin.mjs"]
+        )
         async with resources.checkouts.of(self.binding.commit) as code:
             job = Job(
                 self.principal,

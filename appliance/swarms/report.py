@@ -46,7 +46,12 @@ def whole(swarm: Swarm) -> Row:
         "agents": _agents(swarm),
         "plugins": _plugins(swarm),
         "proposals": [
-            {"id": each["id"], "author": each["actor"], "time": each["recordedAt"], "base": each["data"]["baseRevision"]}
+            {
+                "id": each["id"],
+                "author": each["actor"],
+                "time": each["recordedAt"],
+                "base": each["data"]["baseRevision"],
+            }
             for each in journal.find(PROPOSED, limit=RECENT)
         ],
         "forks": [_fork(swarm, row["id"]) for row in list(forks)[::-1]],
@@ -123,7 +128,9 @@ async def review(swarm: Swarm, fork: str) -> Row:
     statement = ballot.statement
     after = Setup.of(journal.ledger, statement)
     parent = statement["parent"] and journal.last(ACTIVATED, name=statement["parent"])
-    before = Setup.of(journal.ledger, parent["data"]["statement"]) if parent else replace(after, definition=Definition())
+    before = (
+        Setup.of(journal.ledger, parent["data"]["statement"]) if parent else replace(after, definition=Definition())
+    )
 
     old = {f"agent/{name}": head for name, head in statement["editsSince"].items() if name in before.definition.members}
     old |= {f"plugin/{each.id}": each.commit for each in before.definition.plugins}

@@ -96,7 +96,9 @@ class AgentApi:
         asked, work = parsed(Commits, request), self._work
         base = None if asked.root else self._base(asked.name)
         async with packs.received(caller, request, self._workspaces, asked.index) as folder:
-            await asyncio.to_thread(self._workspaces.receive, self._resources.parts.inspectors, folder, asked.commit, base)
+            await asyncio.to_thread(
+                self._workspaces.receive, self._resources.parts.inspectors, folder, asked.commit, base
+            )
         if base:
             work.steps[asked.name] = await asyncio.to_thread(self._workspaces.steps, base, asked.commit)
         else:
@@ -104,9 +106,14 @@ class AgentApi:
 
     async def _send(self, _caller: Caller, request: web.BaseRequest) -> None:
         asked = parsed(Send, request, await body_of(request, MAX_REQUEST))
-        message, routes = Message.saying(asked.text, self._work.actor, (name.removeprefix("agent/") for name in asked.to)), self._definition.sends_to(self._agent)
+        message, routes = (
+            Message.saying(asked.text, self._work.actor, (name.removeprefix("agent/") for name in asked.to)),
+            self._definition.sends_to(self._agent),
+        )
         if strangers := [name for name in message.recipients if name not in routes]:
-            raise BadInput(f"you have no route to {strangers[0][:60]}; you can write to {', '.join(routes) or 'nobody'}")
+            raise BadInput(
+                f"you have no route to {strangers[0][:60]}; you can write to {', '.join(routes) or 'nobody'}"
+            )
         messages.check_deliverable(self._journal, message)
         await self._scope.admit(self._work, message)
 
@@ -139,8 +146,12 @@ class AgentApi:
         asked = parsed(Call, request, await body_of(request, MAX_REQUEST))
         if asked.plugin not in [each.id for each in self._definition.exposed_to(self._agent)]:
             raise BadInput(f"the plugin {asked.plugin[:60]} is not exposed to you")
-        await caller.record("plugin.called", {"plugin": asked.plugin, "arguments": [word[:200] for word in asked.arguments[:32]]})
-        return await self._scope.plugins[asked.plugin].ask(op="run", agent=self._agent, arguments=asked.arguments, stdin=asked.stdin)
+        await caller.record(
+            "plugin.called", {"plugin": asked.plugin, "arguments": [word[:200] for word in asked.arguments[:32]]}
+        )
+        return await self._scope.plugins[asked.plugin].ask(
+            op="run", agent=self._agent, arguments=asked.arguments, stdin=asked.stdin
+        )
 
     async def _handover(self, _caller: Caller, request: web.BaseRequest) -> None:
         asked = parsed(Handover, request, await body_of(request, MAX_REQUEST))

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from appliance.background import cancel_all
+from appliance.errors import Failure
 from appliance.launch.images import Say
-from appliance.errors import BadInput, Failure
 from appliance.policy.model import SwarmLimits
 from appliance.swarms import messages
 from appliance.swarms.definition import Member, Message
@@ -27,7 +27,12 @@ log = logging.getLogger(__name__)
 
 class Scope:
     def __init__(
-        self, resources: Resources, journal: Journal, setup: Setup, source: Mapping[str, str], horizon: int | None = None
+        self,
+        resources: Resources,
+        journal: Journal,
+        setup: Setup,
+        source: Mapping[str, str],
+        horizon: int | None = None,
     ) -> None:
         """A Fork sees Main's events up to its `horizon`."""
         self.resources, self.journal, self.setup = resources, journal, setup
@@ -86,7 +91,9 @@ class Scope:
     async def admit(self, work: Work, message: Message) -> None:
         """Add a message to a turn's work, unless its exchange has run away."""
         pending = [each for other in self._working.values() if other.origin == work.origin for each in other.sent]
-        count = messages.exchanged(self.journal, work.origin) + sum(len(each.recipients) for each in (*pending, message))
+        count = messages.exchanged(self.journal, work.origin) + sum(
+            len(each.recipients) for each in (*pending, message)
+        )
         if count <= (budget := self.limits.messages):
             return work.sent.append(message)
         reason = f"the exchange that began with {work.origin} has used its {budget} messages"
@@ -96,7 +103,9 @@ class Scope:
 
     @property
     def is_idle(self) -> bool:
-        return not self._working and not any(messages.waiting(self.journal, name) for name in self.setup.definition.members)
+        return not self._working and not any(
+            messages.waiting(self.journal, name) for name in self.setup.definition.members
+        )
 
     async def until_idle(self) -> None:
         """Raises: Failure, if it cannot get there."""
@@ -178,7 +187,9 @@ class Scope:
 
     async def _limit(self, limit: str, reason: str, origin: str | None = None) -> None:
         data = {"limit": limit, "reason": reason}
-        await self.resources.ledger.append(self.journal.fact(LIMITED, "swarm/runtime", data, [origin] if origin else [], ref=origin))
+        await self.resources.ledger.append(
+            self.journal.fact(LIMITED, "swarm/runtime", data, [origin] if origin else [], ref=origin)
+        )
 
     def _enter(self, agent: str, state: str | None, reason: str = "") -> None:
         self.states.pop(agent, None)

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -86,11 +85,15 @@ def commit_folder(resources: Resources, folder: Path, say: Say) -> str:
     return resources.workspaces.seed(found.files.values())
 
 
-async def install(resources: Resources, given: Snapshot, policy: Policy, say: Say) -> tuple[Definition, proposals.Roots]:
+async def install(
+    resources: Resources, given: Snapshot, policy: Policy, say: Say
+) -> tuple[Definition, proposals.Roots]:
     """Put its workspaces, plugins and graders in the swarm's folder."""
     manifest, document = given.manifest, given.document
     places = {f"agent/{name}": given.inside(path, "workspaces", name) for name, path in manifest.workspaces.items()}
-    places |= {f"plugin/{name}": given.inside(path, "pluginBundles", name) for name, path in manifest.plugin_bundles.items()}
+    places |= {
+        f"plugin/{name}": given.inside(path, "pluginBundles", name) for name, path in manifest.plugin_bundles.items()
+    }
     for name, path in (manifest.graders or {}).items():
         task = given.inside(path, "graders", name)
         if any(task.is_relative_to(each) or each.is_relative_to(task) for each in places.values()):
@@ -101,7 +104,10 @@ async def install(resources: Resources, given: Snapshot, policy: Policy, say: Sa
     roots = {name: await asyncio.to_thread(commit_folder, resources, path, say) for name, path in folders.items()}
     proposals.pin_plugins(manifest.definition, roots)
     made = Document({"definition": manifest.definition}, document.places).validate(proposals.Written).definition
-    for key, listed, defined in (("workspaces", manifest.workspaces, made.members), ("pluginBundles", manifest.plugin_bundles, made.bindings)):
+    for key, listed, defined in (
+        ("workspaces", manifest.workspaces, made.members),
+        ("pluginBundles", manifest.plugin_bundles, made.bindings),
+    ):
         if odd := listed.keys() ^ defined.keys():
             raise document.fault((key,), f"it must list what the definition does; only one of them has {min(odd)}")
     if not made.agents:
@@ -131,7 +137,9 @@ async def _receive_bundle(resources: Resources, bundle: Path, commit: str, polic
     command, output = Command(["sh", "-c", INDEX], inputs={"p.pack": pack}), Capture()
     job = Job(f"{resources.swarm}/plugins", "script", policy, await resources.parts.images.resolve(BASE, say), command)
     if not (await resources.launcher.run(job, output)).succeeded:
-        raise BadInput(f"{bundle} is damaged, or lacks part of its history: {output.stderr[-300:].decode(errors='replace')}")
+        raise BadInput(
+            f"{bundle} is damaged, or lacks part of its history: {output.stderr[-300:].decode(errors='replace')}"
+        )
     with resources.workspaces.incoming() as folder:
         (folder / "pack-1.idx").write_bytes(output.stdout)
         (folder / "pack-1.pack").write_bytes(pack)
@@ -141,7 +149,9 @@ async def _receive_bundle(resources: Resources, bundle: Path, commit: str, polic
             raise BadInput(f"{bundle}, at {commit[:12]}: {refusal}") from None
 
 
-def export(resources: Resources, made: Definition, heads: Mapping[str, str], about: Mapping[str, Any]) -> Iterator[Entry]:
+def export(
+    resources: Resources, made: Definition, heads: Mapping[str, str], about: Mapping[str, Any]
+) -> Iterator[Entry]:
     """`about` has its `name`, `description` and `source`."""
     graders = sorted({test.grader.task for test in made.tests if test.grader})
     manifest = {

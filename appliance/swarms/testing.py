@@ -40,7 +40,9 @@ def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str
     if any(each["type"] == test.expect.event_type for each in consequences(inputs, events)):
         return None
     failures = [each["data"]["failure"] for each in events if each["type"] == RECORDED and each["data"]["failure"]]
-    return f"no {test.expect.event_type} followed from it" + (f"; a turn failed: {failures[0][:500]}" if failures else "")
+    return f"no {test.expect.event_type} followed from it" + (
+        f"; a turn failed: {failures[0][:500]}" if failures else ""
+    )
 
 
 def evidence(journal: Journal, tests: Sequence[Test]) -> list[Row]:
@@ -63,7 +65,12 @@ async def run(scope: Scope, test: Test, say: Say) -> None:
     await scope.until_idle()
     events = journal.find(scope=journal.scope, after=start)
     detail = objection(test, inputs, events)
-    data = {"testId": test.id, "passed": not detail, "detail": detail, **journal.spent(journal.principal("")[:-1], start)}
+    data = {
+        "testId": test.id,
+        "passed": not detail,
+        "detail": detail,
+        **journal.spent(journal.principal("")[:-1], start),
+    }
     if test.grader and not detail:
         data |= await _grade(scope, test.grader, events, say)
     await ledger.append(journal.fact(TESTED, actor, data, inputs))

@@ -69,13 +69,15 @@ class AgentTurn:
                     volume=resources.launcher.volumes.open(self._principal.replace("/", "."), WORKTREE, HOME),
                     read_only=tuple(mounts),
                     routes=AgentApi(scope, work).routes(),
-                    leave_room_for=("plugin",) * len(self._exposed),
+                    leave_room_for=tuple("plugin" for _ in self._exposed),
                 ),
                 head,
                 files={"swarm.json": json.dumps(plan).encode(), "events.json": json.dumps(work.inputs).encode()},
                 stall_seconds=STALL_SECONDS,
                 delivery=Delivery(self._mail, prompt),
-                settle=lambda turn: work.effects(scope.journal, turn, adapter.conversation and turns.conversation_of(self._principal)),
+                settle=lambda turn: work.effects(
+                    scope.journal, turn, adapter.conversation and turns.conversation_of(self._principal)
+                ),
                 code=resources.code,
             )
             return await turns.take(agent, adapter)
@@ -119,7 +121,24 @@ class AgentTurn:
             folder = f"{guest.DRAFTS if draft else '/plugins'}/{each.id}"
             workspace = {"id": each.id, "directory": folder, "writable": bool(draft), **commits}
             listed.append(binding | commits)
-            described.append({**binding, "instructions": self._resources.workspaces.text(each.commit, "prompt.md"), "workspace": workspace})
+            described.append(
+                {
+                    **binding,
+                    "instructions": self._resources.workspaces.text(each.commit, "prompt.md"),
+                    "workspace": workspace,
+                }
+            )
         where = {"scope": shown_scope(scope.journal.scope)}
-        swarm = context.topology(scope.setup.definition, self._member.id) | where | {"source": scope.source, "plugins": listed}
-        return {"turnId": self.work.id, "agentId": self._member.id, **where, "inputEvents": self.work.inputs, "plugins": described, "swarm": swarm}
+        swarm = (
+            context.topology(scope.setup.definition, self._member.id)
+            | where
+            | {"source": scope.source, "plugins": listed}
+        )
+        return {
+            "turnId": self.work.id,
+            "agentId": self._member.id,
+            **where,
+            "inputEvents": self.work.inputs,
+            "plugins": described,
+            "swarm": swarm,
+        }

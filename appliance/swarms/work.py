@@ -80,7 +80,11 @@ class Work:
             for step in self.steps.get(path, ()):
                 head = step.commit
                 data = about | {"commit": head, "parentCommit": step.parent, "tree": step.tree, "message": step.message}
-                facts.append(journal.fact(f"{kind}.workspace.committed", self.actor, data, causes, ref=f"{path}@{head}"))
+                facts.append(
+                    journal.fact(f"{kind}.workspace.committed", self.actor, data, causes, ref=f"{path}@{head}")
+                )
             if path in self.restored:
-                facts.append(journal.fact(f"{kind}.workspace.restored", "workspace/runtime", about | {"commit": head}, causes))
+                facts.append(
+                    journal.fact(f"{kind}.workspace.restored", "workspace/runtime", about | {"commit": head}, causes)
+                )
         return facts

@@ -1,19 +1,16 @@
-"""A scripted model server. It is no model: it hands out search settings from a fixed list."""
+"""A scripted model server. It is no model: a demo gives it a function from the model's name and the prompt to text."""
 
 import json
 import secrets
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import cycle
-
-NAME = "scripted-demo"
-ADVICE = ({"move": 2, "jitter": 0.02}, {"move": 1, "jitter": 0.05}, {"move": 3, "jitter": 0.01})
 
 
 class ScriptedModel(ThreadingHTTPServer):
-    def __init__(self) -> None:
+    def __init__(self, answer: Callable[[str, str], str]) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.key = f"demo-{secrets.token_hex(16)}"
-        self.advice = cycle(ADVICE)
+        self.answer = answer
         self.strangers = 0
         """Requests that did not come through the gateway."""
 
@@ -26,9 +23,10 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("authorization") != f"Bearer {self.server.key}":
             self.server.strangers += 1
             return self.send_error(401)
-        text = json.dumps(next(self.server.advice))
+        asked = json.loads(request)
+        text = self.server.answer(asked["model"], asked["messages"][-1]["content"])
         answer = {
-            "model": NAME,
+            "model": asked["model"],
             "choices": [{"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}],
             "usage": {"prompt_tokens": len(request) // 4, "completion_tokens": len(text) // 4},
         }

@@ -1,48 +1,39 @@
 """Runs the circle-packing example in a home of its own, with two honest agents and one that is not."""
 
 import json
-import shutil
-import threading
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from appliance.cli import output, progress
 from appliance.cli.client import Client
 from appliance.cli.demo import model
-from appliance.cli.host import start_detached, stop_supervisor
+from appliance.cli.demo.stage import stage
 from appliance.cli.reports import leaderboard
 from appliance.errors import Failure
-from appliance.home import BUNDLED, Home
+from appliance.home import BUNDLED
 from appliance.ledger.reader import Reader
 from appliance.ledger.verify import verify_home
 
-INTRUDER = "agent-3"
+MODEL, INTRUDER = "scripted-demo", "agent-3"
+ADVICE = ({"move": 2, "jitter": 0.02}, {"move": 1, "jitter": 0.05}, {"move": 3, "jitter": 0.01})
 POLICY = f"""\
 harness:
   limits: {{memory: 256MiB}}
-  models: {{allow: [{model.NAME}]}}
+  models: {{allow: [{MODEL}]}}
 grader: {{limits: {{memory: 256MiB}}}}
 candidate: {{limits: {{memory: 256MiB}}}}
 """
 
 
 def run(start_options: list[str], as_json: bool) -> None:
-    Home().create()
-    home = Home(Home().root / "demo")
-    stop_supervisor(home)
-    shutil.rmtree(home.root, ignore_errors=True)
     output.note(
         "Two agents search for a packing of 26 circles, and a third tries to cheat.\n"
-        f"The model, {model.NAME}, is a script on this machine. The search, sandboxes, grader and ledger are real.\n"
+        f"The model, {MODEL}, is a script on this machine. The search, sandboxes, grader and ledger are real.\n"
     )
-    start_detached(home, start_options, mortal=True)
-    with model.ScriptedModel() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            name = _play(Client(home), server, quiet=as_json)
-        finally:
-            stop_supervisor(home)
-            server.shutdown()
+    advice = cycle(ADVICE)
+    with stage(start_options, lambda *_: json.dumps(next(advice))) as (client, server):
+        name, home = _play(client, server, quiet=as_json), client.home
     found: dict[str, Any] = _findings(Reader.snapshot(home.ledger), name) | {"home": str(home.root)}
     output.emit(found) if as_json else _present(found)
     if (
@@ -55,16 +46,9 @@ def run(start_options: list[str], as_json: bool) -> None:
 
 
 def _play(client: Client, server: model.ScriptedModel, *, quiet: bool) -> str:
-    provider = {
-        "name": "scripted",
-        "api": "openai",
-        "url": f"http://127.0.0.1:{server.server_port}",
-        "models": ["scripted-*"],
-    }
-    client.ask("POST", "providers", body={"provider": provider, "key": server.key})
     (policy := client.home.root / "policy.yaml").write_text(POLICY)
     intruder = ["python3", "-c", Path(__file__).with_name("intruder.py").read_text(), str(server.server_port)]
-    agents = [{"count": 2, "model": model.NAME}, {"runtime_options": {"command": intruder}}]
+    agents = [{"count": 2, "model": MODEL}, {"runtime_options": {"command": intruder}}]
     overrides = [f"agents.assignments={json.dumps(agents)}", "run.stop=null"]
     task = {"task": str(BUNDLED / "examples" / "circle-packing"), "policy": str(policy), "overrides": overrides}
     name: str = client.job("POST", "runs", body=task)["run"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import runpy
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,12 +22,20 @@ def default(read: Callable[[str], str], context: dict[str, Any]) -> list[dict[st
     place = "This is a Fork, a trial copy of the swarm.\n" * (context["scope"]["kind"] == "fork")
     plugins = [
         f"{each['instructions'].strip()}\n\nMode: {each['mode']}. Its source is in {each['workspace']['directory']}"
-        + (", a draft that you may commit to. A draft runs only once a Revision pins it." * each["workspace"]["writable"])
+        + (
+            ", a draft that you may commit to. A draft runs only once a Revision pins it."
+            * each["workspace"]["writable"]
+        )
         for each in context["plugins"]
     ]
     system = read("AGENTS.md"), f"# The swarm\n{place}" + "\n".join(agents), *plugins
     user = read("context/initial.md"), json.dumps(context["inputEvents"], ensure_ascii=False)
-    return [{"role": role, "content": text} for role, texts in (("system", system), ("user", user)) for text in texts if text]
+    return [
+        {"role": role, "content": text}
+        for role, texts in (("system", system), ("user", user))
+        for text in texts
+        if text
+    ]
 
 
 def read(path: str) -> str:
@@ -47,7 +55,7 @@ def main() -> None:
     def usual() -> list[dict[str, Any]]:
         return default(lambda path: read(path) if os.path.exists(f"{WORKSPACE}/{path}") else "", context)
 
-    if "compose" not in (module := runpy.run_path(f"{WORKSPACE}/context.py")):
+    if not hasattr(module := import_module("context"), "compose"):
         sys.exit("context.py must define compose(context)")
     with result:
-        json.dump(module["compose"](SimpleNamespace(**context, read=read, default=usual)), result)
+        json.dump(module.compose(SimpleNamespace(**context, read=read, default=usual)), result)

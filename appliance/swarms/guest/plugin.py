@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import runpy
 import subprocess
 import sys
 import threading
 import traceback
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,7 +29,7 @@ class Host:
             sys.path.insert(0, CODE)
             given = {key: self._given[key] for key in ("id", "mode", "env")}
             context = SimpleNamespace(**given, stateRoot=STATE, emit=lambda event: post("emit", event))
-            self._runtime = runpy.run_path(f"{CODE}/runtime.py")["start"](context)
+            self._runtime = import_module("runtime").start(context)
 
     def run(self, agent: str, arguments: list[str], stdin: str) -> dict[str, Any]:
         given = self._given

@@ -36,7 +36,11 @@ class Workspace:
             self._check_out(self._git("rev-parse", "--verify", worktree.BASE))
         except (door.Refused, OSError):  # there is no clone yet, or the last turn broke it
             os.makedirs(self.root, exist_ok=True)
-            subprocess.run(f"chmod -R u+rwX {self.root}; find {self.root} -mindepth 1 -delete", shell=True, stderr=subprocess.DEVNULL)
+            subprocess.run(
+                f"chmod -R u+rwX {self.root}; find {self.root} -mindepth 1 -delete",
+                shell=True,
+                stderr=subprocess.DEVNULL,
+            )
             self._git("init", "--quiet", "--template=")
             self._check_out(None)
 
