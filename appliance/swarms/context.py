@@ -79,7 +79,9 @@ async def compose(resources: Resources, setup: Setup, turn: Job, head: str, cont
     async with resources.checkouts.of(head) as workspace:
         inputs: dict[str, Path | bytes] = {"workspace": workspace, "context.json": json.dumps(context).encode()}
         command, principal = Command(argv, cwd=composer.WORKSPACE, inputs=inputs), f"{turn.principal}/composer"
-        job = replace(turn, principal=principal, role="script", image=image, command=command, read_only=(resources.code,))
+        job = replace(
+            turn, principal=principal, role="script", image=image, command=command, read_only=(resources.code,)
+        )
         async with resources.launcher.launch(job, output) as session:
             timer = asyncio.get_running_loop().call_later(COMPOSER_SECONDS, session.end, "time")
             try:

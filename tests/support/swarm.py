@@ -33,7 +33,11 @@ def a_test(script="true", to="a", expect="agent.turn.recorded", name="works", **
 
 def snapshot(folder, files=None, manifest=None, **definition):
     """By default, the agents a and b, with a route from a to b."""
-    definition = {"agents": [agent("a"), agent("b")], "routes": [{"from": "a", "to": "b"}], "tests": [a_test()]} | definition
+    definition = {
+        "agents": [agent("a"), agent("b")],
+        "routes": [{"from": "a", "to": "b"}],
+        "tests": [a_test()],
+    } | definition
     names = [each["id"] for each in definition["agents"]]
     whole = {
         "formatVersion": 1,
@@ -49,7 +53,11 @@ def snapshot(folder, files=None, manifest=None, **definition):
 
 def new_key(folder):
     path = folder / new_id("key")
-    path.write_bytes(Ed25519PrivateKey.generate().private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()))
+    path.write_bytes(
+        Ed25519PrivateKey.generate().private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+        )
+    )
     return Key.open(path)
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from appliance.errors import Failure
 from tests.support.appliance import eventually
+from tests.support.servers import Site
 from tests.support.swarm import Swarm
 
 SECRET = "canary-5f2d9c1e77"
@@ -32,16 +33,31 @@ def binding(name, *agents):
 
 
 @pytest.fixture(scope="module")
-def swarm(appliance, _model_server):
-    policy = appliance.policy(plugin={"egress": [{"host": "127.0.0.1", "port": 1, "private": True}], "models": {"allow": ["*"]}})
-    contents = {"plugins": [binding("p", "a", "b"), binding("q", "b")], "pluginIngress": [{"plugin": "p", "ingressTo": "a"}]}
+def site():
+    with Site({"/": b"hello"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def swarm(appliance, site):
+    policy = appliance.policy(
+        plugin={"egress": [{"host": "127.0.0.1", "port": site.port, "private": True}], "models": {"allow": ["*"]}}
+    )
+    contents = {
+        "plugins": [binding("p", "a", "b"), binding("q", "b")],
+        "pluginIngress": [{"plugin": "p", "ingressTo": "a"}],
+    }
     with Swarm(appliance, options=["--policy", policy], files=probe("p") | probe("q"), **contents) as running:
         yield running
 
 
 def test_a_command_runs_in_the_plugins_sandbox_and_only_for_agents_it_is_exposed_to(swarm):
-    printed = swarm.do("echo in | p 'cat; echo $CORAL_AGENT_ID $CORAL_PLUGIN_MODE; ls /work; exit 7'; echo $?; coral plugin q true; grep -c '^About' /tmp/prompt")["printed"]
-    assert printed.startswith("in\na live\n") and printed.endswith("No such file or directory\n7\ncoral: the plugin q is not exposed to you\n1\n")
+    printed = swarm.do(
+        "echo in | p 'cat; echo $CORAL_AGENT_ID $CORAL_PLUGIN_MODE; ls /work; exit 7'; echo $?; coral plugin q true; grep -c '^About' /tmp/prompt"
+    )["printed"]
+    assert printed.startswith("in\na live\n") and printed.endswith(
+        "No such file or directory\n7\ncoral: the plugin q is not exposed to you\n1\n"
+    )
 
 
 def test_a_plugin_reaches_only_its_ingress_and_cannot_pose_as_an_agent(swarm):
@@ -63,16 +79,21 @@ def test_a_plugin_reaches_only_its_ingress_and_cannot_pose_as_an_agent(swarm):
     for _ in range(2):
         emit(source={"plugin": "p", "externalRef": "once"}, scope="fork-0", origin="forged")
     [sent] = swarm.events("communication.sent")[before:]
-    assert (sent["actor"], sent["scope"], sent["data"]["to"], sent["data"]["origin"]) == ("plugin/p", {"kind": "active"}, ["agent/a"], sent["id"])
+    assert (sent["actor"], sent["scope"], sent["data"]["to"], sent["data"]["origin"]) == (
+        "plugin/p",
+        {"kind": "active"},
+        ["agent/a"],
+        sent["id"],
+    )
     swarm.settle()
 
 
-def test_a_secret_reaches_only_its_plugin_and_a_fork_has_no_secret_network_or_state(swarm, model):
+def test_a_secret_reaches_only_its_plugin_and_a_fork_has_no_secret_network_or_state(swarm, model, site):
     swarm.cli("secret", "p", "TOKEN", stdin=f"{SECRET}\r\n")
     call = """curl -so /dev/null -w "%{http_code} " $OPENAI_BASE_URL/chat/completions -d "{\\"model\\": \\"gpt-5\\", \\"messages\\": []}" """
-    connect = 'curl -so /dev/null -w "%{http_code} " http://127.0.0.1:1/ -x $http_proxy --noproxy ""'
+    connect = f'curl -so /dev/null -w "%{{http_code}} " {site.url}/ -x $http_proxy --noproxy ""'
     script = f"p 'echo $CORAL_PLUGIN_MODE ${{#TOKEN}} $TOKEN $(ls /state); touch /state/mark; {call}; {connect}'; q 'echo ${{#TOKEN}}'; echo ${{#TOKEN}}"
-    assert swarm.do(script, to="b")["printed"] == f"live {len(SECRET)} [TOKEN]\n200 502 0\n0\n"
+    assert swarm.do(script, to="b")["printed"] == f"live {len(SECRET)} [TOKEN]\n200 200 0\n0\n"
     assert swarm.do(script, to="b", fork=swarm.fork())["printed"] == "mock 0\n403 403 0\n0\n"
     swarm.appliance.cli("audit", "export", out := swarm.appliance.new_folder() / "out", "--bodies")
     assert not [path for path in out.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()]
@@ -80,7 +101,14 @@ def test_a_secret_reaches_only_its_plugin_and_a_fork_has_no_secret_network_or_st
 
 def test_a_draft_is_inactive_until_a_revision_pins_it_and_only_one_racer_wins(swarm):
     wait = "p 'touch /state/$CORAL_AGENT_ID; until test -e /state/a -a -e /state/b; do sleep 0.05; done'"
-    after = [swarm.post(f"{wait}; save own 1; cd /tmp/drafts/p; sed -i s/v1/v2/ runtime.py; save by $CORAL_AGENT_ID", to)["after"] for to in "ab"][0]
+    after = min(
+        [
+            swarm.post(
+                f"{wait}; save own 1; cd /tmp/drafts/p; sed -i s/v1/v2/ runtime.py; save by $CORAL_AGENT_ID", to
+            )["after"]
+            for to in "ab"
+        ]
+    )
     swarm.settle()
     winner, loser = (each["data"] for each in swarm.events("agent.turn.recorded", after=after))
     assert (winner["outcome"], loser["outcome"]) == ("completed", "failed") and "draft of p first" in loser["failure"]
@@ -97,7 +125,9 @@ def test_a_draft_is_inactive_until_a_revision_pins_it_and_only_one_racer_wins(sw
     started = len(swarm.appliance.events("sandbox.started", run=swarm.id))
     swarm.approve(fork)
     assert swarm.get("plugins", "p", "view")["html"] == "<p>v2"
-    assert [each["actor"] for each in swarm.appliance.events("sandbox.started", run=swarm.id)[started:]] == [f"{swarm.id}/plugins/p"]
+    assert [each["actor"] for each in swarm.appliance.events("sandbox.started", run=swarm.id)[started:]] == [
+        f"{swarm.id}/plugins/p"
+    ]
 
 
 def test_a_plugin_that_cannot_start_says_why_and_the_swarm_goes_on(appliance):
@@ -109,8 +139,13 @@ def test_a_plugin_that_cannot_start_says_why_and_the_swarm_goes_on(appliance):
 @pytest.fixture(scope="module")
 def ours(appliance):
     names = "chat", "scheduler", "webhook"
-    contents = {"plugins": [binding(name, "a") for name in names], "pluginIngress": [{"plugin": name, "ingressTo": "a"} for name in names]}
-    with Swarm(appliance, manifest={"pluginBundles": {name: f"builtin:{name}" for name in names}}, **contents) as running:
+    contents = {
+        "plugins": [binding(name, "a") for name in names],
+        "pluginIngress": [{"plugin": name, "ingressTo": "a"} for name in names],
+    }
+    with Swarm(
+        appliance, manifest={"pluginBundles": {name: f"builtin:{name}" for name in names}}, **contents
+    ) as running:
         yield running
 
 
@@ -132,14 +167,25 @@ def test_a_webhook_needs_its_secret_counts_once_and_is_closed_to_sandboxes(ours)
     def post(body=b"true", path="webhook", **headers):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            return opener.open(urllib.request.Request(f"http://127.0.0.1:{port}/{path}", body, {name.replace("_", "-"): value for name, value in headers.items()})).status
+            return opener.open(
+                urllib.request.Request(
+                    f"http://127.0.0.1:{port}/{path}",
+                    body,
+                    {name.replace("_", "-"): value for name, value in headers.items()},
+                )
+            ).status
         except urllib.error.HTTPError as error:
             return error.code
 
     assert post(x_hub_signature_256="sha256=" + hmac.new(b"", b"true", "sha256").hexdigest()) == 401
     ours.cli("secret", "webhook", "WEBHOOK_SECRET", stdin=SECRET)
     signed = {"x_hub_signature_256": "sha256=" + hmac.new(SECRET.encode(), b"true", "sha256").hexdigest()}
-    assert [post(), post(b"false", **signed), post(authorization="Bearer no"), post(path="other")] == [401, 401, 401, 404]
+    assert [post(), post(b"false", **signed), post(authorization="Bearer no"), post(path="other")] == [
+        401,
+        401,
+        401,
+        404,
+    ]
     assert [post(**signed), post(**signed), post(authorization=f"Bearer {SECRET}")] == [202] * 3
     assert [each["actor"] for each in ours.events("communication.sent")].count("plugin/webhook") == 2
 

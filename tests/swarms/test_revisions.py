@@ -35,13 +35,21 @@ def test_an_agent_corrects_a_refused_proposal_that_adds_one_agent_and_removes_an
     script = "".join(f"cat > /tmp/{name} <<'END'\n{json.dumps(each)}\nEND\n" for name, each in files.items())
     script += "mkdir /tmp/c; echo 'I am c' > /tmp/c/AGENTS.md; for f in bad untested good; do coral propose --file /tmp/$f; done\n"
     printed = swarm.do(script + "coral propose --file /tmp/good --workspace c=/tmp/c\n" * 2)["printed"].splitlines()
-    for line, words in zip(printed, ("unknown agent b", "one test", "--workspace c=", "recorded as", "once in a turn"), strict=True):
+    for line, words in zip(
+        printed, ("unknown agent b", "one test", "--workspace c=", "recorded as", "once in a turn"), strict=True
+    ):
         assert words in line
     assert list(swarm.main()[2]) == ["a", "b"]
 
     fork = swarm.json("fork")["fork"]
     shown = swarm.cli("approve", fork, "--key", swarm.key.path, stdin="n\n", code=1).stdout
-    assert shown.index("WIDER") < shown.index("adds the agent c") < shown.index("Other changes") < shown.index("removes the agent b") < shown.index("+I am c")
+    assert (
+        shown.index("WIDER")
+        < shown.index("adds the agent c")
+        < shown.index("Other changes")
+        < shown.index("removes the agent b")
+        < shown.index("+I am c")
+    )
     first, second = swarm.main()[0], swarm.json("approve", "--key", swarm.key.path, stdin="y\n")["revision"]
     assert [(each["id"], each["parent"]) for each in swarm.json("revisions")] == [(first, None), (second, first)]
     assert swarm.do("cat AGENTS.md; ls /peers", to="c")["printed"] == "I am c\na\n"
@@ -69,7 +77,12 @@ def test_only_a_listed_key_over_the_exact_state_activates_and_only_once(swarm):
     stale, of_sibling = swarm.signed(fork), swarm.signed(sibling)
     swarm.do("true", fork=fork)
     refused(swarm, "has moved on", fork, **stale)
-    assert "has moved on" in swarm.cli("approve", fork, "--frontier", stale["statement"]["frontier"], "--yes", "--key", swarm.key.path, code=1).stderr
+    assert (
+        "has moved on"
+        in swarm.cli(
+            "approve", fork, "--frontier", stale["statement"]["frontier"], "--yes", "--key", swarm.key.path, code=1
+        ).stderr
+    )
     assert "has moved on" in swarm.cli("deny", fork, "--frontier", stale["statement"]["frontier"], code=1).stderr
 
     signed = swarm.signed(fork)
@@ -89,8 +102,13 @@ def test_only_a_listed_key_over_the_exact_state_activates_and_only_once(swarm):
 
 def test_the_host_policy_says_who_signs_and_how_many_must(fresh):
     owner, ada, ada_again, bo = (new_key(fresh.folder) for _ in range(4))
-    listed = [{"name": name, "key": f"{key.public} a comment"} for name, key in (("ada", ada), ("ada", ada_again), ("bo", bo))]
-    assert "fewer different approvers" in fresh.cli("policy", "apply", fresh.policy(approvers=listed, approvals=3), code=2).stderr
+    listed = [
+        {"name": name, "key": f"{key.public} a comment"} for name, key in (("ada", ada), ("ada", ada_again), ("bo", bo))
+    ]
+    assert (
+        "fewer different approvers"
+        in fresh.cli("policy", "apply", fresh.policy(approvers=listed, approvals=3), code=2).stderr
+    )
     fresh.cli("policy", "apply", fresh.policy(approvers=listed, approvals=2))
     swarm = Swarm(fresh, key=owner)
     fork = swarm.created["fork"]
@@ -119,7 +137,9 @@ def test_a_fork_sees_neither_its_siblings_nor_mains_later_events(swarm):
     one, two = swarm.fork(), swarm.fork()
     hidden = [swarm.do("touch ~/mark; save mark 1", fork=fork) for fork in (one, None)]
     script = "".join(f"coral review --event {each['turnId']}\n" for each in hidden)
-    printed = swarm.do(script + "ls ~/mark mark; coral propose --file AGENTS.md; echo @; coral review", fork=two)["printed"]
+    printed = swarm.do(script + "ls ~/mark mark; coral propose --file AGENTS.md; echo @; coral review", fork=two)[
+        "printed"
+    ]
     refusals, listed = printed.split("@\n")
     assert refusals.count("you can see no event") == refusals.count("No such file") == 2 and "not in a Fork" in refusals
     assert {each["scope"].get("forkId") for each in json.loads(listed)} == {None, two}
@@ -142,7 +162,11 @@ def test_tests_share_a_fork_a_failed_turn_passes_none_and_a_grader_scores_them(a
         results = swarm.json("test", code=1)
         assert [(each["passed"], each["score"]) for each in results] == [(True, None), (True, 7), *[(False, None)] * 3]
         compared = swarm.json("show")["forks"][-1]
-        assert (compared["passed"], compared["score"]) == (2, 7) and compared["usd"] > 0 and compared["tokens"] == results[0]["tokens"] > 0
+        assert (
+            (compared["passed"], compared["score"]) == (2, 7)
+            and compared["usd"] > 0
+            and compared["tokens"] == results[0]["tokens"] > 0
+        )
         assert swarm.get("forks", fork)["statement"]["tests"] == results and swarm.main() == before
 
 
@@ -151,7 +175,8 @@ def test_approving_a_fork_of_an_earlier_revision_rolls_back(swarm):
     swarm.do("save AGENTS.md spoiled")
     swarm.approve(swarm.fork(swarm.propose(routes=BACK)))
     assert swarm.get("forks", swarm.fork(first, keep_edits=True))["diffs"] == {}
-    assert "-spoiled" in swarm.get("forks", fork := swarm.fork(first))["diffs"]["agent/a"]
+    fork = swarm.fork(first)
+    assert "-spoiled" in swarm.get("forks", fork)["diffs"]["agent/a"]
     swarm.approve(fork)
     assert swarm.main()[1:] == (definition, heads) and len(swarm.get("revisions")) == 3
     assert swarm.do("cat AGENTS.md")["printed"] == "You are a.\n"
@@ -160,7 +185,10 @@ def test_approving_a_fork_of_an_earlier_revision_rolls_back(swarm):
 def test_a_wider_policy_is_shown_first_and_applies_only_once_approved(swarm):
     wider = swarm.appliance.policy(harness={"egress": [{"host": "docs.example.org"}], "limits": {"pids": 100}})
     changes = swarm.get("forks", fork := swarm.fork(policy=str(wider)))["changes"]
-    assert [(each["wider"], each["text"].split(":")[1]) for each in changes] == [(True, " harness.egress"), (False, " harness.limits.pids")]
+    assert [(each["wider"], each["text"].split(":")[1]) for each in changes] == [
+        (True, " harness.egress"),
+        (False, " harness.limits.pids"),
+    ]
 
     def policy_of_a_turn():
         swarm.do("true")

@@ -27,7 +27,10 @@ def test_a_commit_applies_next_turn_dirty_work_is_restored_and_peers_read_it(swa
     assert turn["outcome"] == "completed" and turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
     kinds = [each["type"] for each in swarm.events() if each["data"].get("turnId") == turn["turnId"]]
     assert kinds == ["agent.workspace.committed", "agent.workspace.restored", "agent.turn.recorded"]
-    assert swarm.do("grep -c 'NEW ROLE' /tmp/prompt; cat AGENTS.md; ls; rm -rf .git")["printed"] == "2\nNEW ROLE\nAGENTS.md\n"
+    assert (
+        swarm.do("grep -c 'NEW ROLE' /tmp/prompt; cat AGENTS.md; ls; rm -rf .git")["printed"]
+        == "2\nNEW ROLE\nAGENTS.md\n"
+    )
     assert swarm.do("git log --oneline | wc -l")["printed"] == "2\n"
     seen = swarm.do("cat /peers/a/AGENTS.md; touch /peers/a/x", to="b")["printed"]
     assert seen.startswith("NEW ROLE\n") and "Read-only file system" in seen
@@ -49,13 +52,15 @@ def test_history_that_is_not_a_straight_line_fails_the_turn_and_loses_its_messag
 
 def test_a_harness_that_fails_keeps_its_commits_and_messages(swarm):
     turn = swarm.do("save kept 1; coral send --to b --text true; exit 3")
-    assert turn["outcome"] == "failed" and swarm.main()[2]["a"] == turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
+    assert (
+        turn["outcome"] == "failed" and swarm.main()[2]["a"] == turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
+    )
     assert swarm.events("agent.turn.recorded")[-1]["data"]["agentId"] == "b"
 
 
 def test_one_policy_takes_a_message_a_turn_and_the_other_all_that_wait(swarm):
     swarm.appliance.cli("halt", swarm.id)
-    after = [swarm.post("true", to)["after"] for to in "aabb"][0]
+    after = min([swarm.post("true", to)["after"] for to in "aabb"])
     assert {each["state"] for each in swarm.get()["agents"]} == {"halted"}
     swarm.appliance.cli("release", swarm.id)
     swarm.settle()
@@ -86,11 +91,19 @@ def compose(context):
 def test_a_composer_runs_in_its_own_sandbox_and_a_bad_result_fails_the_turn(appliance):
     with Swarm(appliance, files={"a/context.py": COMPOSER}) as swarm:
         turn = swarm.do("cat /tmp/prompt")
-        assert turn["printed"] == f'<coral-turn id="{turn["turnId"]}">\n[user]\n[false, false, false, ["b"]]\n</coral-turn>\n'
+        assert (
+            turn["printed"]
+            == f'<coral-turn id="{turn["turnId"]}">\n[user]\n[false, false, false, ["b"]]\n</coral-turn>\n'
+        )
         started = appliance.events("sandbox.started", run=swarm.id)
-        assert [(each["actor"], each["data"]["role"]) for each in started] == [(f"{swarm.id}/a/composer", "script"), (f"{swarm.id}/a", "harness")]
+        assert [(each["actor"], each["data"]["role"]) for each in started] == [
+            (f"{swarm.id}/a/composer", "script"),
+            (f"{swarm.id}/a", "harness"),
+        ]
         broken = swarm.do("echo BREAK")
-        assert (broken["outcome"], broken["printed"]) == ("failed", "") and "context.py must return" in broken["failure"]
+        assert (broken["outcome"], broken["printed"]) == ("failed", "") and "context.py must return" in broken[
+            "failure"
+        ]
 
 
 PING = 'printf %s "$(cat /tmp/script)" | xargs -0 coral send --to $(ls /peers) --text'
@@ -107,7 +120,9 @@ def test_a_runaway_exchange_ends_at_its_budget_and_is_shown(appliance):
 
 
 def test_a_runaway_exchange_is_slowed_to_its_rate(appliance):
-    with Swarm(appliance, options=["--policy", appliance.policy(swarm={"turns_per_minute": 2})], routes=BOTH_WAYS) as swarm:
+    with Swarm(
+        appliance, options=["--policy", appliance.policy(swarm={"turns_per_minute": 2})], routes=BOTH_WAYS
+    ) as swarm:
         swarm.post(PING)
         [limit] = eventually(lambda: swarm.get()["limits"])
         assert limit["limit"] == "swarm.turns_per_minute" and len(swarm.events("agent.turn.recorded")) == 2

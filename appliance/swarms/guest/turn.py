@@ -57,7 +57,7 @@ class Workspace:
         """Returns whether anything was left uncommitted."""
         status = self._git("status", "--porcelain=v2", "--branch").splitlines()
         if (head := status[0].split()[-1]) != self.base:
-            if self._git("merge-base", head, self.base) != self.base:
+            if self._git("rev-list", "-1", f"{head}..{self.base}"):
                 raise door.Refused(f"commits must extend {self.base[:12]} in a straight line: no merge, amend or reset")
             _send(self.name, head, self.base, self.root)
         return any(not line.startswith("#") for line in status)
