@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
@@ -133,9 +134,9 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         case "extra_forbidden":
             *parents, unknown = error["loc"]
             for part in parents:
-                if field := model.model_fields.get(part):
+                if field := _fields(model).get(part):
                     model = next(_models_in(field.annotation), model)
-            return f"unknown key; {suggest(str(unknown), list(model.model_fields))}"
+            return f"unknown key; {suggest(str(unknown), list(_fields(model)))}"
         case "missing":
             return "this key is required"
         case "value_error":
@@ -145,6 +146,11 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
         case "tuple_type" | "list_type":
             return f"expected a list such as [a, b], found {_brief(error['input'])}"
     return f"{error['msg'][0].lower()}{error['msg'][1:]}, found {_brief(error['input'])}"
+
+
+def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """By the name that a file gives each."""
+    return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
 def _brief(value: object) -> str:

@@ -92,6 +92,7 @@ def _scope(live: Supervisor, name: str | None) -> str:
         return EVERYTHING
     principals = {session.sandbox.name: session.job.principal for session in live.launcher.sessions}
     agents = [f"{run}/{agent}" for run, (each, _) in live.runs.active.items() for agent in each.plan.seats]
+    agents += [principal for swarm in live.swarms.all.values() for principal in swarm.principals]
     known = {*agents, *principals.values(), *live.launcher.controls.halts}
     if name in principals or any(within(principal, name) for principal in known):
         return principals.get(name, name)

@@ -95,7 +95,7 @@ def present(review: dict[str, Any], *, diffs: bool = True) -> None:
         output.block(name, patch or "(the same files)")
     if diffs and review["diffs"]:
         count = sum(each["wider"] for each in review["changes"])
-        output.say(f"\nAbove these diffs: {count} wider, and {len(review['changes']) - count} other changes.")
+        output.say(f"\nListed above these diffs as wider access or weaker tests: {count}")
 
 
 def sign(client: Client, swarm: str, review: dict[str, Any], key: Key) -> dict[str, Any]:

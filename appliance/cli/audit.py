@@ -203,6 +203,7 @@ def verify(
         report = verify_home(options.ledger(), *kept)
     verdict = (
         f"Verified: {report.events} events and {report.blobs} blobs of {report.origin}."
+        + f" Approved Revisions: {report.revisions}." * bool(report.revisions)
         if report.ok
         else f"FAILED: {report.problem}."
     )

@@ -82,7 +82,19 @@ def gist(event: Row) -> str:
     if event["type"] == "communication.sent":
         texts = (str(part.get("text") or part.get("note") or part.get("type")) for part in data["content"])
         return f"{data['from']} to {', '.join(data['to'])}: {' '.join(texts)}"
-    keys = ("agentId", "pluginId", "testId", "forkId", "outcome", "verdict", "message", "failure", "reason", "detail")
+    keys = (
+        "authoredBy",
+        "sourceId",
+        "agentId",
+        "pluginId",
+        "testId",
+        "outcome",
+        "verdict",
+        "message",
+        "failure",
+        "reason",
+        "detail",
+    )
     return " ".join(str(data[key]) for key in keys if data.get(key))
 
 

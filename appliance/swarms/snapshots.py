@@ -132,7 +132,7 @@ async def _receive_bundle(resources: Resources, bundle: Path, commit: str, polic
     if not bundle.is_file() or bundle.stat().st_size > rules.MAX_PACK_BYTES:
         raise BadInput(f"{bundle} is not a file of at most {rules.MAX_PACK_BYTES >> 20} MiB")
     header, _, pack = (await asyncio.to_thread(bundle.read_bytes)).partition(b"\n\n")
-    if not header.startswith((b"# v2 git bundle\n", b"# v3 git bundle\n")):
+    if not header.startswith((b"# v2 git bundle", b"# v3 git bundle")):
         raise BadInput(f"{bundle} is not a Git bundle")
     command, output = Command(["sh", "-c", INDEX], inputs={"p.pack": pack}), Capture()
     job = Job(f"{resources.swarm}/plugins", "script", policy, await resources.parts.images.resolve(BASE, say), command)

@@ -59,9 +59,21 @@ class Swarm:
     def of_fork(self, name: str) -> Journal:
         return replace(self.journal, scope=self.journal.fork(name)["id"])
 
+    @property
+    def _scopes(self) -> list[Scope]:
+        return [*filter(None, [self.main]), *self.forks.values()]
+
+    @property
+    def principals(self) -> list[str]:
+        return [
+            scope.journal.principal(name)
+            for scope in self._scopes
+            for name in (*scope.setup.definition.members, *(f"plugins/{plugin}" for plugin in scope.plugins))
+        ]
+
     def start(self) -> None:
         self.running = True
-        for scope in filter(None, (self.main, *self.forks.values())):
+        for scope in self._scopes:
             scope.start()
         if port := self.journal.row["port"]:
             self._tasks.add(asyncio.create_task(self._listen_again(port)))
@@ -76,7 +88,7 @@ class Swarm:
         self.running, tasks, self._tasks = False, self._tasks, set()
         await asyncio.gather(*tasks)
         await self.hooks.close()
-        await asyncio.gather(*(scope.stop() for scope in filter(None, (self.main, *self.forks.values()))))
+        await asyncio.gather(*(scope.stop() for scope in self._scopes))
         self.resources.launcher.pool.drain(lambda owner: owner == self.resources.swarm)
         await self.resources.launcher.pool.settle()
 
@@ -116,8 +128,7 @@ class Swarm:
             await self.record("swarm.listening", actor, port=self.hooks.port)
 
     async def change_secret(self, plugin: str, name: str, value: str | None, actor: str) -> None:
-        scopes = filter(None, (self.main, *self.forks.values()))
-        if not any(plugin in scope.plugins for scope in scopes) and name not in self.resources.secrets.of(plugin):
+        if not any(plugin in scope.plugins for scope in self._scopes) and name not in self.resources.secrets.of(plugin):
             raise NotFound(f"neither {self.name} nor an open Fork of it has a plugin {plugin}")
         async with self._busy["main"], self._busy["running"]:
             await self.record("plugin.secret.changed", actor, plugin=plugin, name=name, removed=value is None)

@@ -53,7 +53,7 @@ def swarm(appliance, site):
 
 def test_a_command_runs_in_the_plugins_sandbox_and_only_for_agents_it_is_exposed_to(swarm):
     printed = swarm.do(
-        "echo in | p 'cat; echo $CORAL_AGENT_ID $CORAL_PLUGIN_MODE; ls /work; exit 7'; echo $?; coral plugin q true; grep -c '^About' /tmp/prompt"
+        "echo in | p 'cat; echo $CORAL_AGENT_ID $CORAL_PLUGIN_MODE; ls /work 2>&1; exit 7'; echo $?; coral plugin q true; grep -c '^About' /tmp/prompt"
     )["printed"]
     assert printed.startswith("in\na live\n") and printed.endswith(
         "No such file or directory\n7\ncoral: the plugin q is not exposed to you\n1\n"

@@ -56,7 +56,7 @@ def _play(client: Client) -> dict[str, Any]:
     swarm, key = ("swarms", NAME), approver.Key.throwaway()
     _create(client, key)
 
-    output.say("\n1. A message, two self-edits and a proposal")
+    output.say("\n1. A message, a self-edit and a proposal")
     after = client.ask("POST", *swarm, "messages", body={"text": "Write slugify(title) in skills/slugs.py."})["after"]
     client.job("GET", *swarm, "idle")
     show_events(client.ask("GET", *swarm, "events", after=after))
