@@ -15,10 +15,9 @@ from appliance import retention
 from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
 from appliance.errors import BadInput, NotFound
 from appliance.grading import receipts
-from appliance.ledger import export
-from appliance.ledger.reader import GROUPS, Reader
-from appliance.ledger import revisions
+from appliance.ledger import export, revisions
 from appliance.ledger.attestation import Attestation
+from appliance.ledger.reader import GROUPS, Reader
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
 from appliance.supervisor import Supervisor

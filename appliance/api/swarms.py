@@ -1,8 +1,8 @@
 """Swarms, their Forks and their plugins."""
 
 import asyncio
-import getpass
 import json
+import os
 from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, Field
 
-from appliance.api.common import Actor, Lines, Live, Progress, Seq, as_job, note_read
+from appliance.api.common import Actor, Asker, Lines, Live, Progress, Seq, as_job, note_read
 from appliance.api.host import PolicyChoice
 from appliance.errors import Failure
 from appliance.ledger.reader import Row
@@ -189,9 +189,9 @@ async def run_tests(swarm: Named, fork: str, live: Live, only: str | None = None
 
 
 @router.post("/{name}/forks/{fork}/approvals", response_class=Lines)
-async def approve(swarm: Named, fork: str, asked: Approval, live: Live, actor: Actor) -> Lines:
+async def approve(swarm: Named, fork: str, asked: Approval, live: Live, actor: Actor, asker: Asker) -> Lines:
     async def work(say: Progress) -> Row:
-        signer = {"actor": actor, "sharesAccount": actor == f"operator/{getpass.getuser()}"}
+        signer = {"actor": actor, "sharesAccount": asker.uid == os.geteuid()}
         try:
             ballot = await swarm.approve(fork, asked.statement, asked.signature, signer, say)
         except Failure as refusal:

@@ -1,6 +1,6 @@
 """The approver's side of a Revision: their key, what they are shown, and their signature. The key never leaves here."""
 
-import getpass
+import os
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from platformdirs import user_config_path
 from appliance.cli import output
 from appliance.cli.client import Client
 from appliance.errors import BadInput, Failure
-from appliance.home import write_private
+from appliance.home import user_name, write_private
 from appliance.ledger import sshsig
 
 TESTS = ("id", "result", "runs", "score", "tokens", "usd", "detail")
@@ -61,7 +61,7 @@ class Key:
         return " ".join(words[:2])
 
     def as_owner(self) -> dict[str, str]:
-        return {"name": getpass.getuser(), "key": self.public}
+        return {"name": user_name(os.geteuid()), "key": self.public}
 
     def sign(self, statement: dict[str, Any]) -> str:
         message = rfc8785.dumps(statement)

@@ -42,6 +42,6 @@ def task_choice(
 
 
 def ledger() -> "Reader":
-    from appliance.ledger.reader import Reader
+    from appliance.cli.ledger import open_ledger
 
-    return Reader.snapshot(Home().ledger)
+    return open_ledger(Home())

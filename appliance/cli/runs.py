@@ -133,8 +133,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write an attempt to a new branch in your repository. Read it before you run it."""
+    from appliance.cli.ledger import store_of
     from appliance.repos import handover
-    from appliance.repos.store import Store
 
     ledger = options.ledger()
     if name.startswith("run-"):
@@ -143,11 +143,9 @@ def export(
     if event["type"] != "attempt.submitted":
         raise BadInput(f"{name} is neither an attempt nor a run that has one")
     attempt, plan = event["data"], ledger.story(event["run"])[0]["data"]
-    store, message = (
-        Store(Home().runs / event["run"] / "git"),
-        f"{output.safe(attempt['title'])}\n\nAttempt: {attempt['id']}\n",
-    )
-    commit = handover.export(store, plan["seed"], attempt["commit"], plan["origin"], repo, branch, message)
+    message = f"{output.safe(attempt['title'])}\n\nAttempt: {attempt['id']}\n"
+    with store_of(Home(), event["run"], attempt["id"]) as store:
+        commit = handover.export(store, plan["seed"], attempt["commit"], plan["origin"], repo, branch, message)
     output.report(
         as_json, {"branch": branch, "commit": commit, "attempt": attempt["id"]}, f"{branch} is {commit[:12]}."
     )
