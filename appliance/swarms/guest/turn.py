@@ -81,8 +81,8 @@ def send_folder(name: str, folder: str) -> None:
 
 
 def begin() -> NoReturn:
-    with open("/input/turn.json") as turn, open("/input/swarm.json") as swarm:
-        plan = {**json.load(turn), **json.load(swarm)}
+    with open("/input/swarm.json") as swarm:
+        plan = {**common.read_plan(), **json.load(swarm)}
     if os.stat(worktree.ROOT).st_uid != os.getuid():  # under a rootless engine the folder is the host user's
         worktree.git("config", "--global", "safe.directory", worktree.ROOT, root="/")
     workspaces = [Workspace(name, base) for name, base in plan["bases"].items()]
@@ -91,9 +91,9 @@ def begin() -> NoReturn:
     for command, plugin in plan["commands"].items():
         shared.write(f"{COMMANDS}/{command}", f'#!/bin/sh\nexec coral plugin {plugin} "$@"\n'.encode())
         os.chmod(f"{COMMANDS}/{command}", 0o755)
-    common.furnish(os.environ["HOME"], plan)
+    common.write_settings(os.environ["HOME"], plan)
 
-    code = common.run_harness(plan["argv"])
+    code = common.run_harness(plan)
 
     restored, problem = [], None
     try:
