@@ -48,7 +48,7 @@ def test_a_researcher_can_neither_read_a_meta_skill_nor_change_the_store(applian
     assert trees.digest(appliance.home.skills) == before and found["draft"] is None
 
     [turn] = appliance.events("turn.started", run=found["id"])
-    assert appliance.json("show", turn["data"]["sandbox"])["observed"]["mounts"]["/skills"].startswith("read-only")
+    assert appliance.json("show", turn["data"]["sandbox"])["observed"]["mounts"]["/skills"].startswith("ro,")
     given = turn["data"]["skills"]
     assert given["m-operating"] == digests["m-operating"] and "m-meta" not in given
     assert appliance.json("show", turn["data"]["selection"])["skills"] == given
