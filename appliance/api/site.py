@@ -8,9 +8,10 @@ import socket
 from contextlib import AsyncExitStack
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
-from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance import dashboard
@@ -24,7 +25,7 @@ from appliance.network import Listeners
 
 STATIC = Path(dashboard.__file__).with_name("static")
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-LINK_SECONDS, SESSION_SECONDS, FRAME_SECONDS = 10 * 60, 12 * 3600, 60
+LINK_SECONDS, SESSION_SECONDS = 10 * 60, 12 * 3600
 
 
 @cache
@@ -34,13 +35,20 @@ def _files() -> dict[str, tuple[bytes, str]]:
     return files | {"/": files["/index.html"]}
 
 
+def _file(path: str) -> Response:
+    if found := _files().get(path):
+        return Response(found[0], media_type=found[1])
+    return JSONResponse({"error": "there is no such page"}, 404)
+
+
 class Site:
     """Nothing listens until someone asks for a link."""
 
     def __init__(self, gate: Gate, ledger: Ledger, listeners: Listeners) -> None:
         self._gate, self._ledger, self._listeners = gate, ledger, listeners
         self._links, self._sessions = Tickets[int](LINK_SECONDS, 16), Tickets[int](SESSION_SECONDS, 16)
-        self._frames = Tickets[str](FRAME_SECONDS, 16)
+        self._frames = Tickets[tuple[str, str]](SESSION_SECONDS, 64)
+        """Each stands for a session, and the route of one plugin's view."""
         self._port: int | None = None
         self._opening, self._stack = asyncio.Lock(), AsyncExitStack()
 
@@ -51,10 +59,6 @@ class Site:
         if port not in (None, self._port):
             raise Failure(f"the dashboard is already on port {self._port}, until the supervisor stops")
         return f"http://127.0.0.1:{self._port}/#login={self._links.issue(uid, uid)}"
-
-    def frame(self, uid: int, html: str) -> str:
-        """An address that shows untrusted HTML once, under a policy of its own."""
-        return f"/frames/{self._frames.issue(uid, rules.disarm(html))}"
 
     async def close(self) -> None:
         await self._stack.aclose()
@@ -70,9 +74,10 @@ class Site:
         return port
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        policy = rules.policy_for(scope["path"], Headers(scope=scope).get("host", ""))
+
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                policy = rules.FRAME_POLICY if scope["path"].startswith("/frames/") else rules.PAGE_POLICY
                 MutableHeaders(scope=message).update(rules.COMMON_HEADERS | {"content-security-policy": policy})
             await send(message)
 
@@ -87,10 +92,13 @@ class Site:
         def refuse(reason: str, status: int) -> Response:
             return self._gate.refusals.answer("stranger/browser", reason, status, scope)
 
-        if reason := rules.objection(method, headers):
+        if reason := rules.objection(method, path, headers):
             return refuse(reason, 403)
-        if method == "GET" and not path.startswith("/v1/"):
-            return self._file(path)
+        if frame := rules.FRAME.fullmatch(path):
+            ticket, view = self._frames.get(frame["ticket"]) or ("", "")
+            scope["path"] = f"{view}/{frame['action']}".rstrip("/")
+        elif method == "GET" and not path.startswith("/v1/"):
+            return _file(path)
         if (method, path) == ("POST", "/session"):
             if (uid := self._links.take(ticket)) is None:
                 return refuse("this link has been used or has expired", 401)
@@ -101,15 +109,12 @@ class Site:
         if (method, path) == ("DELETE", "/session"):
             self._sessions.take(ticket)
             return JSONResponse(None)
-        if not rules.may_relay(method, path):
+        if (method, path) == ("POST", "/frames"):
+            query = QueryParams(scope["query_string"])
+            view = "/v1/ui/frames/" + "/".join(quote(query.get(name, ""), safe="") for name in ("swarm", "plugin"))
+            return JSONResponse(f"/frames/{self._frames.issue(uid, (ticket, view))}/")
+        if not frame and not rules.may_relay(method, path):
             actor = (await self._gate.account(uid)).actor
             return self._gate.refusals.answer(actor, "only the command line can do that", 403, scope)
         scope["state"]["uid"] = uid
         return self._gate
-
-    def _file(self, path: str) -> Response:
-        if path.startswith("/frames/") and (html := self._frames.take(path.removeprefix("/frames/"))) is not None:
-            return HTMLResponse(html.encode(errors="replace"))
-        if found := _files().get(path):
-            return Response(found[0], media_type=found[1])
-        return JSONResponse({"error": "there is no such page"}, 404)

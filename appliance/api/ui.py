@@ -5,15 +5,19 @@ import json
 import os
 import sys
 from contextlib import suppress
+from html import escape
 from typing import Annotated, Any
+from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from yarl import URL
 
+from appliance.api import skills, swarms
 from appliance.api.audit import CallFilter, read_bodies
 from appliance.api.common import Actor, Asker, Live, note_read, reading
 from appliance.api.site import LINK_SECONDS, Site
-from appliance.dashboard import audit, prose, runs, sandboxes
+from appliance.dashboard import audit, prose, rules, runs, sandboxes
 from appliance.errors import Failure
 from appliance.ledger.reader import Reader, Row
 from appliance.repos.store import Store
@@ -73,7 +77,7 @@ async def lineage(run: str, live: Live, limit: Limit = 50, only_best: bool = Fal
     return await reading(live, lambda ledger: runs.family(ledger, run, limit, only_best))
 
 
-@router.get("/runs/{run}/turns")
+@router.get("/turns")
 async def turns(run: str, live: Live, agent: str | None = None, limit: Limit = 50) -> list[Row]:
     return await reading(live, lambda ledger: runs.turns(ledger, run, agent, limit))
 
@@ -114,6 +118,11 @@ async def texts(name: str, live: Live, actor: Actor) -> list[Row]:
 @router.get("/work")
 async def work(live: Live) -> list[str]:
     return await reading(live, audit.work)
+
+
+@router.get("/latest")
+async def latest(live: Live, run: str, kind: Annotated[str, Query(alias="type")] = "*") -> int | None:
+    return await reading(live, lambda ledger: audit.latest(ledger, run, kind))
 
 
 @router.get("/audit")
@@ -179,3 +188,34 @@ async def list_sandboxes(live: Live, limit: Limit = 50) -> Row:
 @router.get("/sandboxes/{name}")
 async def sandbox(name: str, live: Live) -> Row:
     return _with_usage(live, [await reading(live, lambda ledger: sandboxes.one(ledger, name))])[0]
+
+
+@router.get("/skills/{name}")
+async def skill(name: str, live: Live, digest: str | None = None) -> Row:
+    found = await skills.show(name, live, digest)
+    found["page"] = await asyncio.to_thread(prose.parse, found.pop("text"))
+    return found
+
+
+def _framed(html: str) -> HTMLResponse:
+    return HTMLResponse(rules.disarm(html).encode(errors="replace"))
+
+
+@router.get("/frames/{name}/{plugin}", response_class=HTMLResponse)
+async def frame(swarm: swarms.Named, plugin: str) -> Response:
+    """A plugin's view, to be served under a frame's policy."""
+    try:
+        return _framed((await swarms.view(swarm, plugin))["html"])
+    except Failure as failure:
+        return _framed(escape(str(failure)))
+
+
+@router.post("/frames/{name}/{plugin}/{action}", response_class=HTMLResponse)
+async def submit(swarm: swarms.Named, plugin: str, action: str, request: Request) -> Response:
+    """A form in that view."""
+    form = dict(parse_qsl((await request.body()).decode(errors="replace"), keep_blank_values=True))
+    try:
+        await swarms.view_action(swarm, plugin, action, form)
+    except Failure as failure:
+        return _framed(escape(str(failure)))
+    return RedirectResponse("./", 303)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")  # any port, since a tunnel has its own
+LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")  # any port, since a tunnel has its own
 
 CHANGES = re.compile(
     r"""/v1/(
@@ -29,19 +29,30 @@ PAGE_POLICY = (
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
-FRAME_POLICY = (
-    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
-)
-REACHING_TAGS = re.compile(r"<(?=/?(?:a|area|base|embed|frame|iframe|link|meta|object)(?![^\s/>]))", re.IGNORECASE)
+FRAME = re.compile(r"/frames/(?P<ticket>[\w-]+)/(?P<action>[\w-]*)", re.ASCII)
+FRAME_START = "<!doctype html><style>body { margin: 16px; font: 14px/1.5 system-ui, sans-serif }</style>"
+REACHING_TAGS = re.compile(r"</?(?=(?:a|area|base|embed|frame|iframe|link|meta|object)\b)", re.IGNORECASE)
 
 
-def objection(method: str, headers: Mapping[str, str]) -> str | None:
+def policy_for(path: str, host: str) -> str:
+    """A frame has no origin and no scripts, since WebRTC would carry out what no policy lets a plugin send.
+
+    Its forms can post only to its own plugin.
+    """
+    if not (frame := FRAME.fullmatch(path)) or not LOOPBACK.fullmatch(host):
+        return PAGE_POLICY
+    return (
+        "sandbox allow-forms; default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; "
+        f"form-action http://{host}/frames/{frame['ticket']}/; frame-ancestors 'self'"
+    )
+
+
+def objection(method: str, path: str, headers: Mapping[str, str]) -> str | None:
     """Host stops a name that was pointed at loopback. Origin stops any other page, even one on this host."""
     host, origin = headers.get("host", ""), headers.get("origin")
     if not LOOPBACK.fullmatch(host):
         return "the dashboard answers only to 127.0.0.1 and localhost"
-    if origin != f"http://{host}" and (origin is not None or method != "GET"):
+    if origin != ("null" if FRAME.fullmatch(path) else f"http://{host}") and (origin is not None or method != "GET"):
         return "the request did not come from the dashboard's own page"
     return None
 
@@ -55,4 +66,4 @@ def disarm(html: str) -> str:
 
     So the tags that name another place become ones that mean nothing. A tag's name has no other spelling.
     """
-    return re.sub("<x-/", "</x-", REACHING_TAGS.sub("<x-", html))
+    return FRAME_START + REACHING_TAGS.sub(r"\g<0>x-", html)

@@ -1,8 +1,11 @@
 """Real work for the dashboard to show. `remark` goes into every text that an agent or a model controls."""
 
 import json
+import shlex
 
-from tests.support.appliance import eventually
+from tests.support import skills
+from tests.support.appliance import eventually, write_files
+from tests.support.swarm import Swarm, a_test, agent
 
 SMALL = {role: {"limits": {"memory": "128MiB"}} for role in ("harness", "grader", "candidate")}
 
@@ -63,3 +66,56 @@ def play_run(appliance, model, remark="", agents=2, rounds=2):
     run = appliance.run(task, "--detach")
     eventually(lambda: len(appliance.events("turn.started", run=run)) == 2 * agents, 240)
     return run
+
+
+def play_swarm(appliance, remark="", view="<p>All quiet.</p>"):
+    """Returns a swarm that has chatted, and an open Fork that adds a route and an edit. `view` is a plugin's."""
+    runtime = f"""
+        from types import SimpleNamespace
+        def start(plugin):
+            return SimpleNamespace(view=SimpleNamespace(title={f"Status {remark}"!r}, render=lambda: {view!r}))
+    """
+    swarm = Swarm(
+        appliance,
+        files={"status/runtime.py": runtime, "status/bin/status.py": "", "status/prompt.md": "Shows the status."},
+        manifest={"description": f"Plans trips. {remark}", "pluginBundles": {"chat": "builtin:chat", "status": "status"}},
+        agents=[agent(name) for name in ("concierge", "planner", "critic")],
+        routes=[{"from": "concierge", "to": "planner"}, {"from": "planner", "to": "concierge"}, {"from": "planner", "to": "critic"}],
+        plugins=[{"id": name, "command": name, "exposedTo": ["concierge"], "mode": "live"} for name in ("chat", "status")],
+        pluginIngress=[{"plugin": "chat", "ingressTo": "concierge"}],
+        tests=[a_test(to="planner")],
+    )  # fmt: skip
+    said = shlex.quote(f"Pack an umbrella. {remark}")
+    swarm.json("send", f"echo {said} | chat reply; coral send --to planner --text true", "--wait")
+    swarm.settle()
+    fork = swarm.fork(swarm.propose(routes=[*swarm.definition()["routes"], {"from": "critic", "to": "concierge"}]))
+    swarm.do(f"save plan.md {said}", "planner", fork)
+    swarm.job("forks", fork, "tests")
+    return swarm, fork
+
+
+def play_skills(appliance, remark=""):
+    """Imports the skill `brewing`. Returns an ask, and the draft that it made."""
+    page = skills.page("brewing", json.dumps(f"Brews tea. {remark}"), f"# Brewing\n\nBoil the **water**. {remark}")
+    appliance.cli("skills", "import", write_files(appliance.new_folder(), {"brewing/SKILL.md": page}) / "brewing")
+    draft, said = shlex.quote(skills.page("pouring", body=f"Pour slowly. {remark}")), shlex.quote(f"Poured. {remark}")
+    script = (
+        f"mkdir -p /drafts/pouring/checks; cd /drafts/pouring; printf %s {draft} > SKILL.md; "
+        f"printf %s {shlex.quote(f'echo {said}')} > checks/it.sh; echo {said}"
+    )
+    found = skills.ask(appliance, script, "--mode", "creator")
+    return found["id"], found["draft"]
+
+
+def play_workflow(appliance, remark=""):
+    """Returns a workflow that is waiting for an answer, and will then ask for a choice."""
+    source = f"""
+        meta = {{"name": "review"}}
+        phase("survey")
+        log({f"Two files to read. {remark}"!r})
+        parallel([lambda: agent("echo one > a.txt; echo done", label={f"first {remark}".strip()[:60]!r}), lambda: agent("echo done")])
+        result = [checkpoint({f"Ship it? {remark}"!r}), checkpoint("Where?", kind="select", choices=["staging", "production"])]
+    """
+    name = skills.workflow(appliance, source, "--detach")["id"]
+    eventually(lambda: appliance.events("question.asked", run=name), 120)
+    return name

@@ -17,11 +17,11 @@ def _landmark(kind: str, count: str = "1") -> str:
     return f"INSERT INTO landmarks VALUES (:seq, '{kind}', :run, :actor, {count})"
 
 
-_COUNTED = ("egress.denied", "package.denied", "door.denied", "submission.refused", "access.denied")
+_COUNTED = ("egress.denied", "package.denied", "door.denied", "submission.refused", "ingress.refused", "access.denied")
 EFFECTS = {
     **dict.fromkeys(_COUNTED, _landmark("refusal", ":count")),
     **dict.fromkeys(("change.requested", "bodies.read", "dashboard.entered"), _landmark("account")),
-    "sandbox.refused": _landmark("refusal"),
+    **dict.fromkeys(("sandbox.refused", "approval.refused"), _landmark("refusal")),
     "sandbox.started": _landmark("sandbox"),
     "turn.started": _landmark("turn"),
     "call.denied": f"""{_landmark("refusal", ":count")};

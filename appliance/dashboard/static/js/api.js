@@ -32,14 +32,29 @@ async function request(method, path, body, ticket = localStorage.getItem(SESSION
 export const get = (parts, query) => request("GET", address(["v1", ...parts], query));
 export const post = (parts, body = {}) => request("POST", address(["v1", ...parts]), body);
 
-/** For bodies. Each read is on the record, so a live view asks again only if `version` changes. */
-export function getOnce(parts, version = "", query = {}) {
-  const key = address(parts, query) + version;
-  if (!kept.has(key)) {
-    kept.set(key, get(parts, query));
-    kept.get(key).catch(() => kept.delete(key));
+function once(key, version, load) {
+  if (!kept.has(key) || kept.get(key).version !== version) {
+    kept.set(key, { version, answer: load() });
+    kept.get(key).answer.catch(() => kept.delete(key));
   }
-  return kept.get(key);
+  return kept.get(key).answer;
+}
+
+/** For bodies. Each read is on the record, so a live view asks again only if `version` changes. */
+export function getOnce(parts, version = "") {
+  const path = address(["v1", ...parts]);
+  return once(path, version, () => request("GET", path));
+}
+
+/** The same, for something that changes with the events of this run, swarm, workflow or ask. */
+export async function getWhenChanged(parts, run) {
+  return getOnce(parts, await get(["ui", "latest"], { run }));
+}
+
+/** Where a plugin's view can be framed. A frame cannot send our header, so its address is its ticket. */
+export function frameAddress(swarm, plugin) {
+  const path = address(["frames"], { swarm, plugin });
+  return once(path, "", () => request("POST", path));
 }
 
 export const forget = () => kept.clear();

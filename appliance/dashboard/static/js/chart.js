@@ -2,7 +2,7 @@
 
 import { svg } from "./dom.js";
 import { dayAndTime, score } from "./format.js";
-import { href } from "./state.js";
+import { cardWidth, href } from "./state.js";
 
 const [HEIGHT, TOP, BOTTOM, RIGHT] = [270, 16, 30, 24];
 const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" }).format;
@@ -23,7 +23,8 @@ const scale = (from, to, start, end) => (value) =>
 
 const asPoint = ([id, agent, time, value]) => ({ id, agent, time: Date.parse(time), value });
 
-export function scoreChart({ records, sample }, toneOf, width) {
+export function scoreChart({ records, sample }, toneOf) {
+  const width = cardWidth();
   const lines = Object.values(records).map((steps) => steps.map(asPoint));
   const dots = sample.map(asPoint);
   const values = [...lines.flat(), ...dots].map((point) => point.value);

@@ -1,5 +1,6 @@
 // The pieces that views are made of.
 
+import { Refusal } from "./api.js";
 import { h, svg } from "./dom.js";
 import { ago, words } from "./format.js";
 import { toast } from "./forms.js";
@@ -11,7 +12,7 @@ const TONES = {
   warn: "paused slowed timeout interrupted unapproved unchecked tune shared wider estimated queued",
   bad: "failed crashed error denied halted invalid rejected aborted differs lost",
 };
-const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(state)) ?? "plain";
+export const toneOf = (state) => Object.keys(TONES).find((tone) => TONES[tone].split(" ").includes(state)) ?? "plain";
 
 export const badge = (state, tone = toneOf(state)) => h(`span.badge.${tone}`, {}, words(state));
 export const link = (parts, text, query) => h("a", { href: href(parts, query) }, text);
@@ -40,11 +41,16 @@ export function page({ title, crumbs, state, about, actions }, ...content) {
   return h("div.page", {}, h("header", {}, heading, h("div.row", {}, actions)), content);
 }
 
-/** `labels` are by the last part of each tab's address. The first tab has none. */
-export function tabs(base, labels, current, query) {
-  const tab = ([name, label], at) =>
+/** `choices` are by the last part of each tab's address, which the first tab does without: a label, and what loads it. */
+export function loaderOf(choices, name) {
+  if (!Object.hasOwn(choices, name)) throw new Refusal(404, "there is no such page");
+  return choices[name][1];
+}
+
+export function tabs(base, choices, current, query) {
+  const tab = ([name, [label]], at) =>
     h("a", { href: href(at ? [...base, name] : base, query), "aria-current": name === current && "page" }, label);
-  return h("nav.tabs", {}, Object.entries(labels).map(tab));
+  return h("nav.tabs", {}, Object.entries(choices).map(tab));
 }
 
 /** `heading` is a title, or a title and what goes to the right of it. */
@@ -53,6 +59,8 @@ export function card(heading, ...content) {
   const header = title && h("header", {}, h("h2", {}, title), h("div.row", {}, aside));
   return h("section.card", { "data-key": title }, header, content);
 }
+
+export const named = (parts, name, detail) => [link(parts, name), detail && h("small", {}, detail)];
 
 export const halves = (...cards) => h("div.halves", {}, cards);
 export const tiles = (...each) => h("div.tiles", {}, each);
@@ -95,6 +103,9 @@ export function more(rows) {
   const last = h("small", {}, "That is as many as a page shows. The command line lists them all.");
   return h("div.more", {}, limit() < 5000 ? h("button", { onclick }, "Show more") : last);
 }
+
+/** For a list that arrives whole. */
+export const paged = (rows, ...rest) => [table(rows.slice(0, limit()), ...rest), more(rows)];
 
 /** A menu that sets one value of the view's query. `choices` are values, or values with their labels. */
 export function filter(name, anything, choices) {

@@ -31,3 +31,6 @@ export const adjust = (changes) => location.replace(here(changes));
 export const limit = () => Math.min(Number(place().query.limit) || 50, 5000);
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
+
+/** Drawings are laid out in pixels, so that their text is the size of the page's. */
+export const cardWidth = () => Math.max(320, document.getElementById("view").clientWidth - 58);

@@ -1,17 +1,18 @@
 // Refusals, spend, model calls, and what accounts have done.
 
-import { get, Refusal } from "../js/api.js";
+import { get } from "../js/api.js";
 import { h } from "../js/dom.js";
 import { compact, count, inRun, plural, tokens, usd } from "../js/format.js";
-import { badge, card, filter, gauge, idLink, link, mono, more, page, search, table, tabs, tile, tiles, when } from "../js/parts.js";
+import { badge, card, filter, gauge, idLink, link, loaderOf, mono, more, page } from "../js/parts.js";
+import { search, table, tabs, tile, tiles, when } from "../js/parts.js";
 import { limit } from "../js/state.js";
 import { callsTable } from "../js/tables.js";
 import ledger from "./ledger.js";
 
 const FEW = 6;
-const REFUSED = { call: "model call", egress: "connection", door: "request", sandbox: "launch", access: "access" };
+const REFUSED = { call: "model call", egress: "connection", door: "request", sandbox: "launch" };
 
-function refusals(events, run) {
+function refusals(events, run, reasons = "wide") {
   const kindOf = (event) => event.type.split(".")[0];
   const target = ({ data }) =>
     data.model ?? data.package ?? (data.host ? `${data.host}:${data.port}` : data.path && `${data.method} ${data.path}`);
@@ -19,7 +20,7 @@ function refusals(events, run) {
     ["Refused", (event) => badge(REFUSED[kindOf(event)] ?? kindOf(event), "bad")],
     ["Who", (event) => (event.data.sandbox ? link(["sandboxes", event.data.sandbox], inRun(event.actor, run)) : event.actor)],
     ["What", (event) => mono(target(event) ?? "–")],
-    ["Why", (event) => event.data.reason, "wide"],
+    ["Why", (event) => event.data.reason, reasons],
     ["Times", (event) => count(event.data.count ?? 1), "number"],
     ["When", (event) => when(event.time)],
   ];
@@ -28,6 +29,7 @@ function refusals(events, run) {
 
 function spend(rows, total, run) {
   const calls = (row) => link(["audit", "calls"], count(row.calls), { run, agent: row.principal, model: row.model });
+  const cost = (row) => (row.unpriced < row.calls ? gauge(usd(row.usd), row.usd / total, "busy") : row.calls ? "no price" : "–");
   const columns = [
     rows[0]?.principal && ["Agent", (row) => inRun(row.principal, run)],
     ["Model", (row) => row.model || "–", "wide"],
@@ -36,7 +38,7 @@ function spend(rows, total, run) {
     ["Input", (row) => compact(row.input), "number"],
     ["Cached", (row) => compact(row.cache_read + row.cache_write), "number"],
     ["Output", (row) => compact(row.output), "number"],
-    ["Spent", (row) => gauge(row.calls && row.unpriced === row.calls ? "no price" : usd(row.usd), row.usd / total, "busy")],
+    ["Spent", cost],
   ];
   return table(rows, columns, "No model has been called.");
 }
@@ -59,7 +61,7 @@ async function summary({ run }) {
 
 async function allRefusals({ run }) {
   const found = (await get(["ui", "audit"], { run, limit: limit() })).refusals;
-  return card(null, refusals(found, run), more(found));
+  return card(null, refusals(found, run, "wrapped"), more(found));
 }
 
 async function calls({ run, agent, model, verdict }) {
@@ -67,7 +69,7 @@ async function calls({ run, agent, model, verdict }) {
   const found = await get(["ui", "calls"], { run, agent, model: pattern, verdict, limit: limit() });
   const verdicts = filter("verdict", "Any verdict", [["allowed", "Allowed"], ["denied", "Refused"]]);
   const none = agent || model || verdict ? "No call matches." : "No model has been called.";
-  return card(["Model calls", search("agent", "Agent's whole name"), search("model", "Model"), verdicts], callsTable(found, none, run), more(found));
+  return card(["Model calls", search("agent", "Agent, as agent-1"), search("model", "Model"), verdicts], callsTable(found, none, run), more(found));
 }
 
 function deed({ type, data }) {
@@ -91,16 +93,20 @@ async function accounts() {
   return card(null, table(found, columns, "No account has changed or read anything."), more(found));
 }
 
-const TABS = { summary, refusals: allRefusals, calls, accounts, ledger };
-const LABELS = { summary: "Summary", refusals: "Refusals", calls: "Model calls", accounts: "Who did what", ledger: "Ledger" };
+const TABS = {
+  summary: ["Summary", summary],
+  refusals: ["Refusals", allRefusals],
+  calls: ["Model calls", calls],
+  accounts: ["Who did what", accounts],
+  ledger: ["Ledger", ledger],
+};
 
 export default async function audit([tab = "summary"], query) {
-  if (!Object.hasOwn(TABS, tab)) throw new Refusal(404, "there is no such page");
   const isByRun = !["accounts", "ledger"].includes(tab);
-  const [work, content] = await Promise.all([isByRun && get(["ui", "work"]), TABS[tab](query)]);
+  const [content, work] = await Promise.all([loaderOf(TABS, tab)(query), isByRun && get(["ui", "work"])]);
   return page(
     { title: "Audit", actions: isByRun && work.length > 0 && filter("run", "All work", work) },
-    tabs(["audit"], LABELS, tab, { run: query.run }),
+    tabs(["audit"], TABS, tab, { run: query.run }),
     content,
   );
 }

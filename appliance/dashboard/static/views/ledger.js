@@ -4,7 +4,7 @@ import { get } from "../js/api.js";
 import { h } from "../js/dom.js";
 import { bytes, count, plural, sentence } from "../js/format.js";
 import { act } from "../js/forms.js";
-import { card, command, facts, halves, mono, notice, tile, tiles, when } from "../js/parts.js";
+import { badge, card, command, halves, notice, table, tile, tiles, when } from "../js/parts.js";
 import { verbatim } from "../js/texts.js";
 
 let verified = null;
@@ -22,19 +22,26 @@ function outcome() {
 }
 
 export default async function ledger() {
-  const found = await get(["ui", "ledger"]);
+  const [found, health] = await Promise.all([get(["ui", "ledger"]), get(["health"])]);
+  const checks = [
+    ["Check", (check) => check.name],
+    ["State", (check) => (check.ok ? badge("ok", "good") : badge("failing", "bad"))],
+    ["", (check) => check.detail, "wrapped"],
+  ];
   const advice = "This host's word cannot show that its log was cut short. A checkpoint kept elsewhere can:";
   return [
     tiles(
-      tile("Signed events", count(found.events)),
-      tile("Size", bytes(found.bytes)),
+      tile("Signed events", count(found.events), ["the latest ", when(found.latest)]),
+      tile("Size", bytes(found.bytes), ["begun ", when(found.created)]),
       tile("Purging", found.hold === null ? "Allowed" : "On hold", found.hold, { tone: found.hold !== null && "warn" }),
     ),
     card(
       ["Verification", h("button.primary", { onclick: act(verify) }, "Verify now")],
       h("div.stack.padded", {}, outcome(), h("p.dim", {}, advice), command("appliance audit verify --key appliance.pub --since CHECKPOINT")),
     ),
-    card("Log", facts({ Origin: mono(found.origin), Created: when(found.created), "Latest event": when(found.latest) })),
-    halves(card("Latest checkpoint", verbatim(found.checkpoint)), card("Public key", verbatim(found.key))),
+    halves(
+      card("Health", table(health.checks, checks)),
+      h("div.stack", {}, card("Latest checkpoint", verbatim(found.checkpoint)), card("Public key", verbatim(found.key))),
+    ),
   ];
 }

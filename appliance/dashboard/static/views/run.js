@@ -1,11 +1,11 @@
 // One run: its scores, leaderboard, lineage, transcripts and notes.
 
-import { get, getOnce, Refusal } from "../js/api.js";
+import { get, getOnce } from "../js/api.js";
 import { scoreChart } from "../js/chart.js";
 import { h } from "../js/dom.js";
 import { compact, count, duration, plural, score, tokens, usd, words } from "../js/format.js";
 import { lanesColumn } from "../js/lanes.js";
-import { badge, card, empty, filter, idLink, link, more, notice, page, search } from "../js/parts.js";
+import { badge, card, empty, filter, idLink, link, loaderOf, more, notice, page, search } from "../js/parts.js";
 import { series, swatch, table, tabs, tile, tiles, when } from "../js/parts.js";
 import { here, href, limit } from "../js/state.js";
 import { attemptColumns, turnsTable } from "../js/tables.js";
@@ -54,10 +54,9 @@ async function overview(id) {
   return (run) => {
     const names = run.agents.map((each) => each.agent);
     const legend = h("div.row.legend", {}, names.length <= MAX_LEGEND && names.map(agentIn(run)));
-    const width = Math.max(320, document.getElementById("view").clientWidth - 58);
     return [
       headline(run, top.find((each) => each.score !== null && each.budget_class === "real")),
-      card(["Score over time", legend], scores.scored ? scoreChart(scores, toneIn(run), width) : empty("Nothing has a score yet.")),
+      card(["Score over time", legend], scores.scored ? scoreChart(scores, toneIn(run)) : empty("Nothing has a score yet.")),
       card("Agents", agents(run)),
       card(["Best attempts", link(["runs", id, "leaderboard"], "Whole leaderboard")], table(top, ranking(run), NO_ATTEMPTS)),
     ];
@@ -70,7 +69,7 @@ async function leaderboard(id, query) {
   const order = filter("order", "Best first", [["newest", "Newest first"]]);
   return (run) =>
     card(
-      ["Leaderboard", search("search", "Search titles and feedback"), agentFilter(run), order],
+      ["Leaderboard", search("search", "Title or feedback"), agentFilter(run), order],
       table(found, ranking(run).slice(wanted.recent), query.agent || query.search ? "No attempt matches." : NO_ATTEMPTS),
       more(found),
     );
@@ -95,7 +94,7 @@ async function lineage(id, query) {
 }
 
 async function transcripts(id, query) {
-  const found = await get(["ui", "runs", id, "turns"], { agent: query.agent, limit: limit() });
+  const found = await get(["ui", "turns"], { run: id, agent: query.agent, limit: limit() });
   return (run) => card(["Turns", agentFilter(run)], turnsTable(found, agentIn(run)), more(found));
 }
 
@@ -116,17 +115,21 @@ async function notes(id, query) {
   };
 }
 
-const TABS = { overview, leaderboard, lineage, transcripts, notes };
-const LABELS = { overview: "Overview", leaderboard: "Leaderboard", lineage: "Lineage", transcripts: "Transcripts", notes: "Notes" };
+const TABS = {
+  overview: ["Overview", overview],
+  leaderboard: ["Leaderboard", leaderboard],
+  lineage: ["Lineage", lineage],
+  transcripts: ["Transcripts", transcripts],
+  notes: ["Notes", notes],
+};
 
 export default async function run([id, tab = "overview"], query) {
-  if (!Object.hasOwn(TABS, tab)) throw new Refusal(404, "there is no such page");
-  const [found, draw] = await Promise.all([get(["ui", "runs", id]), TABS[tab](id, query)]);
+  const [draw, found] = await Promise.all([loaderOf(TABS, tab)(id, query), get(["ui", "runs", id])]);
   const crumbs = [link(["runs"], "Runs"), id];
   return page(
     { title: found.task, crumbs, state: runState(found), about: found.description, actions: steering(found) },
     found.detail && notice("bad", found.detail),
-    tabs(["runs", id], LABELS, tab),
+    tabs(["runs", id], TABS, tab),
     draw(found),
   );
 }

@@ -1,9 +1,8 @@
 // Every run.
 
 import { get } from "../js/api.js";
-import { h } from "../js/dom.js";
 import { count, duration, score, usd } from "../js/format.js";
-import { badge, card, empty, link, more, page, table, when } from "../js/parts.js";
+import { badge, card, empty, more, named, page, table, when } from "../js/parts.js";
 import { limit } from "../js/state.js";
 
 const ENDINGS = { max_real_attempts: "made its attempts", score_threshold: "reached its score" };
@@ -16,7 +15,7 @@ export function runState({ reason, halted }) {
 export default async function runs() {
   const found = await get(["ui", "runs"], { limit: limit() });
   const columns = [
-    ["Task", (run) => [link(["runs", run.id], run.task), h("small", {}, run.id)], "wide"],
+    ["Task", (run) => named(["runs", run.id], run.task, run.id), "wide"],
     ["State", runState],
     ["Best score", (run) => score(run.best), "number"],
     ["Attempts", (run) => count(run.attempts), "number"],

@@ -38,7 +38,7 @@ function grants({ models, egress, forwards, packages, limits }) {
   const place = (rule) => `${rule.host}:${rule.port}${rule.private ? " (private)" : ""}`;
   const budget = [models.budget.usd !== null && usd(models.budget.usd), models.budget.tokens !== null && `${count(models.budget.tokens)} tokens`];
   return facts({
-    Models: list(models.allow),
+    Models: models.allow.includes("*") ? "any that a provider serves" : list(models.allow),
     "Provider tools": list(models.provider_tools),
     Budget: models.allow.length > 0 && (budget.filter(Boolean).join(", ") || "no limit"),
     Hosts: list(egress.map(place)),
@@ -46,6 +46,12 @@ function grants({ models, egress, forwards, packages, limits }) {
     Packages: list(packages.map((each) => each.name ?? each)),
     "Other limits": `${limits.time} of time, ${limits.disk} of disk, ${limits.output} of output, ${count(limits.requests)} requests`,
   });
+}
+
+function fileSystem(options) {
+  const describe = (option) =>
+    option.replace(/^size=(\d+)/, (_, size) => bytes(+size)).replace(/^inodes=(\d+)/, (_, most) => `${count(+most)} files`);
+  return options.split(",").slice(1).map(describe).join(", ");
 }
 
 export default async function sandbox([id]) {
@@ -63,7 +69,7 @@ export default async function sandbox([id]) {
   const mounts = [
     ["Path", ([path]) => mono(path)],
     ["Access", ([, options]) => (options.startsWith("ro") ? badge("read-only") : badge("writable", "warn"))],
-    ["File system", ([, options]) => options.split(",").slice(1).join(", "), "wide"],
+    ["File system", ([, options]) => fileSystem(options), "wide"],
   ];
   const meter = ([name, draw]) => h("div.card.tile", { "data-ticking": true }, h("small", {}, name), draw(box));
   return page(
@@ -74,6 +80,6 @@ export default async function sandbox([id]) {
       card(["Envelope and observation", h("small", {}, "before its command started")], comparison(box.checks)),
       h("div.stack", {}, card("Sandbox", details), card("What its door allows", grants(box.envelope))),
     ),
-    card("Observed mounts", table(Object.entries(box.observed.mounts), mounts, "None.")),
+    card("Observed mounts", table(Object.entries(box.observed.mounts).sort(), mounts, "None.")),
   );
 }
