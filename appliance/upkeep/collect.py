@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,12 +13,15 @@ from pathlib import Path
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ids import new_id
+from appliance.launch.controls import EVERYTHING
 from appliance.launch.launcher import Launcher
-from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact, timestamp
 
 DOOMED = ".collected-"
-WORK = "SELECT id, ended FROM runs"
+ENDINGS = """SELECT id, ended FROM runs UNION ALL SELECT id, ended FROM asks UNION ALL SELECT id, ended FROM workflows
+    UNION ALL SELECT swarm || '.' || id, (SELECT CAST(line AS TEXT) ->> 'time' FROM events
+        WHERE seq = frontier AND status != 'open') FROM forks"""
+"""By the start of its volumes' names, when each piece of work ended. A swarm's own never does."""
 
 
 @dataclass
@@ -28,8 +32,11 @@ class Garbage:
     bytes: int = 0
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []
+def _entries(folder: Path) -> Iterator[tuple[Path, float]]:
+    """Each with the time of its last change."""
+    for path in sorted(folder.glob("*")):
+        with suppress(FileNotFoundError):
+            yield path, path.lstat().st_mtime
 
 
 class Collector:
@@ -45,7 +52,8 @@ class Collector:
                 raise Failure(
                     f"nothing can be collected under a hold ({reason}); `appliance audit hold --lift` ends it"
                 )
-            found = dict(self._find(self._ledger, time.time() - age, is_busy()))
+            before = time.time() - age
+            found = dict(self._volumes(before, is_busy())) | dict(self._strays(before))
             garbage = [Garbage(str(path.relative_to(self._home.root)), why) for path, why in found.items()]
             if dry_run or not found:
                 return await self._measure(garbage, list(found))
@@ -59,30 +67,35 @@ class Collector:
             await recorded
             return garbage
 
-    def _find(self, ledger: Reader, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
-        home, cutoff = self._home, timestamp(datetime.fromtimestamp(before, UTC))
-        ended = {row["id"]: row["ended"] for row in ledger.rows(WORK)}
+    def _volumes(self, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
+        ledger, cutoff = self._ledger, timestamp(datetime.fromtimestamp(before, UTC))
+        ended = {row["id"]: row["ended"] for row in ledger.rows(ENDINGS)}
         halted = {scope.partition("/")[0] for scope in self._launcher.controls.halts}
         is_idle = not is_busy and not self._launcher.sessions and all(ended.values())
         built = {row["value"] for row in ledger.rows("SELECT value FROM settings WHERE name GLOB 'environment/*'")}
-
-        for path in _entries(home.volumes):
-            owner, made = path.name.partition(".")[0], path.lstat().st_mtime
+        for path, made in _entries(self._home.volumes):
+            words = path.name.split(".")
+            work = next((name for name in (words[0], ".".join(words[:2])) if name in ended), None)
             if path.name.startswith(DOOMED) or (path.name.startswith(".") and made < self._started):
                 yield path, "left by a crash"
-            elif halted & {"*", owner}:  # evidence
+            elif halted & {EVERYTHING, words[0]}:  # it is evidence
                 continue
-            elif (ended.get(owner) or cutoff) < cutoff:
-                yield path, f"{owner} ended on {ended[owner][:10]}"
+            elif work and ended[work] and ended[work] < cutoff:
+                yield path, f"its work ended on {ended[work][:10]}"
             elif path.name in built and is_idle and made < before:
                 yield path, "an environment, which is built again when needed"
-            elif owner.startswith("environment-") and path.name not in built and made < self._started:
+            elif path.name.startswith("environment-") and path.name not in built and made < self._started:
                 yield path, "left by a crash"
 
-        for path in (*_entries(home.runs), *_entries(home.workflows)):
-            is_stray = path.name not in ended and path.lstat().st_mtime < min(before, self._started)
-            if is_stray or path.name.startswith(DOOMED):
-                yield path, "no event names it"
+    def _strays(self, before: float) -> Iterator[tuple[Path, str]]:
+        """Files are written before their event, so those of this supervisor's time may yet get one."""
+        home, ledger = self._home, self._ledger
+        for folder in (home.runs, home.swarms, home.workflows, home.skills):
+            for path, made in _entries(folder):
+                is_skill = folder == home.skills and not path.name.startswith(".")
+                is_named = is_skill or ledger.value("SELECT 1 FROM events WHERE run = ? LIMIT 1", path.name)
+                if path.name.startswith(DOOMED) or (not is_named and made < min(before, self._started)):
+                    yield path, "no event names it"
 
     async def _measure(self, garbage: list[Garbage], paths: Sequence[Path]) -> list[Garbage]:
         for each, path in zip(garbage, paths, strict=True):

@@ -26,6 +26,7 @@ RuntimeDirectory={runtime}
 RuntimeDirectoryMode=0755
 RuntimeDirectoryPreserve=yes
 CacheDirectory=appliance
+StateDirectory=containers
 Restart=on-failure
 RestartSec=2
 RestartPreventExitStatus=2
@@ -39,11 +40,13 @@ LimitCORE=0
 
 # The engine runs within this unit, so it keeps namespaces, mounts, cgroups and device nodes.
 NoNewPrivileges=yes
-ProtectSystem=full
+ProtectSystem=strict
 ProtectHome=read-only
-ReadWritePaths={home}
+ReadWritePaths={home} /run /tmp /var/tmp -/mnt -/etc/containers -/etc/cni
 ProtectKernelModules=yes
 ProtectKernelLogs=yes
+ProtectKernelTunables=yes
+LockPersonality=yes
 KeyringMode=private
 RestrictRealtime=yes
 RestrictAddressFamilies=AF_UNIX AF_INET AF_INET6 AF_NETLINK

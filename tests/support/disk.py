@@ -15,15 +15,19 @@ def small_disk(folder, size="512m"):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@contextmanager
-def filled(folder):
-    """To the last block, while the block runs."""
-    with (filler := folder / "filler").open("wb") as file:
-        size = 1 << 32
-        while size := size >> 1:
+def top_up(disk):
+    """Take every free block."""
+    assert disk.is_mount()
+    with (disk / "filler").open("ab") as file:
+        while free := (space := os.statvfs(disk)).f_bavail * space.f_frsize:
             with suppress(OSError):
-                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
+
+
+@contextmanager
+def filled(disk):
+    top_up(disk)
     try:
         yield
     finally:
-        filler.unlink()
+        (disk / "filler").unlink()

@@ -4,8 +4,11 @@ import os
 
 import pytest
 
+from appliance.cli.client import Client
 from tests.support.appliance import Appliance, eventually, write_files
 from tests.support.disk import filled, small_disk
+from tests.support.skills import ask, skill
+from tests.support.swarm import Swarm
 
 OLD = (0, 0)
 
@@ -61,6 +64,35 @@ def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
     fresh.cli("attest", fresh.attempts(old)[0]["id"], "--out", tmp_path / "receipt")
     fresh.cli("runs", "resume", old, "run.stop.max_real_attempts=2")
     assert [each["score"] for each in fresh.attempts(old)] == [2, 3]
+
+
+def test_gc_and_a_restore_keep_what_revisions_skills_and_workflows_need(fresh, tmp_path):
+    fresh.cli("skills", "import", write_files(tmp_path / "skills", skill("kept")) / "kept")
+    asked = ask(fresh, "echo new > file")["id"]
+    with Swarm(fresh) as swarm:
+        swarm.do("save memory kept")
+        approved, still_open = swarm.fork(swarm.propose()), swarm.fork()
+        for fork in (approved, still_open):
+            swarm.do("true", fork=fork)
+        swarm.approve(approved)
+        fresh.cli("stop")
+        for folder in (fresh.home.skills, fresh.home.swarms, fresh.home.workflows):
+            for path in folder.iterdir():
+                os.utime(path, OLD)
+        fresh.start()
+        wanted = [f"volumes/{asked}.agent", f"volumes/{swarm.id}.{approved}.a"]
+        eventually(lambda: collected(fresh, "--older-than=1s", "--dry-run") == wanted)
+        assert collected(fresh, "--older-than=1s") == wanted
+        fresh.cli("backup", file := tmp_path / "backup.tar.gz")
+
+    restored = Appliance(tmp_path / "restored")
+    restored.cli("restore", file)
+    with restored:
+        restored.cli("release")
+        swarm.appliance, swarm.client = restored, Client(restored.home)
+        assert swarm.do("cat memory")["printed"] == "kept\n" and len(swarm.json("revisions")) == 2
+        assert "+new" in Client(restored.home).open("GET", "asks", asked, "patch").read().decode()
+        assert "Does a thing" in ask(restored, "cat /skills/kept/SKILL.md")["answer"]
 
 
 @pytest.mark.parametrize("age", ["30", "soon", "-1d"])
