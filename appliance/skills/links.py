@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
 MAX_PARSED = 1 << 20
-# Wherever a link or a definition could be, with its target if that is plainly written.
-CANDIDATE = re.compile(r"\](?:\((?:([^\s()<>\\&\]]*)\))?|:)")
+# Wherever a link could be, with its target if that is plainly written, and wherever a definition could be.
+LINK = re.compile(r"\]\((?:([^\s()<>\\&\]]*+)\))?")
+DEFINITION = re.compile(r"[\r\n][ \t>*+\-\d.)]*+\[(?:[^\[\]\\]|\\.)*+\]:", re.DOTALL)
 ELSEWHERE = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:|//", re.IGNORECASE)
 
 
@@ -32,7 +33,8 @@ def objection(target: str, page: str, existing: Container[str]) -> str | None:
 
 def faults(text: str, page: str, existing: Container[str], first_line: int = 1) -> Iterator[Remark]:
     """Parsing Markdown is slow, so it is done only where a quick look leaves doubt."""
-    if not any(each[1] is None or objection(each[1], page, existing) for each in CANDIDATE.finditer(text)):
+    doubts = (each[1] is None or objection(each[1], page, existing) for each in LINK.finditer(text))
+    if not any(doubts) and not ("]:" in text and DEFINITION.search(f"\n{text}")):
         return
     if len(text) > MAX_PARSED:
         yield 1, f"its links cannot be checked, as it is over {MAX_PARSED >> 20} MiB; split it"

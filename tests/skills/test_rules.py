@@ -116,11 +116,16 @@ def test_a_digest_is_that_of_the_folder(tmp_path):
 
 
 @given(
-    st.lists(st.sampled_from([*"[]()<>\\`:!\n #", "a", "ok.md", "&#97;", "](", "[x]", "](ok.md)", "%2e"]), max_size=14)
+    st.lists(
+        st.sampled_from(
+            [*"[]()<>\\`:!\n #", "a", "ok.md", "&#97;", "](", "[x]", "[x]: a\n\n", "- ", "\r", "](ok.md)", "%2e"]
+        ),
+        max_size=14,
+    )
 )
 def test_the_quick_look_misses_no_link_that_the_parser_finds(pieces):
     text, existing = "".join(pieces), {"a", "a/ok.md"}
-    forced = f"{text}\n\n]:"  # this always sends it to the parser
+    forced = f"{text}\n\n]("  # this always sends it to the parser
     assert bool(list(links.faults(text, "a/SKILL.md", existing))) == bool(
         list(links.faults(forced, "a/SKILL.md", existing))
     )

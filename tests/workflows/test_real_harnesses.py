@@ -26,7 +26,7 @@ def options(harness):
 
 
 def test_it_loads_a_skill_answers_with_a_patch_and_takes_a_follow_up(appliance, model, harness):
-    files = skill("origami", "LISTED-MARK", "BODY-MARK") | skill("authoring", "META-MARK", role="meta")
+    files = skill("origami", "Folds paper.", "BODY-MARK") | skill("meta-only", role="meta")
     appliance.cli("skills", "import", write_files(appliance.new_folder(), files))
 
     def reply(request):
@@ -40,8 +40,8 @@ def test_it_loads_a_skill_answers_with_a_patch_and_takes_a_follow_up(appliance, 
     found = appliance.json("ask", *options(harness), "Fold a crane.")
     assert found["answer"] == "First answer." and "+EDIT-MARK" in found["patch"]
     first, last = model.seen[0].raw, model.seen[-1].raw
-    assert b"LISTED-MARK" in first and b"You are a Researcher" in first and b"BODY-MARK" not in first
-    assert b"BODY-MARK" in last and b"META-MARK" not in last
+    assert b"origami" in first and b"You are a Researcher" in first and b"BODY-MARK" not in first
+    assert b"BODY-MARK" in last and b"meta-only" not in last
     assert appliance.json("ask", "--resume", found["id"], "FOLLOW-MARK")["answer"] == "Second answer."
     assert b"First answer." in model.seen[-1].raw
 
@@ -56,11 +56,18 @@ def test_its_own_compaction_works_through_the_gateway(appliance, model, harness)
 
     def reply(request):
         if len(model.seen) == 1:
-            return "EARLY-MARK " + "word " * 40_000
+            return "word " * 40_000
         return "Done." if b"SUMMARY-MARK" in request.raw else "<summary>SUMMARY-MARK</summary>"
 
     model.reply, model.prompt_tokens = reply, lambda request: 990_000 if len(model.seen) == 1 else None
     name = appliance.json("ask", *options(harness), "Begin.")["id"]
     assert appliance.json("ask", "--resume", name, "Go on.")["answer"] == "Done."
-    assert b"EARLY-MARK" in model.seen[1].raw and len(model.seen[-1].raw) < len(model.seen[1].raw)
+    assert b"summar" in model.seen[1].raw.lower() and b"Begin." in model.seen[1].raw
     assert [call["verdict"] for call in appliance.ledger().calls(run=name)] == ["allowed"] * len(model.seen)
+
+
+def test_pi_is_not_cut_off_while_it_recovers_from_an_overflow(appliance, model):
+    overflow = 400, '{"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long"}}'
+    answers = iter([HARNESSES["pi"][1]("seq 9000"), overflow])
+    model.reply = lambda request: next(answers, "Done.")
+    assert appliance.json("ask", *options("pi"), "Begin.")["answer"] == "Done."

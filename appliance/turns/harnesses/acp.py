@@ -8,6 +8,8 @@ from appliance.turns.harnesses.adapter import WORKTREE, Brief
 from appliance.turns.harnesses.rpc import RpcAdapter
 
 SDKS = {"messages": "@ai-sdk/anthropic", "chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai"}
+LIMIT = {"context": 128_000, "output": 32_000}
+"""OpenCode knows nothing of a custom provider's models, and without a limit it never compacts ahead of time."""
 
 
 class Acp(RpcAdapter):
@@ -19,6 +21,7 @@ class Acp(RpcAdapter):
         super().__init__(brief)
         self._unsent: list[str] = []
         self._prompting = False
+        self._message: str | None = None
         self._tools: set[str] = set()
 
     def argv(self) -> list[str]:
@@ -76,7 +79,8 @@ class Acp(RpcAdapter):
             return {"outcome": {"outcome": "selected", "optionId": next(allowing, None)}}
         update = params["update"] if method == "session/update" else {}
         if update.get("sessionUpdate") == "agent_message_chunk":
-            self.answer += update["content"].get("text", "")
+            earlier = self.answer if update.get("messageId") == self._message else ""
+            self.answer, self._message = earlier + update["content"].get("text", ""), update.get("messageId")
         elif update.get("sessionUpdate") == "tool_call":  # what came before it was not the answer
             self.answer = ""
         if tool := update.get("toolCallId"):
@@ -108,7 +112,7 @@ class OpenCode(Acp):
         provider = {
             "npm": SDKS[api],
             "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
-            "models": {model: {"options": options}},
+            "models": {model: {"options": options, "limit": LIMIT}},
         }
         helpers = {
             each.name: {"mode": "subagent", "description": each.about, "prompt": each.prompt}

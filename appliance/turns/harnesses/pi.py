@@ -15,7 +15,7 @@ class Pi(Adapter):
 
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
-        self._running = False
+        self._running = self._will_retry = False
         self._problem: str | None = None
 
     def argv(self) -> list[str]:
@@ -59,10 +59,15 @@ class Pi(Adapter):
                 self.finish(False, message.get("error"))
             case {"type": "response", "command": "get_state", "data": state}:
                 self.conversation = state["sessionId"]
-                if message.get("id") == "last" and not state["isStreaming"]:
+                if message.get("id") == "last" and not (
+                    state["isStreaming"] or state["isCompacting"] or self._will_retry
+                ):
                     self.finish(not self._problem, self._problem)
             case {"type": "agent_start"}:
-                self._running = True
+                self._running, self._will_retry = True, False
+            case {"type": "compaction_end"}:  # after an overflow, it goes on by itself
+                self._will_retry = bool(self._problem and message.get("willRetry"))
+                self.send({"type": "get_state", "id": "last"})
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": reason} as said}:
                 self._problem = said.get("errorMessage") or reason if reason in ("error", "aborted") else None
                 self.answer = "".join(part["text"] for part in said["content"] if part["type"] == "text")
