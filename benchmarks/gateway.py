@@ -24,7 +24,7 @@ from tests.support.appliance import Appliance
 KEY = "sk-" + "k" * 40
 LOAD = Path(__file__).with_name("load.py").read_text()
 DIRECT = "no gateway"
-PIECES, PACE_SECONDS = 20, 0.002
+PIECES, PACE_SECONDS = 20, 0.001
 CONVERSATION = """
 import glob, json, os, urllib.request
 history = []

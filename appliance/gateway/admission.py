@@ -46,6 +46,11 @@ OPAQUE_KEYS = (
 OPAQUE_INPUT = ("tool_use", "server_tool_use", "mcp_tool_use")
 # Items that tell what a provider's tool did earlier. Their addresses are not fetched again.
 HISTORY = ("web_search_result", "web_fetch_result", "web_search_call")
+# A conversation is mostly objects with these keys alone, which ask for nothing themselves.
+PLAIN_KEYS = frozenset(
+    {"role", "content", "type", "text", "name", "thinking", "signature", "cache_control", "is_error"}
+    | {"tool_use_id", "tool_call_id", "call_id", "tool_calls", "arguments", "output"}
+)
 
 Need = tuple[Literal["model", "tool", "reference"], str]
 
@@ -88,7 +93,9 @@ class Request:
 
 def parse(dialect: Dialect, raw: bytes) -> Request:
     """Accepts only JSON that every parser reads in one way. Raises: Refused."""
-    if raw.count(b"{") + raw.count(b"[") > MAX_OBJECTS or raw.count(b",") > 8 * MAX_OBJECTS:
+    if len(raw) > MAX_OBJECTS and (
+        raw.count(b"{") + raw.count(b"[") > MAX_OBJECTS or raw.count(b",") > 8 * MAX_OBJECTS
+    ):
         raise Refused(413, f"the request holds more than {MAX_OBJECTS} objects")
     try:
         body = json.loads(raw.decode(), object_pairs_hook=_without_repeats, parse_constant=_no_constant)
@@ -133,6 +140,11 @@ def _needs(body: dict[str, Any], model: str) -> Iterator[Need]:
             raise ValueError(f"the request nests deeper than {MAX_DEPTH} levels")
         if type(node) is list:
             waiting += [(item, parent, depth + 1) for item in node if type(item) in (dict, list)]
+            continue
+        if parent != "tools" and PLAIN_KEYS.issuperset(node):
+            for key, value in node.items():
+                if type(value) is not str and value and type(value) in (dict, list):
+                    waiting.append((value, key, depth + 1))
             continue
         # Some servers match keys without regard to case.
         fields = {key.casefold(): value for key, value in node.items()}

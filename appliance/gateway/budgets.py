@@ -9,10 +9,10 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from appliance.caller import Caller
 from appliance.gateway.admission import Refused, Request
+from appliance.gateway.prices import price
 from appliance.gateway.providers import Provider
 from appliance.gateway.usage import Usage
 from appliance.ledger.reader import Reader
@@ -25,41 +25,10 @@ HIDDEN_PROMPT = 64
 """Tokens that a provider may put around a request's own. With tools it is a preamble, and longer."""
 HIDDEN_TOOL_PROMPT = 1024
 
+NO_BUDGET = Budget()
+
 Scope = tuple[str, str]
 """A condition on the `calls` table, and its parameter."""
-
-
-def price(provider: Provider, model: str, usage: Usage, extras: Mapping[str, int] | None = None) -> float | None:
-    if provider.price:
-        return ((usage.tokens - usage.output) * provider.price.input + usage.output * provider.price.output) / 1e6
-    return (
-        _list_price(provider.url, model, usage, tuple((extras or {}).items()))
-        if _is_listed(provider.url, model)
-        else None
-    )
-
-
-@lru_cache(256)
-def _is_listed(url: str, model: str) -> bool:
-    return _list_price(url, model, Usage(), ()) is not None
-
-
-def _list_price(url: str, model: str, usage: Usage, extras: tuple[tuple[str, int], ...]) -> float | None:
-    import genai_prices  # large, and of no use to an appliance that calls no model
-
-    counts = genai_prices.Usage(
-        input_tokens=usage.tokens - usage.output,
-        output_tokens=usage.output,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-        **dict(extras),
-    )
-    for address in (url, None):  # the provider's own prices, or else the model maker's
-        try:
-            return float(genai_prices.calc_price(counts, model, provider_api_url=address).total_price)
-        except (LookupError, ValueError):
-            continue
-    return None
 
 
 @dataclass(frozen=True)
@@ -110,14 +79,14 @@ class Budgets:
                     f"{caller.grant.role}.models.budget",
                     caller.grant.envelope.models.budget,
                 ),
-                ("run = ?", caller.run or ""): ("run_budget", caller.grant.run_budget if caller.run else Budget()),
+                ("run = ?", caller.run or ""): ("run_budget", caller.grant.run_budget if caller.run else NO_BUDGET),
                 ("substr(time, 1, 10) = ?", timestamp()[:10]): ("daily_spend", daily),
             }
             limited = {
                 scope: entry for scope, entry in budgets.items() if (entry[1].usd, entry[1].tokens) != (None, None)
             }
             cap = request.output_cap or LONGEST_ANSWER
-            busy = any(scope in limited for scopes in self._open.values() for scope in scopes)
+            busy = bool(limited) and any(scope in limited for scopes in self._open.values() for scope in scopes)
             charge = self._worst_case(provider, request, size, cap)
             while (
                 (short := self._shortfall(limited, charge))
@@ -142,9 +111,8 @@ class Budgets:
         self._settled = asyncio.Event()
 
     def _worst_case(self, provider: Provider, request: Request, size: int, cap: int) -> Charge:
-        prompt = size + (
-            HIDDEN_TOOL_PROMPT if request.body.get("tools") else HIDDEN_PROMPT
-        )  # a token is a byte or more
+        hidden = HIDDEN_TOOL_PROMPT if request.body.get("tools") else HIDDEN_PROMPT
+        prompt = size + hidden  # a token is a byte or more
         if any(kind == "reference" for kind, _ in request.needs):
             prompt += LONGEST_ANSWER * 8  # a stored conversation can fill the longest context
         usage = Usage(input=prompt, output=cap * request.answers)

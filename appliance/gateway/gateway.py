@@ -8,6 +8,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,21 +20,19 @@ from appliance.caller import Caller
 from appliance.errors import Failure
 from appliance.gateway import admission, dialects
 from appliance.gateway.admission import Refused, Request
-from appliance.gateway.budgets import Budgets, Charge, OutOfBudget, price
+from appliance.gateway.budgets import NO_BUDGET, Budgets, Charge, OutOfBudget
 from appliance.gateway.dialects import Dialect
 from appliance.gateway.exchange import Exchange, error_response
+from appliance.gateway.prices import price
 from appliance.gateway.providers import Provider, Providers
 from appliance.gateway.usage import Usage
-from appliance.ids import new_id
 from appliance.ledger.writer import Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy.host import HostPolicy
-from appliance.policy.model import Budget
 
 LARGE_BODY = 1 << 20
 MAX_HELD_BYTES = 128 << 20
 BYTES_PER_REQUEST = 64 << 10
-NO_BUDGET = Budget()
 # A model may think for many minutes without a byte, so only silence is timed, and generously.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
 
@@ -43,7 +42,7 @@ class Gateway:
         self, ledger: Ledger, providers: Providers, network: Network, host: Callable[[], HostPolicy | None]
     ) -> None:
         self._ledger, self.providers, self._network, self._host = ledger, providers, network, host
-        self._budgets = Budgets(ledger)
+        self._budgets, self._last_call = Budgets(ledger), 0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=network.tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -135,7 +134,7 @@ class Gateway:
     async def _forward(
         self, caller: Caller, client: web.BaseRequest, provider: Provider, request: Request, raw: bytes
     ) -> web.StreamResponse:
-        call, dialect, host = new_id("call", 8), request.dialect, self._host()
+        call, dialect, host = self._new_call(), request.dialect, self._host()
         key = self.providers.key(provider)
         # 4.
         reserved, cap, costs = Charge(Usage(), 0), None, bool(dialect.output_caps)
@@ -180,6 +179,11 @@ class Gateway:
                 self._budgets.settle(call, reserved, actual)
             if started.cancelled() or not started.exception():
                 await record("call.ended", ending, actual, "response", bytes(exchange.received))
+
+    def _new_call(self) -> str:
+        """Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over."""
+        self._last_call = max(self._last_call + 1, time.time_ns())
+        return f"call-{self._last_call:016x}"
 
     def _request(
         self, method: str, provider: Provider, path: str, headers: dict[str, str], body: bytes | None = None
@@ -234,4 +238,12 @@ def _amend(request: Request, raw: bytes, cap: int | None) -> tuple[bytes, bool]:
         changes["stream_options"] = options | {"include_usage": True}
     if not changes:
         return raw, False
-    return json.dumps(request.body | changes, separators=(",", ":")).encode(), "stream_options" in changes
+    if changes.keys() & request.body.keys():
+        raw = _compact(request.body | changes)
+    else:  # far quicker, for a long conversation
+        raw = b"%s,%s" % (memoryview(raw)[: raw.rindex(b"}")], _compact(changes)[1:])
+    return raw, "stream_options" in changes
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -10,9 +10,11 @@ import struct
 import zlib
 from collections.abc import Iterator
 from hashlib import sha256
+from itertools import islice
 
 MIN_CHUNK, MAX_CHUNK = 2 << 10, 256 << 10
 BOUNDARY = re.compile(rb"\}\s*[,\]]")
+CHUNKS_PER_QUERY = 64
 CHUNK_ID = struct.Struct("<Q")
 
 
@@ -28,16 +30,28 @@ def split(content: bytes) -> Iterator[memoryview]:
 def store(database: sqlite3.Connection, content: bytes) -> str:
     digest = sha256(content).hexdigest()
     if not database.execute("SELECT 1 FROM blobs WHERE digest = ?", (digest,)).fetchall():
-        ids = b"".join(CHUNK_ID.pack(_store_chunk(database, chunk)) for chunk in split(content))
-        database.execute("INSERT INTO blobs VALUES (?, ?)", (digest, zlib.compress(ids, 1)))
+        chunks, ids = split(content), list[int]()
+        while batch := list(islice(chunks, CHUNKS_PER_QUERY)):
+            ids += _store_chunks(database, batch)
+        packed = struct.pack(f"<{len(ids)}Q", *ids)
+        database.execute("INSERT INTO blobs VALUES (?, ?)", (digest, _compress(packed)))
     return digest
 
 
-def _store_chunk(database: sqlite3.Connection, chunk: memoryview) -> int | None:
-    name = sha256(chunk).digest()
-    for (known,) in database.execute("SELECT id FROM chunks WHERE hash = ?", (name,)).fetchall():
-        return int(known)
-    return database.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (name, zlib.compress(chunk, 1))).lastrowid
+def _store_chunks(database: sqlite3.Connection, chunks: list[memoryview]) -> list[int]:
+    names = [sha256(chunk).digest() for chunk in chunks]
+    ids = dict(database.execute(f"SELECT hash, id FROM chunks WHERE hash IN ({','.join('?' * len(names))})", names))
+    for name, chunk in zip(names, chunks, strict=True):
+        if name not in ids:
+            ids[name] = database.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (name, _compress(chunk))).lastrowid
+    return [ids[name] for name in names]
+
+
+def _compress(data: bytes | memoryview) -> bytes:
+    """Setting up zlib's usual tables takes longer than compressing a small chunk does."""
+    bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
+    compressor = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
+    return compressor.compress(data) + compressor.flush()
 
 
 def load(database: sqlite3.Connection, digest: str) -> bytes | None:
