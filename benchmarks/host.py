@@ -61,15 +61,15 @@ def launch(appliance: Appliance) -> Figures:
         asked = time.time()
         return float(way()) - asked
 
-    def at_once() -> float:
-        through_the_api()
-        return until_it_runs(through_the_api, pause=0)
+    def with_no_spare() -> float:
+        client.ask("DELETE", "exec", "spares")
+        return until_it_runs(through_the_api)
 
     ways = {
         PODMAN: partial(until_it_runs, lambda: subprocess.check_output([*HARDENED, image, *CLOCK])),
         "through the API": partial(until_it_runs, through_the_api),
         "by `appliance exec`": partial(until_it_runs, lambda: appliance.cli("exec", *CLOCK).stdout),
-        "through the API, with no spare ready": at_once,
+        "through the API, with no spare ready": with_no_spare,
     }
     through_the_api()
     samples = interleave(ways, 12)

@@ -11,7 +11,7 @@ import typer
 
 from appliance.cli import output
 from appliance.cli.client import Client
-from appliance.cli.options import PolicyName, policy_choice
+from appliance.cli.options import Command, Groups, PolicyName, policy_choice
 from appliance.errors import Failure
 
 
@@ -54,3 +54,7 @@ def exec_(
     if done["cause"] != "exit":
         raise Failure(f"the command was ended at its limit on {done['cause']}; see `appliance show {done['sandbox']}`")
     raise typer.Exit(done["exit_code"])
+
+
+COMMANDS: list[Command] = [exec_]
+GROUPS: Groups = {}

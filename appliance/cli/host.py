@@ -9,7 +9,7 @@ import typer
 
 from appliance.cli import output
 from appliance.cli.client import Client, NotRunning
-from appliance.cli.options import Json, PolicyName, policy_choice
+from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
 from appliance.errors import Failure
 from appliance.home import Home
 
@@ -182,3 +182,7 @@ def list_(as_json: Json = False) -> None:
     """List images. One with no id is built when it is first needed."""
     images = Client().ask("GET", "images")
     output.emit(images) if as_json else output.table(images, ("name", "id", "about"))
+
+
+COMMANDS: list[Command] = [demo, start, stop, status, doctor, halt, release]
+GROUPS: Groups = {"image": ("Images for sandboxes.", [build, list_])}

@@ -1,61 +1,37 @@
-"""Every command, in the order that `--help` lists them."""
+"""Finds the command that was asked for, and imports and builds no more than that one needs."""
 
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from importlib import import_module
 
 import typer
 
-from appliance.cli import (
-    audit,
-    execute,
-    host,
-    policy,
-    providers,
-    reports,
-    runs,
-    skills,
-    swarms,
-    tasks,
-    ui,
-    upkeep,
-    workflows,
-)
-from appliance.cli.options import Command, Groups
+from appliance.cli.options import COMPLETING, Command, Groups
 from appliance.cli.output import safe
 from appliance.errors import BadInput, Failure
 
 ABOUT = "Runs untrusted agent work in sandboxes, and proves what happened. State lives in $APPLIANCE_HOME."
-COMMANDS: list[Command] = [
-    *(host.demo, host.start, host.stop, host.status, host.doctor, host.halt, host.release, execute.exec_),
-    *(tasks.init, tasks.validate, runs.run, reports.attempts, reports.show, reports.attest),
-    *(command for module in (workflows, swarms, skills, ui, upkeep) for command in module.COMMANDS),
-]
-GROUPS: Groups = {
-    "runs": ("List and steer runs.", [runs.list_, runs.stop, runs.resume, runs.send, runs.heartbeat, runs.export]),
-    **{name: group for module in (swarms, skills, workflows, ui, upkeep) for name, group in module.GROUPS.items()},
-    "provider": (
-        "Model providers and their keys.",
-        [providers.add, providers.list_, providers.test, providers.rotate, providers.remove],
-    ),
-    "policy": (
-        "What untrusted code may do.",
-        [policy.check, policy.apply, policy.show, policy.diff, policy.explain, policy.schema],
-    ),
-    "image": ("Images for sandboxes.", [host.build, host.list_]),
-    "audit": (
-        "Read, export and verify the ledger.",
-        [
-            *(audit.events, audit.calls, audit.usage),
-            *(audit.checkpoint, audit.key, audit.export, audit.verify, audit.purge, audit.hold),
-        ],
-    ),
-}
+MODULES = (
+    *("host", "execute", "tasks", "runs", "reports", "providers", "policy", "audit"),
+    *("swarms", "skills", "workflows", "ui", "upkeep", "completion"),
+)
+"""In the order that `--help` lists their COMMANDS, and then their GROUPS."""
+
+
+def offers() -> Iterator[tuple[list[Command], Groups]]:
+    for name in MODULES:
+        module = import_module(f"appliance.cli.{name}")
+        yield module.COMMANDS, module.GROUPS
+
+
+def name_of(command: Command) -> str:
+    return command.__name__.rstrip("_")
 
 
 def group(about: str, commands: Sequence[Command], wanted: Sequence[str]) -> typer.Typer:
-    """Reading every command's signature takes longer than most commands do, so the one asked for stands alone."""
+    """Reading a command's signature is slow, so one that is not `wanted` gets only its name and its help."""
     app = typer.Typer(
         help=about,
         callback=lambda: None,
@@ -65,20 +41,24 @@ def group(about: str, commands: Sequence[Command], wanted: Sequence[str]) -> typ
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    named = {command.__name__.rstrip("_"): command for command in commands}
-    for name in [word for word in wanted if word in named] or named:
-        app.command(name, context_settings={"allow_interspersed_args": name != "exec"})(named[name])
+    for command in commands:
+        name = name_of(command)
+        add = app.command(name, help=command.__doc__, context_settings={"allow_interspersed_args": name != "exec"})
+        add(command if name in wanted else lambda: None)
     return app
 
 
 def application(words: Sequence[str]) -> typer.Typer:
-    if words and words[0] in GROUPS:
-        app = group(ABOUT, [], [])
-        app.add_typer(group(*GROUPS[words[0]], words[1:2]), name=words[0])
-        return app
-    app = group(ABOUT, COMMANDS, words[:1])
-    for name, (about, _) in GROUPS.items() if len(app.registered_commands) > 1 else ():
-        app.add_typer(group(about, [], []), name=name)
+    commands: list[Command] = []
+    groups: Groups = {}
+    for more_commands, more_groups in offers():
+        if words and words[0] in (*map(name_of, more_commands), *more_groups):
+            commands, groups = more_commands, more_groups
+            break
+        commands, groups = commands + more_commands, groups | more_groups
+    app = group(ABOUT, commands, words)
+    for name, (about, members) in groups.items():
+        app.add_typer(group(about, members if name in words else [], words), name=name)
     return app
 
 
@@ -86,7 +66,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
-        application(sys.argv[1:])(prog_name="appliance")
+        words = import_module("appliance.cli.completion").begin() if COMPLETING in os.environ else sys.argv[1:]
+        application(words)(prog_name="appliance")
     except BrokenPipeError:
         os._exit(141)
     except (Failure, OSError) as error:

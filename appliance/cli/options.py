@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from appliance.errors import Failure
 from appliance.home import Home
 
 if TYPE_CHECKING:
@@ -16,6 +18,16 @@ Command = Callable[..., None]
 Groups = dict[str, tuple[str, list[Command]]]
 """By name: what the group is for, and its commands."""
 
+COMPLETING = "_APPLIANCE_COMPLETE"
+
+
+def _run_ids() -> list[str]:
+    with suppress(Failure, OSError):
+        return [run["id"] for run in ledger().runs()]
+    return []
+
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", autocompletion=_run_ids)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PolicyName = Annotated[
     str | None, typer.Option("--policy", metavar="P", help="A policy file, or strict, default or research.")

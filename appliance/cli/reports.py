@@ -7,7 +7,7 @@ import typer
 
 from appliance.cli import options, output
 from appliance.cli.client import Client
-from appliance.cli.options import Json
+from appliance.cli.options import Command, Groups, Json, RunId
 from appliance.errors import BadInput
 
 LEADERBOARD = ("id", "commit", "agent", "score", "status", "title")
@@ -26,7 +26,7 @@ def leaderboard(found: list[dict[str, object]]) -> None:
 
 
 def attempts(
-    run: str,
+    run: RunId,
     agent: str | None = None,
     recent: Annotated[bool, typer.Option("--recent", help="Newest first.")] = False,
     limit: Annotated[int | None, typer.Option("--limit", "-n", min=1)] = None,
@@ -102,3 +102,7 @@ def attest(
     for file, text in files.items():
         (out / file).write_bytes(text.encode())
     output.report(as_json, {"files": [str(out / file) for file in files]}, f"Wrote {', '.join(files)} in {out}.")
+
+
+COMMANDS: list[Command] = [attempts, show, attest]
+GROUPS: Groups = {}

@@ -7,7 +7,18 @@ import typer
 
 from appliance.cli import options, output
 from appliance.cli.client import Client
-from appliance.cli.options import Commit, Json, Overrides, PolicyName, Repo, TaskPath, task_choice
+from appliance.cli.options import (
+    Command,
+    Commit,
+    Groups,
+    Json,
+    Overrides,
+    PolicyName,
+    Repo,
+    RunId,
+    TaskPath,
+    task_choice,
+)
 from appliance.errors import BadInput
 from appliance.home import Home
 
@@ -61,13 +72,13 @@ def list_(as_json: Json = False) -> None:
     )
 
 
-def stop(run: str, as_json: Json = False) -> None:
+def stop(run: RunId, as_json: Json = False) -> None:
     """Stop a run. Its attempts and worktrees are kept."""
     output.report(as_json, Client().ask("POST", "runs", run, "stop"), f"Stopped {run}.")
 
 
 def resume(
-    run: str,
+    run: RunId,
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Under run.stop or policy.")
     ] = None,
@@ -90,14 +101,14 @@ def resume(
     _attend({"run": run}, detach, as_json, resumed["after"])
 
 
-def send(run: str, text: str, agent: Agent = None, as_json: Json = False) -> None:
+def send(run: RunId, text: str, agent: Agent = None, as_json: Json = False) -> None:
     """Send agents a message. It reaches them mid-turn where their harness can take it."""
     sent = Client().ask("POST", "runs", run, "mail", body={"text": text, "agent": agent})
     output.report(as_json, sent, f"Sent to {', '.join(sent['to'])}.")
 
 
 def heartbeat(
-    run: str,
+    run: RunId,
     action: Annotated[Literal["list", "set", "remove", "reset"], typer.Argument()] = "list",
     name: Annotated[str | None, typer.Argument()] = None,
     every: int | None = None,
@@ -149,3 +160,7 @@ def export(
     output.report(
         as_json, {"branch": branch, "commit": commit, "attempt": attempt["id"]}, f"{branch} is {commit[:12]}."
     )
+
+
+COMMANDS: list[Command] = [run]
+GROUPS: Groups = {"runs": ("List and steer runs.", [list_, stop, resume, send, heartbeat, export])}

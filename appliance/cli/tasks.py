@@ -8,7 +8,7 @@ import typer
 
 from appliance.cli import output
 from appliance.cli.client import Client
-from appliance.cli.options import Commit, Json, Overrides, PolicyName, Repo, TaskPath, task_choice
+from appliance.cli.options import Command, Commit, Groups, Json, Overrides, PolicyName, Repo, TaskPath, task_choice
 from appliance.errors import BadInput
 from appliance.home import BUNDLED
 
@@ -91,3 +91,7 @@ def _describe(found: dict[str, Any]) -> None:
             for each in found["probes"]
         ]
         output.table(rows, ("cheat", "result", "score"))
+
+
+COMMANDS: list[Command] = [init, validate]
+GROUPS: Groups = {}
