@@ -20,6 +20,7 @@ from appliance.runs.plan import Plan
 from appliance.runs.run import Prepared, Run, prepare
 from appliance.tasks import snapshot
 from appliance.tasks.loading import Task
+from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.mail import Mail
 
 
@@ -75,7 +76,7 @@ class Runs:
     def _opening(self, plan: Plan, agent: str) -> Mail:
         config, seat = plan.task.config, plan.seats[agent]
         kind, text = ("research", prompts.RESEARCH) if config.agents.warmstart.enabled else ("begin", prompts.BEGIN)
-        if seat.runtime == "command":  # it has no other way to be told
+        if not ADAPTERS[seat.runtime].takes_instructions:
             text = f"{prompts.instructions(config, agent, seat.role)}\n{text}"
         return Mail(f"{plan.id}/{agent}", kind, text)
 
