@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance import retention
+from appliance.background import cancel_all
 from appliance.door.door import Services
 from appliance.egress.mirror import Mirror
 from appliance.egress.proxy import Proxy
@@ -26,7 +27,7 @@ from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.parts import Parts
-from appliance.repos.store import Inspectors
+from appliance.repos.inspectors import Inspectors
 from appliance.runs.runs import Runs
 from appliance.skills.store import Skills
 from appliance.swarms.swarms import Swarms
@@ -117,11 +118,11 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
 
         monitor, collector = Monitor(home, launcher, publisher, network.listeners, since), Collector(home, launcher)
         chores = retention.enforce(ledger, controls), publisher.work(), *monitor.chores()
-        stack.push_async_callback(_cancel, set(map(asyncio.create_task, chores)))
+        stack.push_async_callback(cancel_all, set(map(asyncio.create_task, chores)))
         supervisor = Supervisor(
             home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows, monitor, collector
         )
-        stack.push_async_callback(_cancel, supervisor.jobs)
+        stack.push_async_callback(cancel_all, supervisor.jobs)
         for driver in drivers:
             driver.resume_interrupted()
         yield supervisor
@@ -159,9 +160,3 @@ async def _sign_off(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -
     await ledger.append(Fact("supervisor.stopped", "appliance", {}))
     await publisher.publish()
     log.info("supervisor.stopped")
-
-
-async def _cancel(jobs: set[asyncio.Task[Any]]) -> None:
-    for job in jobs:
-        job.cancel()
-    await asyncio.gather(*jobs, return_exceptions=True)

@@ -20,7 +20,8 @@ from appliance.ledger.reserve import STEP_BYTES, Reserve
 from appliance.ledger.tables import shape
 
 DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"
-PRAGMAS = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
+PRAGMAS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+    PRAGMA wal_autocheckpoint = 4000"""  # 16 MB: inside the reserve, and too rare to set the gateway's p99
 OUT_OF_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
