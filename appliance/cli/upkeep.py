@@ -12,7 +12,9 @@ from appliance.cli import output
 from appliance.cli.client import Client, NotRunning
 from appliance.cli.options import Command, Groups, Json
 from appliance.errors import BadInput, Failure
-from appliance.home import Home
+from appliance.home import Home, user_name
+
+SYSTEM_UNITS = Path("/etc/systemd/system")
 
 
 def _own_home() -> Home:
@@ -76,11 +78,9 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Make a new home from a backup. It starts halted."""
-    import pwd
-
     from appliance.upkeep.backup import restore
 
-    home, actor = _own_home(), f"operator/{pwd.getpwuid(os.getuid()).pw_name}"
+    home, actor = _own_home(), f"operator/{user_name(os.getuid())}"
     done = restore(file, home, actor, key.read_text("utf-8-sig", "replace") if key else None)
     lines = [f"Verified and restored {done.events} events in {home.root}. The log goes on as {done.origin}."]
     if done.new_key:
@@ -110,7 +110,7 @@ def gc(
 
 def install(
     options: Annotated[list[str] | None, typer.Argument(metavar="[-- OPTION...]", help="For `start`.")] = None,
-    folder: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the unit.")] = Path("/etc/systemd/system"),
+    folder: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the unit.")] = SYSTEM_UNITS,
     show: Annotated[bool, typer.Option("--print", help="Print the unit, and write nothing.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -123,6 +123,9 @@ def install(
         return output.report(as_json, {"unit": text}, text.rstrip())
     if not os.access(folder, os.W_OK):
         raise Failure(f"cannot write in {folder}; it must exist, and this needs root")
+    program = Path(sys.prefix), Path(sys.executable).resolve(), Path(__file__).resolve()
+    if folder == SYSTEM_UNITS and (weak := systemd.exposed(*program)):
+        raise Failure(f"an account other than root can change {weak}, which would run as root; install in /opt")
     home.create()
     (path := folder / systemd.UNIT).write_text(text)
     path.chmod(0o644)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -79,6 +80,15 @@ def unit(python: str, home: Path, options: Sequence[str]) -> str:
         variable=_quoted(f"APPLIANCE_HOME={home}"),
         runtime=SYSTEM_SOCKET.parent.name,
     )
+
+
+def exposed(*places: Path) -> Path | None:
+    """The first of these, or of the folders above them, that an account other than root could replace."""
+    for path in (each for place in places for each in (place, *place.parents)):
+        found = path.stat()
+        if found.st_uid or (found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX):
+            return path
+    return None
 
 
 def notify(state: str) -> None:

@@ -42,6 +42,15 @@ def test_the_unit_passes_options_on_and_takes_no_line_from_them():
             systemd.unit(sys.executable, Path("/home"), [option])
 
 
+def test_a_program_that_another_account_could_replace_is_noticed(tmp_path):
+    (program := tmp_path / "theirs/program").mkdir(parents=True)
+    assert systemd.exposed(Path("/usr/bin")) is None
+    os.chown(program.parent, 1000, 1000)
+    assert systemd.exposed(Path("/usr/bin"), program) == program.parent
+    program.chmod(0o777)
+    assert systemd.exposed(program) == program
+
+
 def test_a_stop_lets_the_turn_in_hand_finish_and_a_start_resumes(tmp_path):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, ModelServer() as model:
         manager.bind("")
