@@ -17,7 +17,7 @@ from appliance.api import skills, swarms
 from appliance.api.audit import CallFilter, read_bodies
 from appliance.api.common import Actor, Asker, Live, note_read, reading
 from appliance.api.site import LINK_SECONDS, Site
-from appliance.dashboard import audit, prose, rules, runs, sandboxes
+from appliance.dashboard import audit, frames, prose, runs, sandboxes
 from appliance.errors import Failure
 from appliance.ledger.reader import Reader, Row
 from appliance.repos.store import Store
@@ -121,8 +121,8 @@ async def work(live: Live) -> list[str]:
 
 
 @router.get("/latest")
-async def latest(live: Live, run: str, kind: Annotated[str, Query(alias="type")] = "*") -> int | None:
-    return await reading(live, lambda ledger: audit.latest(ledger, run, kind))
+async def latest(live: Live, run: str) -> int | None:
+    return await reading(live, lambda ledger: audit.latest(ledger, run))
 
 
 @router.get("/audit")
@@ -197,17 +197,17 @@ async def skill(name: str, live: Live, digest: str | None = None) -> Row:
     return found
 
 
-def _framed(html: str) -> HTMLResponse:
-    return HTMLResponse(rules.disarm(html).encode(errors="replace"))
+async def _framed(html: str) -> HTMLResponse:
+    return HTMLResponse((await asyncio.to_thread(frames.disarm, html)).encode(errors="replace"))
 
 
 @router.get("/frames/{name}/{plugin}", response_class=HTMLResponse)
 async def frame(swarm: swarms.Named, plugin: str) -> Response:
     """A plugin's view, to be served under a frame's policy."""
     try:
-        return _framed((await swarms.view(swarm, plugin))["html"])
+        return await _framed((await swarms.view(swarm, plugin))["html"])
     except Failure as failure:
-        return _framed(escape(str(failure)))
+        return await _framed(escape(str(failure)))
 
 
 @router.post("/frames/{name}/{plugin}/{action}", response_class=HTMLResponse)
@@ -217,5 +217,5 @@ async def submit(swarm: swarms.Named, plugin: str, action: str, request: Request
     try:
         await swarms.view_action(swarm, plugin, action, form)
     except Failure as failure:
-        return _framed(escape(str(failure)))
+        return await _framed(escape(str(failure)))
     return RedirectResponse("./", 303)

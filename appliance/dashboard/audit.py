@@ -31,11 +31,10 @@ def work(ledger: Reader) -> list[str]:
     return [row["run"] for row in ledger.rows(query, MAX_GROUPS)]
 
 
-def latest(ledger: Reader, run: str, kind: str) -> int | None:
-    """The last event of this kind that marks progress. A view of bodies is read again only when it changes."""
-    clause, parameters = where({"run = ?": run, "type GLOB ?": kind})
+def latest(ledger: Reader, run: str) -> int | None:
+    """The last event that marks progress. A view of bodies is read again only when this changes."""
     routine = "substr(type, 1, instr(type, '.')) IN ('bodies.', 'call.', 'egress.', 'package.', 'sandbox.')"
-    seq: int | None = ledger.value(f"SELECT max(seq) FROM events{clause} AND NOT {routine}", *parameters)
+    seq: int | None = ledger.value(f"SELECT max(seq) FROM events WHERE run = ? AND NOT {routine}", run)
     return seq
 
 

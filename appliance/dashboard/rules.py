@@ -30,8 +30,6 @@ PAGE_POLICY = (
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 FRAME = re.compile(r"/frames/(?P<ticket>[\w-]+)/(?P<action>[\w-]*)", re.ASCII)
-FRAME_START = "<!doctype html><style>body { margin: 16px; font: 14px/1.5 system-ui, sans-serif }</style>"
-REACHING_TAGS = re.compile(r"</?(?=(?:a|area|base|embed|frame|iframe|link|meta|object)\b)", re.IGNORECASE)
 
 
 def policy_for(path: str, host: str) -> str:
@@ -59,11 +57,3 @@ def objection(method: str, path: str, headers: Mapping[str, str]) -> str | None:
 
 def may_relay(method: str, path: str) -> bool:
     return method == "GET" or (method == "POST" and bool(CHANGES.fullmatch(path)))
-
-
-def disarm(html: str) -> str:
-    """Browsers look up the names in links ahead of time, whatever the policy says, and a name can carry a secret.
-
-    So the tags that name another place become ones that mean nothing. A tag's name has no other spelling.
-    """
-    return FRAME_START + REACHING_TAGS.sub(r"\g<0>x-", html)

@@ -35,7 +35,7 @@ function box({ id, x, y, label, tone }, kind) {
 }
 
 /** `agents` and `plugins` each have an `id`, a `label` and a `tone`. */
-export function topology(agents, plugins, { routes, pluginIngress }) {
+export function topology(agents, plugins, { routes, pluginIngress, plugins: bindings }) {
   const width = Math.max(cardWidth(), 760, agents.length * 70);
   const height = Math.max(agents.length > 2 ? 280 : 130, plugins.length * ROW + 30, agents.length * 36);
   const left = plugins.length ? 230 : 0;
@@ -52,8 +52,9 @@ export function topology(agents, plugins, { routes, pluginIngress }) {
     "svg.topology",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Who can write to whom" },
     svg("marker", head, svg("path", { d: "M0 0L8 4L0 8z" })),
-    routes.map((route) => arrow(among(ring, route.from), among(ring, route.to), "route")),
-    pluginIngress.map((each) => arrow(among(column, each.plugin), among(ring, each.ingressTo), "ingress")),
+    routes.map((route) => arrow(among(ring, route.from), among(ring, route.to))),
+    pluginIngress.map((each) => arrow(among(column, each.plugin), among(ring, each.ingressTo))),
+    bindings.map(({ id, exposedTo }) => exposedTo.map((agent) => arrow(among(ring, agent), among(column, id), "use"))),
     ring.map((each) => box(each, "agent")),
     column.map((each) => box(each, "plugin")),
   );

@@ -25,10 +25,9 @@ export default async function draft([id]) {
   return page(
     {
       title: found.skills.map((skill) => skill.name).join(", ") || found.id,
-      crumbs: [link(["skills"], "Skills"), found.id],
+      crumbs: [link(["skills"], "Skills"), workLink(found.run), found.id],
       state: badge(found.state),
       about: `Drafted by ${found.author}${found.decided_by ? `, and ${found.state} by ${found.decided_by}` : ""}`,
-      actions: workLink(found.run),
     },
     found.faults.length > 0 && notice("bad", found.faults.join("\n")),
     card("Checks", table(found.checks, checks, "None has run.")),

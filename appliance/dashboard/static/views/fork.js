@@ -4,7 +4,7 @@ import { get, getOnce } from "../js/api.js";
 import { diff } from "../js/diff.js";
 import { h } from "../js/dom.js";
 import { count, plural, score, usd } from "../js/format.js";
-import { badge, card, command, link, page, table } from "../js/parts.js";
+import { badge, card, command, link, notice, page, table } from "../js/parts.js";
 import { verbatim } from "../js/texts.js";
 
 function signing(name, fork) {
@@ -23,8 +23,11 @@ function signing(name, fork) {
 }
 
 export default async function fork([name, id]) {
-  const [swarm, latest] = await Promise.all([get(["swarms", name]), get(["ui", "latest"], { run: `swarm-${name}`, type: "swarm.*" })]);
-  const found = await getOnce(["swarms", name, "forks", id], `${latest} ${swarm.forks.find((each) => each.id === id)?.frontier}`);
+  const now = (await get(["swarms", name])).forks.find((each) => each.id === id);
+  // This view alone stands still, or the command would come to sign what its reader had not read.
+  const found = await getOnce(["swarms", name, "forks", id], now?.status);
+  const hasMoved = now && now.frontier !== found.frontier;
+  const reread = h("button", { onclick: () => location.reload() }, "Read it again");
   const changes = [
     ["Access", (change) => (change.wider ? badge("wider") : badge("no wider"))],
     ["Change", (change) => change.text, "wrapped"],
@@ -42,10 +45,11 @@ export default async function fork([name, id]) {
   const about = `From ${found.source}, as of event ${found.frontier}`;
   return page(
     { title: found.id, crumbs, state: badge(found.status), about, actions: link(["swarms", name, "events"], "Its events", { scope: id }) },
+    hasMoved && notice("warn", "This Fork has moved on since you opened it. ", reread),
     card("What approving it changes", table(found.changes, changes, "Neither the definition nor the policy changes.")),
     card("Evidence", table(found.tests, tests, "It has no tests.")),
-    found.status === "open" && signing(name, found),
     Object.entries(found.diffs).map(([owner, patch]) => card(`Files of ${owner}`, diff(patch))),
+    found.status === "open" && signing(name, found),
     card(null, statement),
   );
 }

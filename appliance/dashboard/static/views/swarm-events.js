@@ -15,7 +15,8 @@ function gist({ type, data }) {
     return `to ${data.to.join(", ")}: ${data.content.map((part) => part.text ?? part.note ?? `[${part.type}]`).join(" ")}`;
   }
   if (type === "swarm.test.recorded") return `${data.testId} ${data.passed ? "passed" : `failed: ${data.detail}`}`;
-  return [data.outcome, data.decision ?? data.verdict, data.reason, data.detail].filter((part) => typeof part === "string" && part).join(": ");
+  const telling = [data.agentId, data.pluginId, data.outcome, data.decision, data.verdict, data.failure, data.reason];
+  return telling.filter((part) => typeof part === "string" && part).join(": ");
 }
 
 /** The event and all that led to it, among `events`, which are newest first. */

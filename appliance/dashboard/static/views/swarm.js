@@ -37,7 +37,7 @@ function overview(swarm) {
       tile("Open Forks", count(open), "to test, then sign or deny", { to: href(["swarms", swarm.name, "history"]) }),
       tile("Spent", usd(swarm.usd), `${compact(swarm.tokens)} tokens`, { to: href(["audit"], { run: swarm.id }) }),
     ),
-    card(["Topology", h("small", {}, "An arrow is a route that messages may take")], drawing),
+    card(["Topology", h("small", {}, "Solid: may write to. Dotted: may use the plugin.")], drawing),
     card("Agents", table(swarm.agents, agents, "It has no agents.")),
     swarm.limits.length > 0 && card("Runaway exchanges that were cut short", table(swarm.limits, limits)),
   ];
