@@ -6,7 +6,7 @@ import secrets
 from pathlib import Path
 
 from sandbox.attest import Difference, Observation, differences
-from sandbox.engines import Engine
+from sandbox.engines import Container, Engine
 from sandbox.engines.daemon import CALL_SECONDS
 from sandbox.errors import LaunchRefused, SandboxLost
 from sandbox.live import Sandbox, read_frame
@@ -19,6 +19,14 @@ class AttestationFailed(LaunchRefused):
         self.observation = observation
         remedies = "; ".join(dict.fromkeys(difference.remedy for difference in found))
         super().__init__(f"the sandbox differs from its envelope: {'; '.join(map(str, found))}. Remedy: {remedies}")
+
+
+async def _has_died(container: Container) -> bool:
+    """A dying one looks wrong in every way, and that says nothing of the next. A live init is silent by now."""
+    try:
+        return not await asyncio.wait_for(container.reader.read(1), 0.2)
+    except OSError as error:
+        return not isinstance(error, TimeoutError)
 
 
 class Sandboxes:
@@ -47,8 +55,12 @@ class Sandboxes:
                 # 3. Any difference refuses the launch.
                 if found := differences(spec, uid, observation):
                     raise AttestationFailed(observation, found)
-            except BaseException:
-                await asyncio.shield(container.remove())
+            except BaseException as error:
+                try:
+                    if isinstance(error, Exception) and await _has_died(container):
+                        raise SandboxLost("the sandbox was killed while it was being examined") from None
+                finally:
+                    await asyncio.shield(container.remove())
                 raise
         except OSError as error:
             raise SandboxLost(f"the sandbox did not come up: {error!r}") from error

@@ -92,11 +92,14 @@ class Door:
                 await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 request.writer.output_size = 0
             return await self._handler_for(request)(self.caller, request)
-        except Failure as failure:
-            return web.json_response({"error": str(failure)}, status=failure.status)
         except (ConnectionError, web.RequestPayloadError):
             return web.Response(status=400)
-        except Exception:
+        except Exception as error:
+            if not self.caller.ledger.has_room():  # the failure is ours, and the caller must not act on it
+                self.caller.end("full")
+                return web.Response(status=503)
+            if isinstance(error, Failure):
+                return web.json_response({"error": str(error)}, status=error.status)
             log.exception("a request at the door of %s failed", self.caller.principal)
             return web.json_response({"error": "the appliance failed; see its log"}, status=500)
 

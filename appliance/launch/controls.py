@@ -1,7 +1,9 @@
 """What the operator has set over all work: the host policy, and halts. Both live in the ledger."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from appliance.errors import Failure, NotFound
 from appliance.ids import within
@@ -10,6 +12,7 @@ from appliance.policy import ceiling, compare, files
 from appliance.policy.host import HostPolicy
 from appliance.policy.model import Policy
 
+T = TypeVar("T")
 EVERYTHING = "*"
 
 
@@ -74,6 +77,16 @@ class Controls:
         while self.is_halted(principal) or not self._ledger.has_room():
             with suppress(TimeoutError):  # the disk gives no notice
                 await asyncio.wait_for(self.changed(), 1)
+
+    async def despite_a_full_disk(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Whatever fails while the disk is full is done again, so `work` should begin by waiting for its release."""
+        while True:
+            try:
+                return await work()
+            except Exception:
+                if self._ledger.has_room():
+                    raise
+            await asyncio.sleep(0.1)
 
     async def changed(self) -> None:
         await self._changed.wait()

@@ -25,6 +25,7 @@ INTERRUPTIONS = {
     "halted": "it was halted by the operator",
     "policy": "the host policy narrowed its limits",
     "stopped": "it was stopped",
+    "full": DISK_FULL,
 }
 
 

@@ -62,9 +62,18 @@ class Run:
 
     async def drive(self, prepared: Prepared | None) -> None:
         """Until the run ends. Cancelled, it leaves the run to be resumed."""
+
+        async def attempt() -> str:
+            nonlocal prepared
+            try:
+                return await self._work(*ready) if (ready := prepared or await self._prepare()) else "stopped"
+            except Exception:  # to go on, it is taken up from the ledger as after a restart
+                prepared, self.attempts = None, Attempts(self.plan, self._parts, self._changed)
+                raise
+
         pool, detail = self._parts.launcher.pool, ""
         try:
-            reason = await self._work(*ready) if (ready := prepared or await self._prepare()) else "stopped"
+            reason = await self._parts.launcher.controls.despite_a_full_disk(attempt)
         except (Failure, SandboxError) as error:
             reason, detail = "failed", str(error)
         except Exception as error:
@@ -81,7 +90,9 @@ class Run:
         released = asyncio.create_task(self._parts.launcher.controls.until_released(self.plan.id))
         released.add_done_callback(lambda _: self._changed.set())
         try:
-            await self._changed.wait()
+            while not released.done() and not self._stopped_by:
+                self._changed.clear()
+                await self._changed.wait()
         finally:
             released.cancel()
         return None if self._stopped_by else await prepare(self.plan, self._parts, log.info)

@@ -145,7 +145,8 @@ class Scope:
             except (Failure, SandboxError, OSError) as error:
                 setback = str(error)
             except Exception as error:
-                log.exception("a turn of %s failed", principal)
+                if self.resources.ledger.has_room():
+                    log.exception("a turn of %s failed", principal)
                 setback = f"the appliance failed with {error!r}; see its log"
             setbacks = setbacks + 1 if setback and not controls.is_halted(principal) else 0
             if setbacks > 1:  # one may be chance

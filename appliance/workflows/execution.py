@@ -155,6 +155,8 @@ class Execution:
         except (Fatal, BadInput):
             raise
         except (Failure, SandboxError) as error:  # ours, so the script must not take it for the child's
+            if not self._launcher.ledger.has_room():
+                raise
             raise Fatal("AGENT_UNAVAILABLE", str(error)) from None
         self._commits.add(entry["commit"])
         return entry

@@ -5,6 +5,7 @@ import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ from appliance.skills.selection import Mode
 from appliance.turns.harnesses.adapter import Options
 from appliance.turns.mail import Mail
 from appliance.workflows import history, report
-from appliance.workflows.agents import Agents, Seat, last_reply, volume_of
+from appliance.workflows.agents import MAX_MISHAPS, Agents, Seat, last_reply, volume_of
 from appliance.workflows.execution import Ending, Execution
 from appliance.workflows.history import History
 from appliance.workflows.plan import Plan, Setup
-from sandbox.errors import SandboxError
+from sandbox.errors import EngineError, SandboxError, SandboxLost
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +169,8 @@ class Workflows:
         await asyncio.shield(recorded)
 
     def _drive(self, name: str) -> None:
-        work = asyncio.create_task((self._answer if report.kind_of(name) == "ask" else self._execute)(name))
+        attempt = partial(self._answer if report.kind_of(name) == "ask" else self._execute, name)
+        work = asyncio.create_task(self._parts.launcher.controls.despite_a_full_disk(attempt))
         self.active[name] = Active(work, asyncio.create_task(self._record_end(name)))
 
     async def _answer(self, name: str) -> Ending:
@@ -178,11 +180,16 @@ class Workflows:
 
     async def _execute(self, name: str) -> Ending:
         plan, ending = Plan.model_validate(report.planned(self._ledger, name)), None
+        mishaps = 0
         while not ending:
             await self._parts.launcher.controls.until_released(f"{name}/script")
             self._executions[name] = Execution(plan, self._agents)
             try:
                 ending = await self._executions[name].run()
+            except (SandboxLost, EngineError):  # no fault of the script's, and the journal has what was done
+                if (mishaps := mishaps + 1) == MAX_MISHAPS:
+                    raise
+                await asyncio.sleep(mishaps / 2)
             finally:
                 del self._executions[name]
         if ending.state == "completed":

@@ -138,13 +138,16 @@ class Daemon(ABC):
                 raise EngineError(f"cannot reach {self.name}: {error}") from error
             self._connected = True
 
-    async def discard(self, name: str) -> None:
-        # Both engines can trip over their own clean-up of a container that has just ended.
+    async def insist(self, function: Callable[..., T], *arguments: Any) -> T:
+        """A call that is safe to repeat. The service may die in one, or trip over its own clean-up of a container."""
         for pause in (0.01, 0.05, 0.5):
             with suppress(Refusal):
-                return await self.call(self.remove, name)
+                return await self.call(function, *arguments)
             await asyncio.sleep(pause)
-        return await self.call(self.remove, name)
+        return await self.call(function, *arguments)
+
+    async def discard(self, name: str) -> None:
+        await self.insist(self.remove, name)
 
     async def _serve(self, argv: Sequence[str], env: dict[str, str]) -> None:
         """Run a private service that ends when we do, with none of our environment."""

@@ -67,13 +67,13 @@ class LocalEngine:
         return container
 
     async def image_id(self, image: str) -> str | None:
-        return await self.daemon.call(self.daemon.image_id, image)
+        return await self.daemon.insist(self.daemon.image_id, image)
 
     async def import_image(self, root_filesystem: Path, image: str) -> None:
         await self.daemon.call(self.daemon.import_image, root_filesystem, image, seconds=daemon.IMPORT_SECONDS)
 
     async def reap(self) -> int:
-        orphans = await self.daemon.call(self.daemon.owned_by, self.owner)
+        orphans = await self.daemon.insist(self.daemon.owned_by, self.owner)
         await asyncio.gather(*map(self.daemon.discard, orphans))
         shutil.rmtree(self._folder / "live", ignore_errors=True)
         return len(orphans)
@@ -129,7 +129,7 @@ class LocalContainer:
         self._volume = VolumeWatch(spec.volume, spec.limits, self._pid) if spec.volume else None
 
     async def _running_pid(self) -> int:
-        if pid := (await self._daemon.call(self._daemon.state, self._name)).pid:
+        if pid := (await self._daemon.insist(self._daemon.state, self._name)).pid:
             return pid
         raise SandboxLost(f"init ended as it started in {self._spec.image}; {NEEDS_PYTHON}")
 
@@ -170,7 +170,7 @@ class LocalContainer:
     async def _ended_out_of_memory(self) -> bool:
         # The cgroup goes with the container. The engine remembers, but learns a moment after we do.
         for _ in range(20):
-            state = await self._daemon.call(self._daemon.state, self._name)
+            state = await self._daemon.insist(self._daemon.state, self._name)
             if not state.pid:
                 return state.out_of_memory
             await asyncio.sleep(0.05)
