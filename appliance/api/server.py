@@ -1,6 +1,7 @@
 """Serves the API for as long as the supervisor runs."""
 
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -70,6 +71,8 @@ async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None], s
         await stack.enter_async_context(listening(gate, [_bind(*each) for each in modes.items()], http=PeerProtocol))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.stopping.set)
+        gc.freeze()  # what is here now stays, and looking at it again would hold up model calls
+        gc.set_threshold(10_000)
         on_ready()
         await supervisor.until_drained()
         for path in modes:
