@@ -1,11 +1,13 @@
 """The skill store at the size of a large public library, and what an ask and a workflow's child cost."""
 
 import random
+import statistics
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
 from appliance.cli.client import Client
-from benchmarks.timing import Figures, spread, timed
+from benchmarks.timing import Figures, spread, timed, verdict
 from tests.support.appliance import Appliance, write_files
 from tests.support.skills import ask, page, workflow
 
@@ -50,21 +52,16 @@ def collection(folder: Path, count: int, prose: Prose) -> Path:
 def skills(appliance: Appliance, count: int = SKILLS) -> Figures:
     prose, client = Prose(), Client(appliance.home)
     folder = collection(appliance.new_folder(), count, prose)
-    yield (
-        f"import {count} skills, {3 * count} files",
-        f"{timed(lambda: appliance.cli('skills', 'import', folder)):.2f} s",
-    )
+    seconds = timed(lambda: appliance.cli("skills", "import", folder))
+    yield f"import {count} skills, {3 * count} files", f"{seconds:.2f} s; {verdict('10 s', seconds < 10)}"
     queries = {
         "3 words": lambda: prose(3),
         "a word that every skill has": lambda: prose.words[0],
         "a sentence of 12 words": lambda: prose(12),
     }
     for label, query in queries.items():
-        texts = [query() for _ in range(200)]
-        yield (
-            f"search in the API, {label}",
-            spread([timed(lambda q=q: client.ask("GET", "skills", "search", q=q)) for q in texts]),
-        )
+        times = [timed(partial(client.ask, "GET", "skills", "search", q=query())) for _ in range(200)]
+        yield f"search in the API, {label}", f"{spread(times)}; {verdict('20 ms', statistics.median(times) < 0.02)}"
     yield (
         "appliance skills search",
         spread([timed(lambda: appliance.cli("skills", "search", prose(3))) for _ in range(10)]),

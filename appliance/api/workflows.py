@@ -1,12 +1,12 @@
 """Asks and workflows."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, Field, JsonValue, StrictBool
-from pydantic_core import to_json
 
 from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
 from appliance.api.host import PolicyChoice
@@ -25,8 +25,8 @@ SavedName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
 
 
 def _recordable(value: JsonValue) -> JsonValue:
-    if len(text := to_json(value)) > plan.MAX_PROMPT or text != to_json(value, inf_nan_mode="null"):
-        raise ValueError("this must be JSON of at most 1 MiB, without NaN or infinity")
+    if len(json.dumps(value, allow_nan=False, ensure_ascii=False).encode()) > plan.MAX_PROMPT:
+        raise ValueError("this is over 1 MiB")
     return value
 
 
@@ -120,7 +120,8 @@ async def show_ask(name: str, live: Live, actor: Actor) -> dict[str, Any]:
 @router.post("/asks/{name}/resume")
 async def resume_ask(name: str, asked: FollowUp, live: Live, actor: Actor) -> dict[str, Any]:
     """`after` is where to follow its events from."""
-    after = report.row(live.ledger, name, "ask") and live.ledger.committed
+    report.row(live.ledger, name, "ask")
+    after = live.ledger.committed
     await live.workflows.ask_again(name, asked.prompt, _new_policy(live, asked), actor)
     return {"id": name, "after": after}
 
@@ -150,7 +151,8 @@ async def show_workflow(name: str, live: Live, actor: Actor) -> dict[str, Any]:
 @router.post("/workflows/{name}/resume")
 async def resume(name: str, asked: Resumption, live: Live, actor: Actor) -> dict[str, Any]:
     """`after` is where to follow its events from."""
-    after = report.row(live.ledger, name, "workflow") and live.ledger.committed
+    report.row(live.ledger, name, "workflow")
+    after = live.ledger.committed
     changes = asked.model_dump(exclude_unset=True, exclude={"policy"})
     await live.workflows.resume(name, changes, _new_policy(live, asked), actor)
     return {"id": name, "after": after}

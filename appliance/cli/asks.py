@@ -80,6 +80,7 @@ def ask(
         raise BadInput(f"--{min(fixed)} is fixed when an ask starts, so it cannot go with --resume")
     if not resume and "prompt" not in body:
         raise BadInput("give a prompt")
+    check_waits(patch_file, detach)
     client = Client()
     started = (
         client.ask("POST", "asks", resume, "resume", body=body) if resume else client.job("POST", "asks", body=body)
@@ -92,6 +93,11 @@ def ask(
     conclude(found, "asks", patch_file, quiet=as_json)
 
 
+def check_waits(patch_file: Path | None, detach: bool) -> None:
+    if patch_file and (detach or not patch_file.parent.is_dir()):
+        raise BadInput("--patch cannot go with --detach" if detach else f"there is no folder {patch_file.parent}")
+
+
 def follow(client: Client, kind: str, started: dict[str, Any], on_event: Callable[[Event], None]) -> None:
     """Until it ends. Ctrl-C stops it."""
     seen = started.get("after", 0)
@@ -102,7 +108,7 @@ def follow(client: Client, kind: str, started: dict[str, Any], on_event: Callabl
                 if event["type"] in ("ask.ended", "workflow.ended"):
                     return
                 if event["type"].endswith((".denied", ".refused")):
-                    output.note(f"refused: {output.cell(event['data']['reason'], 300)}")
+                    output.note(f"refused: {output.cell(event['data'].get('reason'), 300)}")
                 elif event["type"] == "sandbox.queued":
                     output.note(f"{event['actor']} is waiting for memory")
                 on_event(event)

@@ -22,7 +22,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Add skills to the store: all of them, or none and a list of every fault."""
-    done = Client().job("POST", "skills", body={"folders": list(map(os.path.abspath, folders)), "overwrite": overwrite})
+    paths = [os.path.abspath(each.parent if each.name == "SKILL.md" else each) for each in folders]
+    done = Client().job("POST", "skills", body={"folders": paths, "overwrite": overwrite})
     for warning in done["warnings"]:
         output.note(f"warning: {warning}")
     names = [each["name"] for each in done["skills"]]

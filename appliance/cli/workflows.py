@@ -74,6 +74,9 @@ def run(
     )
     body |= _script(source) | _settings(args, unattended, concurrency=concurrency, calls=max_calls, tokens=budget)
     body["tiers"] = dict(each.partition("=")[::2] for each in tier or ())
+    if unknown := body["tiers"].keys() - {"small", "medium", "big"}:
+        raise BadInput(f"--tier {min(unknown)}: write small=MODEL, medium=MODEL or big=MODEL")
+    asks.check_waits(patch_file, detach)
     _attend(Client().job("POST", "workflows", body=body), patch_file, detach, as_json)
 
 
@@ -93,6 +96,7 @@ def resume(
     """Go through a workflow again. Whatever is unchanged and finished comes from its journal."""
     body = _settings(args, unattended, concurrency=concurrency, calls=max_calls, tokens=budget) | policy_choice(policy)
     body |= {"script": _script(source)["script"]} if source else {}
+    asks.check_waits(patch_file, detach)
     _attend(Client().ask("POST", "workflows", name, "resume", body=body), patch_file, detach, as_json)
 
 

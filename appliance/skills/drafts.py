@@ -13,7 +13,7 @@ from pygit2.enums import DiffOption
 from appliance.errors import Failure, NotFound
 from appliance.ids import new_id
 from appliance.launch.launcher import Job
-from appliance.ledger.reader import Row
+from appliance.ledger.reader import Row, where
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.skills import graphs, sources
@@ -36,7 +36,7 @@ class Bench:
 
     policy: Policy
     image: str
-    source: Path | None = None
+    source: Path
     """The repository that it was distilled from, in a folder that no sandbox can write."""
 
 
@@ -81,7 +81,8 @@ def last_of(store: Skills, author: str) -> Row | None:
 
 
 def listing(store: Skills, name: str | None = None) -> list[Row]:
-    rows = store.ledger.rows("SELECT * FROM drafts WHERE id = coalesce(?, id) ORDER BY seq", name)
+    clause, parameters = where({"id = ?": name})
+    rows = store.ledger.rows(f"SELECT * FROM drafts{clause} ORDER BY seq", *parameters)
     return [row | {key: json.loads(row[key]) for key in ("skills", "faults", "checks")} for row in rows]
 
 
@@ -101,8 +102,7 @@ async def check(store: Skills, name: str, bench: Bench, actor: str) -> None:
     """Each check gets a sandbox to itself, so that none can speak for another."""
     draft = named(store, name, *OPEN)
     inputs = {f"skills/{skill.name}": store.folder_of(skill) for skill in _skills(draft)}
-    inputs |= {"source": bench.source} if bench.source else {}
-    command = Command((), {"SOURCE": f"{INPUTS}/source"} if bench.source else {}, inputs=inputs)
+    command = Command((), {"SOURCE": f"{INPUTS}/source"}, inputs=inputs | {"source": bench.source})
     results, logs = [], {}
     for skill in _skills(draft):
         for path, argv in checks_of(await asyncio.to_thread(store.files_of, skill)).items():

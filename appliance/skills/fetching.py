@@ -15,9 +15,8 @@ from appliance.launch import runtime
 from appliance.launch.images import BASE, Say
 from appliance.launch.launcher import Job
 from appliance.policy.model import Destination, Policy
-from appliance.skills import sources
+from appliance.skills import repositories, sources
 from appliance.skills.store import Skills
-from appliance.tasks import seed
 from graders.archive import Entry
 from sandbox import trees
 from sandbox.live import Capture
@@ -29,7 +28,7 @@ GUEST = Path(__file__).with_name("guest")
 async def fetch(store: Skills, source: str, ref: str, policy: Policy, say: Say) -> tuple[str, list[Entry]]:
     """The commit that `ref` names, and its files."""
     if source.startswith("/"):
-        found = await asyncio.to_thread(seed.of_commit, sources.outside(store.home, source), ref)
+        found = await asyncio.to_thread(repositories.read, store.home, source, ref)
         if found.left_out:
             say(f"left out: {', '.join(found.left_out[:20])}")
         return str(found.origin), list(found.files.values())

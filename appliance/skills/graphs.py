@@ -7,6 +7,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -71,7 +72,8 @@ class Reading:
         return self.graphs
 
     def fault(self, place: str, remarks: Iterable[Remark]) -> None:
-        self.faults += [f"{place}:{line}: {message}" for line, message in remarks]
+        room = max(0, MAX_FAULTS + 1 - len(self.faults))
+        self.faults += [f"{place}:{line}: {message}" for line, message in islice(remarks, room)]
 
 
 def digest(files: Iterable[Entry]) -> str:
@@ -100,8 +102,8 @@ def read(sources: Sequence[Source], reserved: Sequence[str] = RESERVED) -> Readi
                 places[name] = place
                 reading.graphs.append(graph)
     _check_links(reading, places)
-    if (more := len(reading.faults) - MAX_FAULTS) > 0:
-        reading.faults[MAX_FAULTS:] = [f"and {more} more faults"]
+    if len(reading.faults) > MAX_FAULTS:
+        reading.faults[MAX_FAULTS:] = [f"and more: this list stops at {MAX_FAULTS}"]
     return reading
 
 

@@ -5,12 +5,12 @@ import ctypes
 import os
 import shutil
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from appliance.skills import router
-from appliance.skills.graphs import ROUTER, Graph, Skill
+from appliance.skills.graphs import ROUTER, Graph
 from appliance.skills.selection import Selection
 from graders import archive
 from sandbox import trees
@@ -54,8 +54,9 @@ def _link(source: str, target: str) -> None:
 class Shelves:
     """What a turn has mounted stays as it is until the turn ends, whatever is imported meanwhile."""
 
-    def __init__(self, folder: Path, locate: Callable[[Skill], Path]) -> None:
-        self._folder, self._locate, self._lock = folder, locate, asyncio.Lock()
+    def __init__(self, folder: Path, versions: Path, own: Graph) -> None:
+        """`own` is the skill that comes with the appliance, and so is not among the `versions`."""
+        self._folder, self._versions, self._own, self._lock = folder, versions, own, asyncio.Lock()
         self._built: set[str] = set()
         self._users = Counter[str]()
 
@@ -83,6 +84,9 @@ class Shelves:
                 shutil.rmtree(old)
         with trees.building(self._folder / selection.id) as draft:
             for name, skill in selection.skills.items():
-                _link(str(self._locate(skill)), f"{draft}/{name}")
+                if skill == self._own.skill:
+                    archive.unpack(self._own.files, f"{draft}/{name}")
+                else:
+                    _link(f"{self._versions}/{skill.digest}", f"{draft}/{name}")
             for path, text in router.pages(selection.skills.values(), TARGET).items() if selection.routed else ():
                 trees.write(draft / ROUTER / path, text.encode())

@@ -9,7 +9,6 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from appliance.skills.selection import ROLES, Mode, Selection
 from graders.archive import Entry
 from sandbox.spec import Mount
 
+OWN = Path(__file__).with_name(graphs.DISTILLING)
 INVOCATION = re.compile(r"(?<!\S)/skill:([a-z0-9]+(?:[-/][a-z0-9]+)*)")
 MAX_INVOCATIONS, MAX_INJECTED = 32, 1 << 20
 
@@ -52,7 +52,8 @@ class Skills:
     def __init__(self, home: Home, launcher: Launcher, images: Images) -> None:
         self.home, self.launcher, self.images, self.ledger = home, launcher, images, launcher.ledger
         self._cache = home.cache / "skills"
-        self._shelves = shelves.Shelves(self._cache / "mounted", self.folder_of)
+        [self._own] = graphs.read([sources.of_folder(OWN)], reserved=()).sound()
+        self._shelves = shelves.Shelves(self._cache / "mounted", home.skills, self._own)
         self._writing, self._selections = asyncio.Lock(), dict[Mode | None, Selection]()
         self._index: Index | None = None
 
@@ -85,19 +86,11 @@ class Skills:
         return self.select().skills[name]
 
     def folder_of(self, skill: Skill) -> Path:
-        if skill.name == graphs.DISTILLING:
-            shelves.keep(self._cache / "own", [self._own])
-            return self._cache / "own" / skill.digest
-        return self.home.skills / skill.digest
+        return OWN if skill.name == graphs.DISTILLING else self.home.skills / skill.digest
 
     def files_of(self, skill: Skill) -> list[Entry]:
         source = sources.of_folder(self.folder_of(skill))
         return [Entry(path, mode, source.read(path)) for path, (mode, _) in sorted(source.files.items())]
-
-    @cached_property
-    def _own(self) -> Graph:
-        [graph] = graphs.read([sources.of_folder(Path(__file__).with_name(graphs.DISTILLING))], reserved=()).sound()
-        return graph
 
     async def import_(self, folders: Sequence[Path], actor: str, *, overwrite: bool) -> graphs.Reading:
         roots = sorted(sources.outside(self.home, folder) for folder in folders)

@@ -2,9 +2,9 @@
 
 import asyncio
 import json
-import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
+import shutil
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -116,10 +116,18 @@ class Agents:
 
     async def check_draft(self, name: str, run: str, setup: Setup, actor: str) -> None:
         image = await self.parts.images.resolve(setup.image, lambda _: None)
-        with tempfile.TemporaryDirectory(dir=self.home.scratch) as folder:
-            source = Path(folder, "source")
-            await asyncio.to_thread(lambda: archive.unpack(History.of(self.home, run).files(setup.seed), str(source)))
+        async with self.unpacked(run, setup.seed) as source:
             await drafts.check(self._skills, name, drafts.Bench(setup.policy, image, source), actor)
+
+    @asynccontextmanager
+    async def unpacked(self, run: str, commit: str) -> AsyncIterator[Path]:
+        """A folder of its files, to give to a sandbox as an input."""
+        history, folder = History.of(self.home, run), self.home.scratch / new_id("source")
+        try:
+            await asyncio.to_thread(archive.unpack, history.files(commit), str(folder))
+            yield folder
+        finally:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def _take_turn(self, seat: Seat, mail: list[Mail]) -> Turn:
         parts, setup = self.parts, seat.setup
@@ -161,12 +169,9 @@ def _given(selection: Selection) -> dict[str, object]:
 def _effects(job: Job, turn: Turn, handover: Handover) -> Effects:
     if not turn.consumes_mail:
         return Effects()
-    problem = handover.problem or (None if handover.commit else "its changes were not handed over")
-    outcome, detail = (
-        ("failed", problem)
-        if problem and (handover.problem or turn.outcome == "completed")
-        else (turn.outcome, turn.detail)
-    )
+    outcome, detail = turn.outcome, turn.detail
+    if handover.problem or (outcome == "completed" and not handover.commit):
+        outcome, detail = "failed", handover.problem or "its changes were not handed over"
     data = {
         "id": new_id("reply"),
         "turn": job.turn,

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from aiohttp import web
@@ -26,7 +27,7 @@ from appliance.workflows.history import History
 from appliance.workflows.plan import Label, Plan
 from sandbox.errors import SandboxError
 from sandbox.live import Capture
-from sandbox.spec import Command
+from sandbox.spec import INPUTS, Command
 
 M = TypeVar("M", bound=Model)
 MAX_BODY = 4 << 20
@@ -76,18 +77,30 @@ class Execution:
 
     async def run(self) -> Ending | None:
         """None if it was interrupted, and should be gone through again."""
-        plan, output = self._plan, Capture()
-        given = {"id": plan.id, "seed": plan.setup.seed, "tokens": plan.budgeted.policy.run_budget.tokens}
-        given |= plan.model_dump(include={"script", "name", "args", "tiers"})
+        output = Capture()
+        try:
+            async with self._agents.unpacked(self._plan.id, self._plan.setup.seed) as source:
+                outcome = await self._launcher.run(await self._job(source), output)
+            self._end(Ending("failed", "SCRIPT_ERROR", f"the script {outcome}"))
+        except Interrupted:
+            pass
+        logs = {name: bytes(log) for name, log in vars(output).items() if log}
+        return self._ending and replace(self._ending, blobs=self._ending.blobs | logs)
+
+    async def _job(self, source: Path) -> Job:
+        plan, policy = self._plan, self._plan.budgeted.policy
+        given = {"seed": plan.setup.seed, "tokens": policy.run_budget.tokens}
+        given |= plan.model_dump(include={"id", "script", "name", "args", "tiers"})
         command = Command(
             runtime.python("appliance.workflows.guest.script"),
             {"PYTHONHASHSEED": "0"},  # or sets would be in another order each time, and prompts made from them too
-            inputs={"workflow.json": json.dumps(given).encode()},
+            f"{INPUTS}/source",
+            {"workflow.json": json.dumps(given).encode(), "source": source},
         )
-        job = Job(
+        return Job(
             f"{plan.id}/script",
             "script",
-            plan.budgeted.policy,
+            policy,
             await self._agents.parts.images.resolve(BASE, lambda _: None),
             command,
             plan.id,
@@ -95,16 +108,6 @@ class Execution:
             routes=self._routes(),
             leave_room_for=("harness",),
         )
-        try:
-            async with self._launcher.launch(job, output) as session:
-                await session.sandbox.close_stdin()
-                outcome = await session.wait()
-            self._ending = self._ending or Ending("failed", "SCRIPT_ERROR", f"the script {outcome}")
-        except Interrupted:
-            if not self._ending:
-                return None
-        logs = {name: bytes(log) for name, log in vars(output).items() if log}
-        return replace(self._ending, blobs=self._ending.blobs | logs)
 
     def _routes(self) -> Routes:
         return {

@@ -1,5 +1,6 @@
 """The commits of one ask or workflow: its seed, what each agent made, and merges of those."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,24 +9,31 @@ from pygit2.enums import DiffOption, MergeFlag
 
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
+from appliance.launch.images import Say
 from appliance.repos.store import Store
-from appliance.skills import sources
+from appliance.skills import repositories, sources
 from appliance.tasks import seed
 
 AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0)
 
 
-def read_repository(home: Home, path: Path | None, commit: str | None) -> seed.Seed:
+def read_repository(home: Home, path: Path | None, commit: str | None, say: Say) -> seed.Seed:
     """A repository gives one commit, so that nothing untracked reaches an agent. A plain folder gives its files."""
     if path is None:
         return seed.Seed()
     root = sources.outside(home, path)
-    if commit or (root / ".git").exists():
-        return seed.of_commit(root, commit or "HEAD")
+    top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), None)
+    if top == root or (commit and not top):
+        return repositories.read(home, root, commit or "HEAD")
+    if top:
+        whole, prefix = repositories.read(home, top, commit or "HEAD"), f"{root.relative_to(top)}/"
+        below = {name.removeprefix(prefix): entry for name, entry in whole.files.items() if name.startswith(prefix)}
+        if below or commit:
+            say(f"{root} is part of {top}; to apply its patch there, give `git apply` --directory={prefix}")
+            left_out = [each for each in whole.left_out if each.startswith(prefix)]
+            return seed.Seed({name: entry._replace(path=name) for name, entry in below.items()}, left_out)
     if home.root.is_relative_to(root):
         raise BadInput(f"{path} holds the appliance's home, and so its keys")
-    if top := next((folder for folder in root.parents if (folder / ".git").exists()), None):
-        raise BadInput(f"{path} is only part of the repository {top}; give that, or a copy of this folder")
     return seed.of_folder(root)
 
 

@@ -12,7 +12,7 @@ from appliance.errors import BadInput
 from appliance.launch.images import BASE
 from appliance.policy.model import Policy
 from appliance.skills.selection import Mode
-from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses import ADAPTERS, canonical
 from appliance.turns.harnesses.adapter import Options
 
 MAX_PROMPT, MAX_SCRIPT, MAX_CALLS, MAX_CONCURRENCY = 1 << 20, 256 << 10, 1000, 16
@@ -70,7 +70,7 @@ class Plan(Model):
 def choose_harness(named: str | None, model: str | None, options: Options, apis: Collection[str]) -> str:
     """`apis` are those of the providers that there are."""
     if named:
-        harness = {"claude": "claude_code"}.get(named, named.replace("-", "_"))
+        harness = canonical(named)
     elif options.command:
         harness = "command"
     else:

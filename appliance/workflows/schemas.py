@@ -17,7 +17,7 @@ from typing import Any
 
 LIMITS = {resource.RLIMIT_AS: 1 << 30, resource.RLIMIT_CPU: 5, resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}
 FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
-MAX_TRIES = 50
+OPENING, INSIDE = re.compile(r"[\[{]"), re.compile(r'[\[\]{}]|"(?:[^"\\]|\\.)*+"?')
 
 
 @dataclass(frozen=True)
@@ -27,25 +27,24 @@ class Verdict:
     schema_is_wrong: bool = False
 
 
-def candidates(answer: str) -> Iterator[Any]:
-    """The whole answer as JSON; or else each fenced block; or else each outermost object or array."""
-    for texts in ([answer], FENCED.findall(answer)):
-        values = []
-        for text in texts[:MAX_TRIES]:
+def _bracketed(text: str) -> Iterator[str]:
+    """Each outermost pair of brackets, so that a piece of a broken or unfinished value is never offered."""
+    depth = start = position = 0
+    while found := (INSIDE if depth else OPENING).search(text, position):
+        start, position = start if depth else found.start(), found.end()
+        depth += (found[0] in "[{") - (found[0] in "]}")
+        if not depth:
+            yield text[start:position]
+
+
+def candidates(answer: str) -> list[Any]:
+    """The whole answer as JSON; or else the fenced blocks that are; or else the objects and arrays in it."""
+    values: list[Any] = []
+    for texts in ([answer], FENCED.findall(answer), _bracketed(answer)):
+        for text in () if values else texts:
             with suppress(ValueError):
                 values.append(json.loads(text))
-        if values:
-            yield from values
-            return
-    end = 0
-    for opening in islice((each.start() for each in re.finditer(r"[{\[]", answer) if each.start() >= end), MAX_TRIES):
-        try:
-            value, end = json.JSONDecoder().raw_decode(answer, opening)
-            yield value
-        except json.JSONDecodeError as error:
-            if error.pos >= len(answer):  # it was cut short, and a piece of it must not pass for the whole
-                return
-            end = error.pos
+    return values
 
 
 def judge(schema: Any, answer: str | None) -> Verdict:
@@ -54,23 +53,26 @@ def judge(schema: Any, answer: str | None) -> Verdict:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    problems: list[str] = []
+    fitting: dict[bytes, Any] = {}
+    problem = ""
     try:
         kind = validators.validator_for(schema, validators.Draft202012Validator)
         kind.check_schema(schema)
         if answer is None:
             return Verdict()
         for value in candidates(answer):
-            errors = islice(kind(schema, registry=Registry()).iter_errors(value), 5)
-            problems.append("; ".join(f"at {error.json_path}, {error.message[:300]}" for error in errors))
-            if not problems[-1]:
-                json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-                return Verdict(value)
+            if errors := list(islice(kind(schema, registry=Registry()).iter_errors(value), 5)):
+                problem = problem or "; ".join(f"at {error.json_path[:200]}, {error.message[:300]}" for error in errors)
+            else:
+                fitting[json.dumps(value, allow_nan=False, ensure_ascii=False).encode()] = value
     except (SchemaError, Unresolvable) as error:
         return Verdict(problem=f"the schema is not valid: {str(error).splitlines()[0][:300]}", schema_is_wrong=True)
     except (ValueError, RecursionError):
-        problems.insert(0, "it has NaN, infinity or half a character in it, or is nested too deeply")
-    return Verdict(problem=ascii(problems[0])[1:-1] if problems else "there is no JSON in it")
+        return Verdict(problem="it has NaN, infinity or half a character in it, or is nested too deeply")
+    if len(fitting) == 1:
+        return Verdict(*fitting.values())
+    problem = "more than one value in it fits" if fitting else problem or "there is no JSON in it"
+    return Verdict(problem=problem.encode(errors="replace").decode())
 
 
 async def check(schema: Any, answer: str | None) -> Verdict:

@@ -125,7 +125,10 @@ class Workflows:
             report.planned(self._ledger, run)["setup"] | ({"policy": policy} if policy else {})
         )
         await self._parts.images.resolve(setup.image, say)
-        await self._agents.check_draft(name, run, setup, actor)
+        try:
+            await self._agents.check_draft(name, run, setup, actor)
+        finally:
+            self._parts.launcher.pool.drain(lambda owner: owner == run and run not in self.active)
 
     def resume_interrupted(self) -> None:
         for row in list(
@@ -138,7 +141,7 @@ class Workflows:
             self._drive(row["id"])
 
     async def close(self) -> None:
-        await cancel_all([each.recorded for each in self.active.values()])
+        await cancel_all(task for each in self.active.values() for task in (each.recorded, each.work))
 
     async def _check_prompt(self, mode: Mode, prompt: str) -> None:
         await self._parts.skills.inject(self._parts.skills.select(mode), prompt, strict=True)
@@ -155,9 +158,12 @@ class Workflows:
 
     async def _set_up(self, name: str, wish: Wish, say: Say) -> Setup:
         self._parts.launcher.controls.check(name)
-        found = await asyncio.to_thread(history.read_repository, self._home, wish.repo, wish.commit)
+        remarks: list[str] = []
+        found = await asyncio.to_thread(history.read_repository, self._home, wish.repo, wish.commit, remarks.append)
         if found.left_out:
-            say(f"left out: {', '.join(found.left_out[:20])}" + ", ..." * (len(found.left_out) > 20))
+            remarks.append(f"left out: {', '.join(found.left_out[:20])}" + ", ..." * (len(found.left_out) > 20))
+        for remark in remarks:
+            say(remark)
         setup = Setup(seed="", **{key: vars(wish)[key] for key in Setup.model_fields if key != "seed"})
         await self._parts.images.resolve(setup.image, say)
         seed = await asyncio.to_thread(History(self._home.workflows / name / "git").seed, found.files.values())

@@ -2,6 +2,8 @@
 
 import pytest
 
+from appliance.errors import BadInput
+from appliance.workflows import history
 from tests.support.appliance import eventually, write_files
 from tests.support.skills import OBEDIENT, ask, commit, git
 
@@ -47,6 +49,28 @@ def test_a_repository_is_data_to_the_host(appliance, repo):
     worktree = appliance.home.volumes / f"{found['id']}.agent/work"
     for folder, reason in ((worktree, "inside the appliance's home"), (appliance.folder, "holds the appliance's home")):
         assert reason in appliance.cli("ask", "--repo", folder, *OBEDIENT, "true", code=2).stderr
+
+
+def test_a_git_folder_cannot_lead_to_another_repository_of_the_host(appliance, repo):
+    home, pointing, linking, sharing = appliance.home, *(appliance.new_folder() for _ in range(3))
+    (pointing / ".git").write_text(f"gitdir: {repo}/.git\n")
+    write_files(sharing / ".git", {"commondir": f"{repo}/.git\n", "HEAD": (repo / ".git/HEAD").read_text()})
+    write_files(linking / ".git", {"HEAD": (repo / ".git/HEAD").read_text()})
+    for name in ("objects", "refs"):
+        (linking / ".git" / name).symlink_to(repo / ".git" / name)
+    for folder in (pointing, linking, sharing):
+        with pytest.raises(BadInput, match="leads to another repository"):
+            history.read_repository(home, folder, None, print)
+    git(repo, "worktree", "add", "--quiet", genuine := appliance.new_folder() / "linked")
+    assert "a.txt" in history.read_repository(home, genuine, None, print).files
+
+
+def test_part_of_a_repository_gives_only_its_committed_files(appliance, repo):
+    commit(write_files(repo, {"part/kept": "", ".gitignore": ".env"}))
+    write_files(repo, {"part/.env": "IGNORED"})
+    assert list(history.read_repository(appliance.home, repo / "part", None, print).files.values()) == [
+        ("kept", 0o100644, b"")
+    ]
 
 
 def test_a_failure_is_never_taken_for_an_answer(appliance):

@@ -7,7 +7,7 @@ from itertools import accumulate, count
 
 import pytest
 
-from tests.support.appliance import eventually, write_files
+from tests.support.appliance import ROOT, eventually, write_files
 from tests.support.model import ModelServer
 from tests.support.skills import script_file, skill, workflow
 
@@ -52,10 +52,10 @@ def test_children_are_fresh_agents_whose_changes_add_up(appliance):
         ])
         log("merged", args["n"])
         import os
-        result = [sorted(names), agent("cat list; ls ~").split(), os.getuid() != 0, os.path.exists("/work")]
+        result = [sorted(names), agent("cat list; ls ~").split(), os.getuid() != 0, os.access("list", os.W_OK), open("list").read(1)]
     """
     found = workflow(appliance, source, "--repo", repo, "--args", '{"n": 3}')
-    assert found["result"] == [["child-1", "child-2", "child-3"], ["A", "Z"], True, False]
+    assert found["result"] == [["child-1", "child-2", "child-3"], ["A", "Z"], True, False, "a"]
     assert (found["name"], found["log"]) == ("edit", ["change", "merged 3"]) and "+Z" in found["patch"]
     [aside] = [each["number"] for each in found["children"] if each["label"] == "aside"]
     assert "+aside" in appliance.cli("workflow", "patch", found["id"], "--child", aside).stdout
@@ -243,3 +243,60 @@ def test_a_pause_lets_children_finish_and_a_halt_only_delays_them(appliance, mod
 def test_a_script_may_fan_out_far_wider_than_its_limit_on_processes(appliance):
     source = "import time\nresult = sum(map(sum, parallel(lambda: pipeline(range(30), lambda n: time.sleep(0.01) or n) for _ in range(200))))"
     assert workflow(appliance, source)["result"] == 200 * 435
+
+
+@pytest.mark.full
+def test_the_helpers(appliance, model):
+    def reply(request):
+        prompt = prompt_of(request)
+        if "refute" in prompt:
+            return (500, "{}") if "broken" in prompt else json.dumps({"holds": "kindly" in prompt, "reason": ""})
+        if "Score" in prompt:
+            return json.dumps({"score": 2 if "poor" in prompt else 8, "reason": ""})
+        return '{"complete": false, "missing": ["b"]}'
+
+    model.reply = reply
+    source = """
+        tries = []
+        result = [
+            [verify("claim", lens=["kindly", "harshly"])["ok"], verify("claim", lens=["kindly", "broken"], threshold=1)["ok"]],
+            judge_panel(["poor", "fine", "also fine"], judges=1),
+            completeness_check("a and b", ["a"]),
+            pipeline("abc", lambda text: None if text == "b" else text * 2, lambda text, item, index: f"{text}{item}{index}"),
+            gate(lambda feedback=None: feedback or "draft", lambda value: value == "shorter" or "shorter"),
+            gate(lambda: "draft", lambda value: {"ok": "yes", "feedback": "no"}, attempts=2)["ok"],
+            retry(lambda attempt: attempt or None),
+            loop_until_dry(lambda number: [min(number, 2)]),
+            recover_missing("xyz", lambda job, number: tries.append(job) or {"x": 1, "y": number or None}.get(job)),
+            "".join(sorted(tries)),
+        ]
+    """
+    assert workflow(appliance, source, *RELAY)["result"] == [
+        [True, False],
+        {"winner": "fine", "index": 1, "scores": [2, 8, 8]},
+        {"complete": False, "missing": ["b"]},
+        ["aaa0", None, "ccc2"],
+        {"ok": True, "value": "shorter", "attempts": 2},
+        False,
+        1,
+        [0, 1, 2],
+        {"complete": False, "results": [1, 1, None], "missing": ["z"]},
+        "xyyzzzz",
+    ]
+
+
+@pytest.mark.full
+def test_the_script_in_the_manual_works(appliance, model):
+    def reply(request):
+        prompt = prompt_of(request)
+        return (
+            '{"holds": true, "reason": ""}' if "refute" in prompt else '["a bug"]' if "Schema" in prompt else "Fixed."
+        )
+
+    model.reply = reply
+    source = (ROOT / "docs/workflows.md").read_text().split("```python\n")[1].partition("```")[0]
+    repo = write_files(appliance.new_folder(), {"src/a.py": ""})
+    name = workflow(appliance, source, *RELAY, "--repo", repo, "--args", '{"folder": "src"}', "--detach")["id"]
+    [question] = eventually(lambda: status(appliance, name)["questions"])
+    appliance.cli("workflow", "answer", question["id"], "yes")
+    assert appliance.json("workflow", "watch", name)["result"] == {"bugs": ["src/a.py: a bug"], "fixes": ["Fixed."]}

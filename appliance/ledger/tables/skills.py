@@ -49,8 +49,8 @@ EFFECTS = {
     "workflow.saved": "REPLACE INTO settings VALUES ('workflow/' || :name, :script)",
     "workflow.started": """INSERT INTO workflows VALUES
         (:id, :name, 'running', NULL, '', NULL, :time, NULL, NULL, :seq, :seq)""",
-    "workflow.resumed": """UPDATE workflows SET (state, code, detail, ended, planned) =
-            ('running', NULL, '', NULL, :seq) WHERE id = :id;
+    "workflow.resumed": """UPDATE workflows SET (state, code, detail, ended, planned, last) =
+            ('running', NULL, '', NULL, :seq, :seq) WHERE id = :id;
         DELETE FROM journal WHERE run = :id AND NOT ok""",
     "workflow.began": "UPDATE workflows SET (name, phase, last) = (coalesce(:name, name), NULL, :seq) WHERE id = :run",
     "workflow.logged": "UPDATE workflows SET phase = :text WHERE id = :run AND :is_phase",

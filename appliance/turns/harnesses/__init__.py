@@ -15,3 +15,9 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "acp": Acp,
     "command": Command,
 }
+
+
+def canonical(name: str) -> str:
+    """The key of `ADAPTERS` for any of a harness's spellings."""
+    plain = name.replace("-", "_")
+    return {"claude": "claude_code", "pi_agent": "pi"}.get(plain, plain)

@@ -22,15 +22,17 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
 
 
-def _call(function: Function, *arguments: Any) -> Any:
-    """With as many of them as it needs, so that `lambda text: ...` and `lambda text, item: ...` both work."""
+def _call(function: Function, *offered: Any, **optional: Any) -> Any:
+    """With as many of `offered` as it needs, and with those of `optional` that it has a default for."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in
-        return function(*arguments[:1])
-    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    takes_all = any(each.kind == each.VAR_POSITIONAL for each in parameters)
-    return function(*arguments[: None if takes_all else sum(each.default is each.empty for each in positional)])
+        return function(offered[0])
+    if any(each.kind == each.VAR_POSITIONAL for each in parameters):
+        return function(*offered)
+    needed = sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+    named = {each.name: optional[each.name] for each in parameters[needed:] if each.name in optional}
+    return function(*offered[:needed], **named)
 
 
 def _opinion(label: str, prompt: str, **properties: Any) -> Callable[[], Any]:
@@ -127,7 +129,7 @@ def gate(function: Function, validator: Function, *, attempts: int = 3) -> dict[
     """`function(feedback, attempt)` until `validator(value)` gives True or `{"ok": True}`. Text is feedback."""
     value = feedback = None
     for attempt in range(attempts):
-        value = _call(function, feedback, attempt)
+        value = _call(function, feedback, attempt, feedback=feedback)
         verdict = None if value is None else validator(value)
         if (verdict.get("ok") if isinstance(verdict, dict) else verdict) is True:
             return {"ok": True, "value": value, "attempts": attempt + 1}

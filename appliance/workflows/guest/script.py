@@ -44,7 +44,8 @@ def load(source: str, name: str) -> tuple[Any, dict[str, Any]]:
 
 def execute(code: Any, args: Any) -> Any:
     scope = {name: getattr(module, name) for module, names in HELPERS.items() for name in names}
-    scope |= {"__name__": "__main__", "__builtins__": repeatable.BUILTINS, "args": args, "workflow": workflow}
+    scope |= {"__name__": "__main__", "__builtins__": repeatable.BUILTINS}
+    scope |= {"args": args, "cwd": os.getcwd(), "workflow": workflow}
     try:
         exec(code, scope)
     except SystemExit as leaving:
