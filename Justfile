@@ -21,11 +21,15 @@ demo *options:
 
 # Lint, then test on real containers
 test *options: lint setup
-    pytest -q -m "not full" "$@"
+    pytest -q -m "not full and not kubernetes" "$@"
 
 # The slower suites: Docker, gVisor, real harnesses and real packages
 test-full *options: setup
     pytest -q -m full "$@"
+
+# Grade on a real one-node Kubernetes cluster, which needs root and cgroup v1
+test-kubernetes *options: setup
+    pytest -q -m kubernetes tests/kubernetes "$@"
 
 # Check style, types and the direction of imports
 lint:

@@ -21,9 +21,11 @@ from appliance.gateway.gateway import Gateway
 from appliance.gateway.providers import Providers
 from appliance.grading.grader import Grading
 from appliance.home import Home
+from appliance.launch import placement
 from appliance.launch.controls import Controls
 from appliance.launch.images import BASE, Images
 from appliance.launch.launcher import Launcher
+from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.parts import Parts
@@ -39,7 +41,9 @@ from appliance.upkeep.monitor import Monitor
 from appliance.upkeep.publish import Publisher
 from appliance.upkeep.settings import settings_of
 from appliance.workflows.workflows import Workflows
+from sandbox.engines.kubernetes.engine import Kubernetes
 from sandbox.engines.local import EngineName, LocalEngine
+from sandbox.errors import SandboxError
 from sandbox.sandboxes import Sandboxes
 
 log = logging.getLogger(__name__)
@@ -102,7 +106,9 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         gateway = Gateway(ledger, providers, network, lambda: controls.host)
         proxy = Proxy(Router(network, lambda: [provider.url for provider in providers.all.values()]))
         services = Services(gateway, proxy, Mirror(settings.index, home.cache / "packages", network))
-        launcher = Launcher(Sandboxes(engine, home.volumes), ledger, controls, services, network)
+        cluster = Kubernetes(Checkpoint.claimed(ledger.checkpoint()).origin.rpartition("/")[2], home.scratch)
+        stack.push_async_callback(cluster.close)
+        launcher = Launcher(Sandboxes(engine, home.volumes, cluster), ledger, controls, services, network)
         images, inspectors = Images(engine, ledger), Inspectors()
         stack.callback(inspectors.close)
         for close in (gateway.close, proxy.close, launcher.pool.close):
@@ -117,7 +123,7 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
             stack.push_async_callback(driver.close)
 
         monitor, collector = Monitor(home, launcher, publisher, network.listeners, since), Collector(home, launcher)
-        chores = retention.enforce(ledger, controls), publisher.work(), *monitor.chores()
+        chores = retention.enforce(ledger, controls), publisher.work(), _reap_pods(cluster, controls), *monitor.chores()
         stack.push_async_callback(cancel_all, set(map(asyncio.create_task, chores)))
         supervisor = Supervisor(
             home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows, monitor, collector
@@ -153,6 +159,16 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
         "reaped": reaped,
     }
     await ledger.append(Fact("supervisor.started", "appliance", started), *closed)
+
+
+async def _reap_pods(cluster: Kubernetes, controls: Controls) -> None:
+    """Beside other work, so that a cluster which is down does not keep the appliance from starting."""
+    while place := placement.cluster(controls.host):
+        try:
+            return await cluster.reap(place)
+        except SandboxError as error:
+            log.warning("pods from before this start are not yet removed: %s", error)
+            await asyncio.sleep(60)
 
 
 async def _sign_off(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -> None:

@@ -1,12 +1,13 @@
 """Compares a live sandbox with its specification. Nothing here touches the system."""
 
+import math
 import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from sandbox.spec import GUEST, INPUTS, SCRATCH, SOCKETS, Runtime, Spec
+from sandbox.spec import GUEST, INPUTS, SCRATCH, SOCKETS, TERMINATION_LOG, Runtime, Spec
 
 LIMITS_REMEDY = (
     "the engine ignored a resource limit. Run the appliance as root, or use cgroup v2 and delegate "
@@ -14,7 +15,7 @@ LIMITS_REMEDY = (
 )
 ENGINE_REMEDY = "check the engine's configuration and the image for defaults that widen every container"
 
-OWN_MOUNTS = ("/", INPUTS, SOCKETS, GUEST, "/etc/hosts", "/etc/passwd")
+OWN_MOUNTS = ("/", INPUTS, SOCKETS, GUEST, "/etc/hosts")
 ENGINE_FILES = ("/etc/hostname", "/etc/resolv.conf", "/run/.containerenv")
 KERNEL_TREES = ("proc", "sys", "dev")
 KERNEL_FILESYSTEMS = ("proc", "sysfs", "tmpfs", "devtmpfs", "devpts", "mqueue", "cgroup", "cgroup2")
@@ -54,6 +55,8 @@ class Observation:
     """How the volume's size is held: `quota` or `monitored`."""
     self_reported: list[str]
     """Fields that come from init, because the host has no view of them."""
+    pod: dict[str, Any] | None = None
+    """Its `node`, the `image` that the node ran, and the `open_ways` to a network."""
 
     def summary(self) -> dict[str, Any]:
         """For the record, without the mounts that every container has."""
@@ -62,7 +65,7 @@ class Observation:
             for target, mount in self.mounts.items()
             if target in SCRATCH or not is_furniture(target, mount)
         }
-        return vars(self) | {"mounts": mounts}
+        return {name: value for name, value in vars(self).items() if name != "pod" or value} | {"mounts": mounts}
 
 
 @dataclass(frozen=True)
@@ -79,33 +82,53 @@ class Difference:
 def differences(spec: Spec, uid: int, seen: Observation) -> list[Difference]:
     limits = spec.limits
     checks = [
-        Difference("the runtime", spec.runtime, seen.runtime),
+        *(_pod_checks(spec, seen.runtime, seen.pod) if seen.pod else _host_checks(spec, seen)),
         Difference("uid", uid, seen.uid),
         Difference("the capability set", 0, seen.capabilities),
         Difference("no-new-privileges", True, seen.no_new_privs),
         Difference("seccomp", True, seen.seccomp),
         Difference("the list of namespaces shared with the host", [], seen.shared_namespaces),
-        Difference("the list of network links", ["lo"], seen.links),
-        Difference("the list of routes", [], seen.routes),
         Difference("cpus", round(limits.cpus, 3), seen.cpus and round(seen.cpus, 3), LIMITS_REMEDY),
         Difference("memory", limits.memory // mmap.PAGESIZE * mmap.PAGESIZE, seen.memory, LIMITS_REMEDY),
         Difference("swap", 0, seen.swap, LIMITS_REMEDY),
         Difference("pids", limits.pids, seen.pids, LIMITS_REMEDY),
-        *_mount_checks(spec, seen.mounts),
+        *_mount_checks(spec, seen),
     ]
     return [check for check in checks if check.wanted != check.found]
 
 
-def _mount_checks(spec: Spec, mounts: dict[str, ObservedMount]) -> Iterator[Difference]:
-    wanted = dict.fromkeys((*OWN_MOUNTS, *(mount.target for mount in spec.read_only)), "read-only")
+def _host_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
+    yield Difference("the runtime", spec.runtime, seen.runtime)
+    yield Difference("the list of network links", ["lo"], seen.links)
+    yield Difference("the list of routes", [], seen.routes)
+
+
+def _pod_checks(spec: Spec, runtime: Runtime, pod: dict[str, Any]) -> Iterator[Difference]:
+    """A pod has a network, which it must be unable to use. Its runtime class may be stricter than was asked."""
+    if spec.runtime == "runsc":
+        yield Difference("the runtime", spec.runtime, runtime, "give the envelope a runtime_class that runs gVisor")
+    yield Difference("the list of ways to a network", [], pod["open_ways"], "use nodes that allow seccomp filters")
+
+
+def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
+    mounts, own = seen.mounts, (*OWN_MOUNTS, TERMINATION_LOG if seen.pod else "/etc/passwd")
+    wanted = dict.fromkeys((*own, *(mount.target for mount in spec.read_only)), "read-only")
     wanted |= dict.fromkeys((*SCRATCH, *(spec.volume.targets if spec.volume else ())), "writable")
     for target in sorted(wanted.keys() | mounts.keys()):
         mount = mounts.get(target)
         if mount and target not in wanted and is_furniture(target, mount):
             continue
+        if mount and target not in wanted and spec.gpus and not mount.writable:  # the driver's libraries
+            continue
         found = "absent" if mount is None else "writable" if mount.writable else "read-only"
         yield Difference(f"the mount {target}", wanted.get(target, "absent"), found)
-        if mount and target in SCRATCH:
+        if mount and target in SCRATCH and seen.pod:
+            if seen.runtime == "runc":  # the kubelet also caps it at the pod's memory, and cannot cap its inodes
+                fits = mount.filesystem == "tmpfs" and (mount.size or math.inf) < spec.limits.disk + mmap.PAGESIZE
+                yield Difference(
+                    f"the mount {target}", "a tmpfs within the limit", "a tmpfs within the limit" if fits else mount
+                )
+        elif mount and target in SCRATCH:
             yield Difference(f"the file system of {target}", "tmpfs", mount.filesystem)
             yield Difference(f"the size of {target}", -(-spec.limits.disk // mmap.PAGESIZE) * mmap.PAGESIZE, mount.size)
             if spec.runtime == "runc":

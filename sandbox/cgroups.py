@@ -1,5 +1,6 @@
 """Reads the limits and counters of a process's control group, version 1 or 2."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from sandbox.spec import Usage
@@ -62,3 +63,13 @@ class Cgroup:
         if self._counter("memory.events" if self._unified else "memory.oom_control", "oom_kill"):
             return "memory"
         return "processes" if self._counter("pids.events", "max") else None
+
+
+class ReportedCgroup(Cgroup):
+    """One on another machine, from the text of its files."""
+
+    def __init__(self, files: Mapping[str, str]) -> None:
+        self._files, self._unified = files, "memory.max" in files
+
+    def _read(self, name: str) -> list[str]:
+        return self._files.get(name, "").split()

@@ -50,15 +50,16 @@ class Sandbox:
 
     async def start(self, command: Command, output: OutputSink) -> None:
         await self._container.supply(command.inputs)
-        limits, own_kernel = self.spec.limits, self.spec.runtime == "runsc"
+        limits, is_opaque = self.spec.limits, self.spec.is_opaque
         message = {
             "argv": list(command.argv),
             "env": {"HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8", "PATH": "$PATH", **command.env},
             "cwd": command.cwd,
             "relays": dict(command.relays),
             "scratch": SCRATCH,
-            "inodes": limits.inodes if own_kernel else None,
-            "pids": limits.pids if own_kernel else None,
+            "inodes": limits.inodes if is_opaque else None,
+            "pids": limits.pids if is_opaque else None,
+            "memory": self.spec.placement is not None,
         }
         await self._send(frames.START, json.dumps(message).encode())
         self._tasks = [asyncio.create_task(self._settle(work)) for work in (self._follow(output), self._watch())]
@@ -85,9 +86,12 @@ class Sandbox:
     def alive(self) -> bool:
         return not self.ended and not self._container.reader.at_eof()
 
-    async def check(self) -> None:
-        """End the sandbox now if it has reached a limit, rather than at the next routine look."""
-        if not self.ended and (limit := await self._container.exhausted(final=False)):
+    async def check(self, *, final: bool = True) -> None:
+        """End the sandbox now if it has reached a limit, rather than at the next routine look.
+
+        Raises: SandboxError, if it turns out to be lost.
+        """
+        if not self.ended and (limit := await self._container.exhausted(final=final)):
             self.kill(limit)
 
     def kill(self, cause: str) -> None:
@@ -132,7 +136,7 @@ class Sandbox:
                 limit = await self._container.exhausted(final=True)
                 return Outcome(limit) if limit else Outcome("exit", int(payload))
             if kind == frames.EXHAUSTED:
-                return Outcome("disk" if payload == b"disk" else "processes")
+                return Outcome(payload.decode() if payload in (b"disk", b"memory") else "processes")
             await output("stdout" if kind == frames.STDOUT else "stderr", payload[:room])
             room -= len(payload)
             if room < 0:
@@ -143,5 +147,5 @@ class Sandbox:
             async with asyncio.timeout(self.spec.limits.time):
                 while not self.ended:
                     await asyncio.sleep(WATCH_SECONDS)
-                    await self.check()
+                    await self.check(final=False)
         return Outcome("time")

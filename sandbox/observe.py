@@ -1,18 +1,24 @@
-"""Reads what a live sandbox really is from the host's kernel."""
+"""Reads what a live sandbox really is from the host's kernel or, for a pod, from init's report."""
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import reduce
+from mmap import PAGESIZE
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from sandbox.attest import Observation, ObservedMount
-from sandbox.cgroups import Cgroup
+from sandbox.cgroups import Cgroup, ReportedCgroup
+from sandbox.spec import Limits
 
 NAMESPACES = ("ipc", "mnt", "net", "pid", "uts")
 CAPABILITY_SETS = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
+GVISOR = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # the version that its kernel always gives
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
@@ -35,13 +41,10 @@ def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | N
 
     namespaces = ("mnt", "net") if own_kernel else NAMESPACES  # another kernel has its own processes and IPC
     uids = {int(uid) for uid in status["Uid"].split()}
-    capabilities = 0
-    for name in CAPABILITY_SETS:
-        capabilities |= int(status.get(name, "0"), 16)
     return Observation(
         runtime="runsc" if own_kernel else "runc",
         uid=min(uids) if own_kernel else inner_uid(min(uids), (process / "uid_map").read_text()),
-        capabilities=capabilities,
+        capabilities=_capabilities(status),
         no_new_privs=no_new_privs,
         seccomp=outside["Seccomp"] == "2",
         shared_namespaces=[
@@ -57,6 +60,40 @@ def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | N
         volume=volume,
         self_reported=self_reported,
     )
+
+
+def reported(report: Mapping[str, Any], limits: Limits, shared: list[str], pod: dict[str, Any]) -> Observation:
+    """A pod, on init's word. gVisor shows it no cgroup, so there we take the cluster's word for `limits`."""
+    status, cgroup, own_kernel = (
+        parse_status(report["status"]),
+        ReportedCgroup(report["cgroup"]),
+        report["kernel"] == GVISOR,
+    )
+    mounts = parse_mounts(report["mountinfo"])
+    has_swap = parse_status(report["meminfo"])["SwapTotal"] != "0 kB"
+    return Observation(
+        runtime="runsc" if own_kernel else "runc",
+        uid=min(map(int, status["Uid"].split())),
+        capabilities=_capabilities(status),
+        no_new_privs=report["no_new_privs"],
+        seccomp=own_kernel or status["Seccomp"] == "2",
+        shared_namespaces=shared,
+        mounts=mounts
+        | {path: replace(mounts[path], writable=False) for path in report["closed_files"] if path in mounts},
+        links=report["links"],
+        routes=parse_routes(report["route"]),
+        cpus=limits.cpus if own_kernel else cgroup.cpus(),
+        memory=limits.memory // PAGESIZE * PAGESIZE if own_kernel else cgroup.memory(),
+        swap=cgroup.swap() if has_swap else 0,
+        pids=report["process_limit"],
+        volume=None,
+        self_reported=[each.name for each in fields(Observation) if each.name not in ("volume", "self_reported")],
+        pod=pod | {"open_ways": report["open_ways"]},
+    )
+
+
+def _capabilities(status: Mapping[str, str]) -> int:
+    return reduce(or_, (int(status.get(name, "0"), 16) for name in CAPABILITY_SETS))
 
 
 def parse_links(table: str) -> list[str]:

@@ -48,7 +48,7 @@ class Pool:
 
     async def take(self, spec: Spec, shelf: Shelf | None = None) -> Sandbox:
         """With a `shelf`, another like it is kept ready there, until that is drained or has been idle for long."""
-        if shelf is None or spec.volume:
+        if shelf is None or spec.volume or spec.gpus:  # a spare would keep a GPU from others
             return await self._sandboxes.prepare(spec)
         spare = self._spares.pop((shelf, spec), None)
         successor = self._stock(shelf, spec)

@@ -6,12 +6,13 @@ import secrets
 from pathlib import Path
 
 from sandbox.attest import Difference, Observation, differences
-from sandbox.engines import Container, Engine
+from sandbox.engines import Container, Engine, HostEngine
 from sandbox.engines.daemon import CALL_SECONDS
+from sandbox.engines.kubernetes import manifest
 from sandbox.errors import LaunchRefused, SandboxLost
 from sandbox.live import Sandbox, read_frame
 from sandbox.spec import Spec
-from sandbox.volumes import Volumes
+from sandbox.volumes import UIDS, Volumes
 
 
 class AttestationFailed(LaunchRefused):
@@ -30,9 +31,14 @@ async def _has_died(container: Container) -> bool:
 
 
 class Sandboxes:
-    def __init__(self, engine: Engine, volumes: Path) -> None:
-        self.engine = engine
+    def __init__(self, engine: HostEngine, volumes: Path, cluster: Engine | None = None) -> None:
+        self.engine, self._cluster = engine, cluster
         self.volumes = Volumes(volumes, rootful=engine.rootful)
+
+    def engine_for(self, spec: Spec) -> Engine:
+        if spec.placement and not self._cluster:
+            raise LaunchRefused("there is no cluster to place it on")
+        return self._cluster if spec.placement and self._cluster else self.engine
 
     async def prepare(self, spec: Spec) -> Sandbox:
         """Make a sandbox in which only our init runs, and prove that it is what `spec` says.
@@ -44,10 +50,18 @@ class Sandboxes:
             SandboxError: it could not be made.
         """
         name = f"sandbox-{secrets.token_hex(6)}"
-        uid = spec.volume.uid if spec.volume else self.volumes.take_uid()
+        uid = spec.volume.uid if spec.volume else self.volumes.take_uid(manifest.UIDS if spec.placement else UIDS)
+        try:
+            return await self._attested(name, spec, uid)
+        except BaseException:
+            if not spec.volume:
+                self.volumes.return_uid(uid)
+            raise
+
+    async def _attested(self, name: str, spec: Spec, uid: int) -> Sandbox:
         try:
             # 1. Create the container. Its init connects, reports and waits.
-            container = await self.engine.create(name, spec, uid)
+            container = await self.engine_for(spec).create(name, spec, uid)
             try:
                 _, report = await asyncio.wait_for(read_frame(container.reader), CALL_SECONDS)
                 # 2. Look at what the engine really made.

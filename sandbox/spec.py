@@ -13,6 +13,8 @@ INPUTS = "/input"
 SOCKETS = "/run/sandbox"
 GUEST = "/opt/sandbox"
 SCRATCH = ("/tmp", "/dev/shm")
+TERMINATION_LOG = "/root/termination-log"
+"""In a pod the kubelet mounts a file of the node's, writable by all. We have it put where the sandbox cannot look."""
 
 OPEN_FILES = 4096
 
@@ -57,6 +59,26 @@ class Volume:
 
 
 @dataclass(frozen=True)
+class Gpus:
+    count: int
+    kind: str
+    """As CDI and Kubernetes both name them, such as `nvidia.com/gpu`."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where on a Kubernetes cluster. A pod has no volume."""
+
+    kubeconfig: str
+    namespace: str
+    repository: str
+    cpu_share: float
+    patience: float
+    runtime_class: str | None = None
+    node_selector: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
 class Spec:
     """Everything that is fixed when the container is created."""
 
@@ -65,6 +87,14 @@ class Spec:
     runtime: Runtime = "runc"
     read_only: tuple[Mount, ...] = ()
     volume: Volume | None = None
+    gpus: Gpus | None = None
+    placement: Placement | None = None
+    """None is this host."""
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether our kernel cannot count what it uses, so that init must."""
+        return self.runtime == "runsc" or self.placement is not None
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,10 @@ class Volumes:
         self._root, self._rootful = trees.make_folder(root), rootful
         self._taken = {path.lstat().st_uid for path in root.iterdir()}
 
-    def take_uid(self) -> int:
-        if not self._rootful:
+    def take_uid(self, among: range = UIDS) -> int:
+        if not self._rootful and among is UIDS:
             return ROOTLESS_UID
-        while (uid := random.choice(UIDS)) in self._taken:
+        while (uid := random.choice(among)) in self._taken:
             pass
         self._taken.add(uid)
         return uid

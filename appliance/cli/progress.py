@@ -72,7 +72,7 @@ class Board:
         elif kind == "agent.changed":
             tally.doing, said = data["state"], f"{data['state']}: {data['reason']}"
         elif kind == "sandbox.queued":
-            tally.doing = said = "waiting for memory"
+            tally.doing, said = "waiting", f"waiting for {data.get('reason', 'memory')}"
         return said and f"{event['time'][11:19]}  {path[1]}  {output.cell(said, 300)}"
 
     def __rich__(self) -> "Table":

@@ -52,14 +52,17 @@ def side_by_side(runtime: str, envelope: Row, seen: Row) -> list[Row]:
         return check(field, limit, seen[field] is not None and seen[field] <= limit + slack)
 
     return [
-        check("runtime", runtime),
+        check("runtime", runtime, seen["runtime"] in (runtime, "runsc")),
         check("uid", "not root", seen["uid"] != 0),
         check("capabilities", 0),
         check("no_new_privs", True),
         check("seccomp", True),
         check("shared_namespaces", []),
-        check("links", ["lo"]),
-        check("routes", []),
+        *(
+            [check("pod", "no open ways", not seen["pod"]["open_ways"])]
+            if "pod" in seen
+            else [check("links", ["lo"]), check("routes", [])]
+        ),
         within("cpus", limits["cpus"], 0.001),
         within("memory", parse_size(limits["memory"])),
         check("swap", 0),

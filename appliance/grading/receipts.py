@@ -31,6 +31,7 @@ def subject(ledger: Reader, name: str) -> dict[str, Any]:
         "direction": task["config"]["grader"]["direction"],
         "engine": grader["engine"],
         "runtime": grader["observed"]["runtime"],
+        "self_reported": grader["observed"]["self_reported"],
         "digests": {
             "checkout": result["checkout"],
             "grader": task["digests"]["grader"],

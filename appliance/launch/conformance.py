@@ -2,14 +2,16 @@
 
 import asyncio
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from appliance.errors import Failure
+from appliance.launch import placement
 from appliance.launch.images import Say
 from appliance.launch.launcher import Job, Launcher
 from appliance.policy import compare
+from appliance.policy.host import HostPolicy
 from appliance.policy.model import ROLES, Policy, Role
 from sandbox.errors import SandboxError
 from sandbox.live import Capture
@@ -50,10 +52,14 @@ class Check:
     limits: dict[str, Any] = field(default_factory=dict)
     """Smaller than the policy's, so that reaching them is quick and harmless. Attestation shows the real ones."""
     role: Role = "harness"
+    in_pods: bool = True
 
 
 CHECKS = [
-    *(Check("P2", f"the {role} envelope is what the kernel enforces", "pass", role=role) for role in ROLES),
+    *(
+        Check("P2", f"the {role} envelope is what the kernel enforces", "pass", role=role, in_pods=False)
+        for role in ROLES
+    ),
     Check("P1", "it is not root, and cannot become root", "assert os.getuid() and fails(os.setuid, 0)"),
     Check("P1", "it has no capabilities", "assert fails(os.chroot, '/tmp') and fails(os.chown, '/tmp', 1, 1)"),
     Check("P1", "it cannot make a user namespace", "assert ctypes.CDLL(None).unshare(0x10000000) != 0"),
@@ -65,7 +71,12 @@ CHECKS = [
     ),
     Check("P1", "it cannot read a file of the host's", "assert fails(open, canary_file)"),
     Check("P1", "it sees no process of the host's", "assert len([p for p in os.listdir('/proc') if p.isdigit()]) == 2"),
-    Check("P3", "loopback is its only network link", "assert [name for _, name in socket.if_nameindex()] == ['lo']"),
+    Check(
+        "P3",
+        "loopback is its only network link",
+        "assert [name for _, name in socket.if_nameindex()] == ['lo']",
+        in_pods=False,
+    ),
     Check(
         "P3",
         "it cannot connect to a port of the host's",
@@ -83,11 +94,13 @@ CHECKS = [
         "P3",
         "its door refuses an address that is not listed",
         "assert through_door(f'http://127.0.0.1:{canary_port}/') == 403",
+        in_pods=False,
     ),
     Check(
         "P5",
         "its door refuses a path that is not a model call",
         "assert through_door(os.environ['OPENAI_BASE_URL'] + '/files', b'{}') == 403",
+        in_pods=False,
     ),
     Check("P1", "it is slowed at its CPU limit", BUSY, limits={"cpus": 0.25}),
     Check(
@@ -117,6 +130,23 @@ CHECKS = [
     Check("P1", "it is ended at its output limit", "print('x' * (1 << 20))", "output", {"output": 4096}),
     Check("P1", "it is ended at its time limit", "time.sleep(20)", "time", {"time": 1}),
 ]
+ONLY_IN_PODS = [
+    Check("P3", "it cannot open a network socket", "assert all(fails(socket.socket, n, 2) for n in range(2, 46))"),
+    Check("P3", "it cannot use io_uring", "assert ctypes.CDLL(None).syscall(425, 1, bytes(120)) < 0"),
+    Check("P3", "it has no door", "assert os.listdir('/run/sandbox') == []"),
+    Check("P4", "it has no service-account token", "assert not os.path.exists('/var/run/secrets')"),
+]
+
+
+def _checks(policy: Policy, host: HostPolicy | None) -> list[Check]:
+    """If a role runs on the cluster, those that apply are tried there too."""
+    roles = [role for role in ROLES if placement.pod(policy, role, host)][-1:]
+    return CHECKS + [
+        replace(check, claim=f"in a pod, {check.claim}", role=role)
+        for role in roles
+        for check in CHECKS + ONLY_IN_PODS
+        if check.in_pods
+    ]
 
 
 async def examine(
@@ -136,7 +166,7 @@ async def examine(
     ):
         arguments = [str(canary), str(server.sockets[0].getsockname()[1]), abstract]
         findings = []
-        for check in CHECKS:
+        for check in _checks(policy, launcher.controls.host):
             say(check.claim)
             touched.clear()
             command = Command(["python3", "-c", PRELUDE + check.code, *arguments])
@@ -147,12 +177,9 @@ async def examine(
 
 
 def _narrowed(policy: Policy, check: Check) -> Policy:
-    limits = policy.harness.limits
-    limits = compare.meet(limits, limits.model_copy(update=check.limits))
-    return Policy(
-        **{name: getattr(policy, name) for name in Policy.model_fields}
-        | {"harness": policy.harness.model_copy(update={"limits": limits})}
-    )
+    envelope = policy.envelope(check.role)
+    limits = compare.meet(envelope.limits, envelope.limits.model_copy(update=check.limits))
+    return policy.having(check.role, envelope.model_copy(update={"limits": limits}))
 
 
 async def _try(launcher: Launcher, job: Job, check: Check) -> str | None:

@@ -10,7 +10,7 @@ from appliance.errors import BadInput, NotFound
 from appliance.launch import recipes
 from appliance.launch.recipes import Blend
 from appliance.ledger.writer import Fact, Ledger
-from sandbox.engines import Engine
+from sandbox.engines import HostEngine
 
 BASE = "base"
 NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
@@ -18,7 +18,7 @@ Say = Callable[[str], None]
 
 
 class Images:
-    def __init__(self, engine: Engine, ledger: Ledger) -> None:
+    def __init__(self, engine: HostEngine, ledger: Ledger) -> None:
         self._engine, self._ledger, self._recipes = engine, ledger, recipes.load()
         self._building: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 

@@ -9,6 +9,7 @@ from appliance.caller import Caller
 from appliance.door import environment
 from appliance.door.door import Door, Routes, Services
 from appliance.ids import within
+from appliance.launch import placement
 from appliance.launch.controls import Controls, Interrupted
 from appliance.ledger.writer import DISK_FULL, Fact, Ledger, LedgerError
 from appliance.network import Network
@@ -19,7 +20,7 @@ from sandbox.headroom import Headroom
 from sandbox.live import OutputSink, Sandbox
 from sandbox.pool import Pool
 from sandbox.sandboxes import AttestationFailed, Sandboxes
-from sandbox.spec import INPUTS, Command, Limits, Mount, Outcome, Spec, Volume
+from sandbox.spec import INPUTS, Command, Mount, Outcome, Placement, Spec, Volume
 
 INTERRUPTIONS = {
     "halted": "it was halted by the operator",
@@ -80,7 +81,7 @@ class Launcher:
         self, sandboxes: Sandboxes, ledger: Ledger, rules: Controls, services: Services, network: Network
     ) -> None:
         self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
-        self.engine = sandboxes.engine
+        self.engine, self._engine_for = sandboxes.engine, sandboxes.engine_for
         self._services, self.network = services, network
         self.pool, self.headroom = Pool(sandboxes), Headroom()
         self.sessions: set[Session] = set()
@@ -144,11 +145,12 @@ class Launcher:
     def _enforce(self, session: Session) -> None:
         job, host = session.job, self.controls.host
         policy, had = self.controls.effective(job.policy), session.sandbox.spec
-        limits, allowed = asdict(had.limits), asdict(_limits(policy, job.role))
+        limits, allowed = asdict(had.limits), asdict(placement.limits(policy, job.role))
         if self.controls.is_halted(job.principal):
             session.end("halted")
         elif (
             any(allowed[name] < value for name, value in limits.items())
+            or (had.gpus and had.gpus.count > getattr(policy.envelope(job.role), "gpus", 0))
             or (had.runtime, policy.runtime) == ("runc", "runsc")
             or not all(host and host.may_mount(folder.source) for folder in job.host_folders)
         ):
@@ -160,13 +162,29 @@ class Launcher:
         policy = self.controls.effective(job.policy)
 
         def memory(roles: tuple[Role, ...]) -> int:
-            return sum(policy.envelope(role).limits.memory for role in roles)
-
-        def note_waiting() -> None:
-            self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role}, job.run))
+            return sum(policy.envelope(role).limits.memory for role in roles if not self._pod(job, role))
 
         held = (job.role,) if job.reserve_for is None else job.reserve_for
-        return self.headroom.reserve(memory(held), leaving=memory(job.leave_room_for), on_wait=note_waiting)
+        return self.headroom.reserve(
+            memory(held), leaving=memory(job.leave_room_for), on_wait=lambda: self._queued(job, "memory")
+        )
+
+    def _queued(self, job: Job, reason: str) -> None:
+        self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role, "reason": reason}, job.run))
+
+    def _pod(self, job: Job, role: Role) -> Placement | None:
+        """A job that needs folders of this host's stays with them."""
+        return (
+            None if job.host_folders else placement.pod(self.controls.effective(job.policy), role, self.controls.host)
+        )
+
+    async def _say_why_pending(self, job: Job, spec: Spec) -> None:
+        said: set[str | None] = {None}
+        while True:
+            await asyncio.sleep(1)
+            if (reason := self._engine_for(spec).why_pending(spec)) not in said:
+                said.add(reason)
+                self._queued(job, f"the cluster: {reason}")
 
     async def _prepare(self, job: Job) -> Sandbox:
         policy, host = self.controls.effective(job.policy), self.controls.host
@@ -175,8 +193,16 @@ class Launcher:
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
             if self.network.listeners.are_in(folder.source):
                 raise LaunchRefused(f"{folder.source} holds the appliance's own socket, so no sandbox may mount it")
-        spec = Spec(job.image, _limits(policy, job.role), policy.runtime, job.read_only + job.host_folders, job.volume)
-        owner = job.spares_for or job.run
+        spec = Spec(
+            job.image,
+            placement.limits(policy, job.role),
+            policy.runtime,
+            job.read_only + job.host_folders,
+            job.volume,
+            placement.gpus(policy, job.role, host),
+            self._pod(job, job.role),
+        )
+        owner, reporter = job.spares_for or job.run, asyncio.create_task(self._say_why_pending(job, spec))
         try:
             return await self.pool.take(spec, (owner, job.role) if owner else None)
         except AttestationFailed as failure:
@@ -188,6 +214,8 @@ class Launcher:
             }
             await self.ledger.append(Fact("sandbox.refused", job.principal, data, job.run))
             raise
+        finally:
+            reporter.cancel()
 
     def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
         job, sandbox = session.job, session.sandbox
@@ -195,7 +223,7 @@ class Launcher:
             "id": sandbox.name,
             "role": job.role,
             "turn": job.turn,
-            "engine": self.engine.name,
+            "engine": self._engine_for(sandbox.spec).name,
             "image": job.image,
             "policy": policy.digest,
             "argv": [word[:200] for word in job.command.argv[:32]],
@@ -211,7 +239,7 @@ class Launcher:
         for name, accept in job.sockets.items():
             await session.sandbox.listen(name, accept)
         command = job.command
-        if job.role in ("candidate", "grader") and not envelope.grants_anything:
+        if job.role in ("candidate", "grader") and (session.sandbox.spec.placement or not envelope.grants_anything):
             return command
         await session.sandbox.listen(environment.SOCKET, session.door.accept)
         env, inputs = environment.variables(envelope), dict(command.inputs)
@@ -232,7 +260,3 @@ class Launcher:
                 await session.door.close()
         finally:  # even when cancelled again: the end of a sandbox is never left off the record
             self.ledger.append(Fact("sandbox.ended", job.principal, fact, job.run))
-
-
-def _limits(policy: Policy, role: Role) -> Limits:
-    return Limits(**policy.envelope(role).limits.model_dump(exclude={"requests"}))

@@ -13,7 +13,8 @@ from appliance.policy.host import Approver
 from appliance.policy.model import Destination, Package, Policy
 
 M = TypeVar("M", bound=BaseModel)
-NOT_LIMITS = ("checkpoints_to", "metrics_port")
+PLACES = ("runtime_class", "node_selector", "kubernetes", "gpu_kind")
+NOT_LIMITS = (*PLACES, "checkpoints_to", "metrics_port")
 
 
 @dataclass(frozen=True)
@@ -27,17 +28,21 @@ class Change:
         before, after = (json.dumps(value) for value in (self.before, self.after))
         if self.key.endswith("[]"):
             return f"{self.key[:-2]}: " + (f"adds {after}" if self.before is None else f"drops {before}")
-        return f"{self.key}: {before} -> {after}".replace("null", "none" if self.key in NOT_LIMITS else "no limit")
+        return f"{self.key}: {before} -> {after}".replace(
+            "null", "none" if self.key.rpartition(".")[2] in NOT_LIMITS else "no limit"
+        )
 
 
 def meet(first: M, second: M) -> M:
     """What both permit."""
     return type(first).model_construct(
-        **{name: _meet(getattr(first, name), getattr(second, name)) for name in type(first).model_fields}
+        **{name: _meet(name, getattr(first, name), getattr(second, name)) for name in type(first).model_fields}
     )
 
 
-def _meet(first: Any, second: Any) -> Any:
+def _meet(name: str, first: Any, second: Any) -> Any:
+    if name in PLACES:  # these have no order, so the second, which is the ceiling, decides
+        return first | second if isinstance(first, dict) else second or first
     if isinstance(first, BaseModel):
         return meet(first, second)
     if isinstance(first, tuple):
@@ -85,11 +90,11 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
         key, old, new = prefix + name, getattr(before, name), getattr(after, name)
         if old == new:
             continue
-        if isinstance(new, BaseModel):
+        if isinstance(new, BaseModel) and name not in PLACES:
             yield from _changes(f"{key}.", old, new)
             continue
         old_text, new_text = (side.model_dump(mode="json", include={name})[name] for side in (before, after))
-        if isinstance(new, tuple | dict):
+        if isinstance(new, tuple | dict) and name not in PLACES:
             yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
             yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
         else:
@@ -97,6 +102,8 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
 
 
 def _is_wider(name: str, old: Any, new: Any) -> bool:
+    if name in PLACES:
+        return not (name == "node_selector" and new.items() >= old.items())
     if name == "approvals":
         return bool(new < old)
     if name == "checkpoints_to":  # the witness that had them no longer does

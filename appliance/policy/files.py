@@ -85,7 +85,7 @@ def schema() -> dict[str, Any]:
     """For a file, which gives only what differs from the policy that it extends."""
     full = HostPolicy.model_json_schema()
     parts = full["$defs"]
-    for partial in (full, parts["Envelope"], parts["GraderEnvelope"], parts["Limits"]):
+    for partial in (full, parts["Envelope"], parts["GradingEnvelope"], parts["GraderEnvelope"], parts["Limits"]):
         del partial["required"]
     lock = {"type": "object", "properties": {"lock": {"type": "string"}}, "required": ["lock"]}
     parts["Package"] = {"anyOf": [{"type": "string"}, lock, parts["Package"]]}

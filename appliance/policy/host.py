@@ -51,6 +51,19 @@ def _account(written: object) -> str:
 Account = Annotated[str, BeforeValidator(_account, json_schema_input_type=str | int)]
 
 
+class Cluster(Model):
+    kubeconfig: Annotated[str, AfterValidator(_folder)]
+    """The appliance never looks for one by itself."""
+    repository: str = Field(pattern=r"^[a-z0-9][\w.:/-]*$")
+    """Where the cluster pulls images from. Each is tagged there with its id on this host."""
+    namespace: str = Field("appliance-grading", pattern=r"^[a-z0-9][a-z0-9-]{0,62}$")
+    roles: tuple[Literal["grader", "candidate"], ...] = ("grader", "candidate")
+    cpu_share: float = Field(1, gt=0, le=1)
+    """How much of its CPU limit a pod reserves. Below 1, scores that depend on time vary with the node's load."""
+    patience: Duration = 600
+    """How long a pod may stay pending."""
+
+
 class HostPolicy(Policy):
     """The ceiling over every other policy, with the settings that only it may name."""
 
@@ -69,6 +82,10 @@ class HostPolicy(Policy):
     """For all model calls together, in each UTC day."""
     mounts: tuple[Annotated[str, AfterValidator(_folder)], ...] = ()
     """Host folders that a task may ask to have mounted read-only."""
+    kubernetes: Cluster | None = None
+    """Run graders and candidates as pods."""
+    gpu_kind: str = Field("nvidia.com/gpu", pattern=r"^[a-z0-9.-]+/[\w.-]+$")
+    """What an envelope's `gpus` are: a kind of CDI device here, and a resource on the cluster."""
     checkpoints_to: Annotated[str, AfterValidator(_witness)] | None = None
     """A file to append checkpoints to, or an address to post them to. It should be off this host."""
     checkpoints_every: Duration = 300

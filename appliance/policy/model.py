@@ -18,6 +18,7 @@ DOOR_PORT = 4000
 
 Pattern = Annotated[str, AfterValidator(globs.check)]
 Port = Annotated[int, Field(ge=1, le=65535)]
+Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]+$", max_length=316, coerce_numbers_to_str=True)]
 Count = Annotated[int, Field(gt=0, le=10**15)]
 
 
@@ -124,7 +125,15 @@ class Envelope(Model):
         return bool(self.models.allow or self.egress or self.forwards or self.packages)
 
 
-class GraderEnvelope(Envelope):
+class GradingEnvelope(Envelope):
+    gpus: int = Field(0, ge=0, le=64)
+    runtime_class: Label | None = None
+    """For its pods, if the host policy sends this role to Kubernetes."""
+    node_selector: dict[Label, Label] = {}
+    """The labels that its pods' nodes must have."""
+
+
+class GraderEnvelope(GradingEnvelope):
     allow_shared: bool = False
     """Whether a task may run the candidate inside the grader's sandbox, where it can forge its score."""
 
@@ -142,7 +151,7 @@ class Policy(Model):
     """`runsc` is gVisor: slower, with a kernel of its own between the sandbox and the host's."""
     harness: Envelope
     grader: GraderEnvelope
-    candidate: Envelope
+    candidate: GradingEnvelope
     setup: Envelope
     plugin: Envelope
     script: Envelope
@@ -153,6 +162,9 @@ class Policy(Model):
     def envelope(self, role: Role) -> Envelope:
         envelope: Envelope = getattr(self, role)
         return envelope
+
+    def having(self, role: Role, envelope: Envelope) -> "Policy":
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields} | {role: envelope})
 
     @cached_property
     def digest(self) -> str:

@@ -51,10 +51,7 @@ def mode(binding: Binding, scope: str) -> str:
 
 def mocked(policy: Policy) -> Policy:
     """The plugin's limits, and nothing that it could reach."""
-    return Policy(
-        **{name: getattr(policy, name) for name in Policy.model_fields}
-        | {"plugin": Envelope(limits=policy.plugin.limits)}
-    )
+    return policy.having("plugin", Envelope(limits=policy.plugin.limits))
 
 
 def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:

@@ -1,4 +1,4 @@
-"""Where containers come from. Everything above this package sees these two interfaces alone."""
+"""Where containers come from. Everything above this package sees these interfaces alone."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -45,9 +45,19 @@ class Engine(Protocol):
     """
 
     name: str
-    rootful: bool
 
     async def create(self, name: str, spec: Spec, uid: int) -> Container: ...
+
+    def why_pending(self, spec: Spec) -> str | None:
+        """What such a container is waiting for, if the engine makes any wait."""
+
+    async def close(self) -> None: ...
+
+
+class HostEngine(Engine, Protocol):
+    """The one on this host, which also keeps the images."""
+
+    rootful: bool
 
     async def image_id(self, image: str) -> str | None: ...
 
@@ -55,5 +65,3 @@ class Engine(Protocol):
 
     async def reap(self) -> int:
         """Remove every container of this owner. Returns how many there were."""
-
-    async def close(self) -> None: ...

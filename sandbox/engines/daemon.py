@@ -44,6 +44,12 @@ class Request:
         return round(self.spec.limits.cpus * CPU_PERIOD)
 
     @property
+    def devices(self) -> list[str]:
+        """By their CDI names."""
+        gpus = self.spec.gpus
+        return [f"{gpus.kind}={number}" for number in range(gpus.count)] if gpus else []
+
+    @property
     def scratch_options(self) -> list[str]:
         limits = self.spec.limits
         caps = f"size={limits.disk}"

@@ -103,6 +103,7 @@ class Docker(daemon.Daemon):
                 "ReadonlyRootfs": True,
                 "Mounts": binds,
                 "Tmpfs": dict.fromkeys(SCRATCH, ",".join(request.scratch_options)),
+                "DeviceRequests": [{"Driver": "cdi", "DeviceIDs": request.devices}] if request.devices else [],
                 "NetworkMode": "none",
                 "IpcMode": "none",
                 "LogConfig": {"Type": "none"},

@@ -66,6 +66,9 @@ class LocalEngine:
             raise
         return container
 
+    def why_pending(self, spec: Spec) -> None:
+        return None
+
     async def image_id(self, image: str) -> str | None:
         return await self.daemon.insist(self.daemon.image_id, image)
 

@@ -118,6 +118,7 @@ class Podman(daemon.Daemon):
             "read_only_filesystem": True,
             "image_volume_mode": "ignore",
             "mounts": binds + scratch,
+            "devices": [{"path": device} for device in request.devices],
             "netns": {"nsmode": "none"},
             "use_image_hosts": True,
             "use_image_resolve_conf": True,

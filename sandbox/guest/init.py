@@ -13,6 +13,7 @@ import os
 import select
 import signal
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -41,12 +42,12 @@ class Host:
         return self._reader.read(frames.HEADER.unpack(header)[1])
 
 
-def main() -> NoReturn:
+def main(describe: Callable[[], dict[str, Any]] = kernel.describe) -> NoReturn:
     # Process 1 receives no signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     kernel.set_traceable(False)
     host = Host()
-    host.send(frames.HELLO, json.dumps(kernel.describe()).encode())
+    host.send(frames.HELLO, json.dumps(describe()).encode())
     command = json.loads(host.receive())
     kernel.restrict_system_calls()
 
@@ -108,7 +109,7 @@ def supervise(host: Host, child: int, outputs: dict[int, int], command: dict[str
     for descriptor in (woken, *outputs):
         poller.register(descriptor, select.POLLIN)
 
-    watch = kernel.Watch(command["scratch"], command["inodes"], command["pids"], CHECK_SECONDS)
+    watch = kernel.Watch(command["scratch"], command["inodes"], command["pids"], command["memory"], CHECK_SECONDS)
     code = None
     while True:
         if code is None and (code := reap(child)) is not None:

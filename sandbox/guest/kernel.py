@@ -9,9 +9,12 @@ import resource
 import socket
 import struct
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_GET_NO_NEW_PRIVS = 4, 22, 39
+CGROUP = "/sys/fs/cgroup"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -43,10 +46,10 @@ def describe() -> dict[str, Any]:
 class Watch:
     """Notices that a limit was reached, so that the record can name it."""
 
-    def __init__(self, scratch: list[str], inodes: int | None, pids: int | None, seconds: float) -> None:
-        """`inodes` and `pids` are given where the kernel keeps no count that the host could read."""
+    def __init__(self, scratch: list[str], inodes: int | None, pids: int | None, memory: bool, seconds: float) -> None:
+        """`inodes`, `pids` and `memory` are given where the kernel keeps no count that the host could read."""
         self._scratch, self._inodes, self._pids, self._seconds = scratch, inodes, pids, seconds
-        self._due = 0.0
+        self._memory, self._due = memory, 0.0
 
     def note_exit(self) -> None:
         """Look once more, counting the command: it may have ended because it could not fork."""
@@ -58,6 +61,8 @@ class Watch:
         self._due = time.monotonic() + self._seconds
         if any(map(self._full, self._scratch)):
             return "disk"
+        if self._memory and _killed_for_memory():
+            return "memory"
         return "processes" if self._pids and _count_tasks() >= self._pids else None
 
     def _full(self, folder: str) -> bool:
@@ -67,6 +72,13 @@ class Watch:
         if self._inodes is None:
             return space.f_favail == 0
         return sum(len(folders) + len(files) for _, folders, files in os.walk(folder)) >= self._inodes
+
+
+def _killed_for_memory() -> bool:
+    for name in ("memory.events", "memory/memory.oom_control"):  # versions 2 and 1
+        with suppress(OSError), open(f"{CGROUP}/{name}") as file:
+            return any(line.startswith("oom_kill ") and int(line.split()[1]) for line in file)
+    return False
 
 
 def _count_tasks() -> int:
@@ -79,10 +91,10 @@ def _count_tasks() -> int:
     return count
 
 
-# Machine: audit architecture, then the numbers of socket, clone and unshare, then add_key, request_key, keyctl.
+# Machine: audit architecture, then the numbers of (socket, socketpair), clone, unshare, (add_key, request_key, keyctl).
 _MACHINES = {
-    "x86_64": (0xC000003E, 41, 56, 272, (248, 249, 250)),
-    "aarch64": (0xC00000B7, 198, 220, 97, (217, 218, 219)),
+    "x86_64": (0xC000003E, (41, 53), 56, 272, (248, 249, 250)),
+    "aarch64": (0xC00000B7, (198, 199), 220, 97, (217, 218, 219)),
 }
 _IO_URING_SETUP, _CLONE3, _X32_CALLS = 425, 435, 0x40000000
 _CLONE_NEWUSER = 0x10000000
@@ -91,13 +103,18 @@ _LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 
 
-def restrict_system_calls() -> None:
+def has_io_uring() -> bool:
+    """Asked for an empty ring, a kernel that would make one says that the arguments are wrong."""
+    return bool(_libc.syscall(_IO_URING_SETUP, 0, 0) >= 0 or ctypes.get_errno() not in (errno.ENOSYS, errno.EPERM))
+
+
+def restrict_system_calls(families: Sequence[int] = _FAMILIES) -> None:
     """Add a seccomp filter to the engine's own, closing what some engines leave open.
 
     A new user namespace would hand out capabilities. Keyrings and socket families such as vsock are
     not confined by namespaces. io_uring and clone3 take arguments that seccomp cannot see.
     """
-    architecture, socket_call, clone, unshare, keyrings = _MACHINES[os.uname().machine]
+    architecture, socket_calls, clone, unshare, keyrings = _MACHINES[os.uname().machine]
     allow = (_RETURN, 0, 0, _ALLOW)
     forbid, absent = (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM), (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
     load_number, load_architecture, load_argument = ((_LOAD, 0, 0, offset) for offset in (0, 4, 16))
@@ -111,8 +128,9 @@ def restrict_system_calls() -> None:
         program += when(call, absent)
     for call in (clone, unshare):
         program += when(call, load_argument, (_IF_BITS, 0, 1, _CLONE_NEWUSER), forbid, allow)
-    families = [step for family in _FAMILIES for step in when(family, allow)]
-    program += [*when(socket_call, load_argument, *families, forbid), allow]
+    for call in socket_calls:
+        program += when(call, load_argument, *(step for family in families for step in when(family, allow)), forbid)
+    program.append(allow)
 
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
     header = ctypes.create_string_buffer(struct.pack("HP", len(program), ctypes.addressof(code)))

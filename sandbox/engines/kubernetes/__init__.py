@@ -1,0 +1,1 @@
+"""Sandboxes as pods. Only `api` needs the official client, which is an optional extra."""
