@@ -204,7 +204,8 @@ def _check_blobs(report: Report, rebuilt: sqlite3.Connection, read: Callable[[st
 def _check_tables(rebuilt: sqlite3.Connection, stored: sqlite3.Connection) -> None:
     # 5.
     for name in tables.TABLES:
-        query = f"SELECT * FROM {name} ORDER BY 1, 2"
+        width = len(rebuilt.execute(f"SELECT * FROM {name}").description)
+        query = f"SELECT * FROM {name} ORDER BY {', '.join(str(column + 1) for column in range(width))}"
         for wanted, found in zip_longest(rebuilt.execute(query), stored.execute(query)):
             if wanted != found:
                 raise Tampered(f"the table {name} differs from the events at {(wanted or found)[0]}")

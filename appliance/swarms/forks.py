@@ -1,7 +1,7 @@
 """Makes Forks: trial copies of a proposal, of a Revision, or of the Snapshot that a swarm begins with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from appliance.errors import NotFound
 from appliance.ids import new_id
@@ -31,24 +31,24 @@ class Source:
     """The last of Main's events that the Fork may see."""
 
 
-def source(main: Journal, name: str | None, policy: Policy, keep_edits: bool | None) -> Source:
-    """By default, the newest proposal or Revision. `policy` is Main's."""
-    kinds = (PROPOSED, ACTIVATED)
+def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> Source:
+    """By default, the newest proposal or Revision or, before there is any, the Snapshot."""
+    active = main.last(ACTIVATED)
+    kinds = (PROPOSED, ACTIVATED) if active or name else (CREATED,)
     if not (found := [event for kind in kinds if (event := main.last(kind, name=name))]):
-        raise NotFound(f"{main.swarm} has no proposal or Revision {name or 'yet'}; `appliance swarm show` lists them")
+        raise NotFound(f"{main.swarm} has no proposal or Revision {name}; `appliance swarm show` lists them")
     event = max(found, key=lambda each: each["seq"])
     data = event["data"].get("statement", event["data"])
-    if event["type"] == PROPOSED:
-        kind, definition = "proposal", Definition.model_validate(data["definition"])
-    else:
-        setup = Setup.of(main.ledger, data)
-        kind, definition, policy = "revision", setup.definition, setup.policy
-    made = Source(kind, event["id"], definition, policy, data["agentHeads"], data["agentHeads"], event["seq"])
-    is_rollback = kind == "revision" and event["id"] != main.row["revision"]
-    return (
-        made
-        if (not is_rollback if keep_edits is None else keep_edits)
-        else replace(made, edits_since=main.heads("agent"))
+    setup = Setup.of(
+        main.ledger, (active["data"]["statement"] if active else {}) | data
+    )  # a proposal has Main's policy
+    heads = data["agentHeads"]
+    if not active:
+        return Source("snapshot", data["sourceId"], setup.definition, setup.policy, heads, heads, 0)
+    kind = "proposal" if event["type"] == PROPOSED else "revision"
+    keeps = kind == "proposal" or event["id"] == active["id"] if keep_edits is None else keep_edits
+    return Source(
+        kind, event["id"], setup.definition, setup.policy, heads, heads if keeps else main.heads("agent"), event["seq"]
     )
 
 

@@ -11,7 +11,7 @@ from appliance.ledger.reader import Reader, Row, where
 from appliance.ledger.writer import Fact
 
 MAIN = "main"
-_ENVELOPE = ("id", "scope", "causation", "swarmRevision", "ref")
+_ENVELOPE = ("id", "scope", "causation", "swarmRevision", "ref", "concerns")
 
 
 def envelope(event: Row) -> Row:
@@ -28,6 +28,12 @@ def envelope(event: Row) -> Row:
         "recordedAt": event["time"],
         "data": {key: value for key, value in data.items() if key not in _ENVELOPE},
     }
+
+
+def _concerned(actor: str, data: Mapping[str, Any]) -> list[str]:
+    """The agents that an event is by, to or about."""
+    named = {actor, *data["to"]} if "to" in data else {actor, f"agent/{data.get('agentId', '')}"}
+    return sorted({name.removeprefix("agent/") for name in named if name.startswith("agent/")} - {""})
 
 
 def shown_scope(scope: str) -> Row:
@@ -61,7 +67,7 @@ class Journal:
     ) -> Fact:
         """An event that makes a thing, such as a Fork, has that thing's `name` as its id. `ref` is to find it by."""
         revision = self.ledger.value("SELECT revision FROM swarms WHERE id = ?", self.swarm)
-        around = name or new_id("event"), self.scope, list(causes), revision, ref
+        around = name or new_id("event"), self.scope, list(causes), revision, ref, _concerned(actor, data)
         return Fact(kind, actor, {**data, **dict(zip(_ENVELOPE, around, strict=True))}, self.swarm)
 
     def find(
@@ -82,24 +88,25 @@ class Journal:
         """
         clause, parameters = where(
             {
-                "swarm = ?": self.swarm,
+                "found.swarm = ?": self.swarm,
                 "found.type = ?": kind,
                 "id = ?": name,
                 "ref = ?": ref,
                 "scope = ?": scope,
+                "agent = ?": agent,
                 "seq > ?": after,
             }
         )
         if horizon is not None:
             clause += " AND (scope = ? OR (scope = 'main' AND seq <= ?))"
             parameters += [self.scope, horizon]
-        if agent is not None:  # quotes inside a message's text are escaped, so these cannot match there
-            clause += " AND (instr(line, ?) OR instr(line, ?))"
-            parameters += [json.dumps(f"agent/{agent}").encode(), f'"agentId":{json.dumps(agent)}'.encode()]
+        # The planner has no statistics, so it is told which filter leaves the fewest rows.
+        narrowest = "id" if name else "ref" if ref else "type" if kind else "scope" if scope else "swarm"
+        source = f"swarm_events found INDEXED BY swarm_events_by_{narrowest}"
+        if agent is not None:
+            source = "swarm_concerns CROSS JOIN swarm_events found USING (swarm, seq)"
         order = "DESC" if after is None else "ASC"
-        query = (
-            f"SELECT line FROM swarm_events found JOIN events USING (seq){clause} ORDER BY found.seq {order} LIMIT ?"
-        )
+        query = f"SELECT line FROM {source} CROSS JOIN events USING (seq){clause} ORDER BY seq {order} LIMIT ?"
         found = [envelope(json.loads(row["line"])) for row in self.ledger.rows(query, *parameters, limit)]
         return found[::-1] if after is None else found
 
@@ -122,6 +129,7 @@ class Journal:
 
     def spent(self, scope: str, after: int = 0) -> Row:
         """On model calls by the principals within `scope`."""
-        query = """SELECT total(usd) AS usd, CAST(total(input + output + cache_read + cache_write) AS INTEGER) AS tokens
+        query = """SELECT round(total(usd), 6) AS usd,
+            CAST(total(input + output + cache_read + cache_write) AS INTEGER) AS tokens
             FROM calls WHERE principal > ? AND principal < ? AND seq > ?"""
         return next(self.ledger.rows(query, f"{scope}/", f"{scope}0", after))  # "0" follows "/"

@@ -127,7 +127,7 @@ class AgentApi:
         return work.proposal.id
 
     async def _show_definition(self, _caller: Caller, _request: web.BaseRequest) -> Row:
-        return self._definition.as_json() | ({} if self._journal.scope == MAIN else {"tests": []})
+        return self._definition.as_json()
 
     async def _review(self, _caller: Caller, request: web.BaseRequest) -> Any:
         asked, horizon = parsed(Review, request), self._scope.horizon

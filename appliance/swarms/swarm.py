@@ -143,7 +143,7 @@ class Swarm:
             return self._approved().setup.definition, self.journal.heads("agent")
         if name.startswith("fork-"):
             return Definition.model_validate(self.journal.fork(name)["definition"]), self.of_fork(name).heads("agent")
-        source = forks.source(self.journal, name, self._approved().setup.policy, None)
+        source = forks.source(self.journal, name)
         return source.definition, source.heads
 
     async def propose(self, document: Document, folders: Mapping[str, Path], actor: str, say: Say) -> str:
@@ -157,7 +157,7 @@ class Swarm:
         return proposal.id
 
     async def fork(self, name: str | None, policy: Policy | None, keep_edits: bool | None, actor: str, say: Say) -> str:
-        source = forks.source(self.journal, name, self._approved().setup.policy, keep_edits)
+        source = forks.source(self.journal, name, keep_edits)
         facts = await forks.created(self.resources, replace(source, policy=policy or source.policy), actor, say)
         fork: str = facts[-1].data["id"]
         recorded = self._ledger.append(*facts)

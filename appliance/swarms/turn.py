@@ -49,14 +49,15 @@ class AgentTurn:
         head, image = work.bases[work.actor], await resources.image(scope.setup, self._member.image)
         command = Command((), {"PATH": f"{guest.COMMANDS}:$PATH"})
         job = Job(self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id)
+        brief = self._brief()
         try:
             prompt = await context.compose(resources, scope.setup, job, head, self._context())
         except context.ComposerFailed as failure:
             turn = Turn("failed", str(failure))
-            await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, None), {})
+            await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, brief.conversation), {})
             return turn
 
-        adapter = self._member.adapter(self._brief())
+        adapter = self._member.adapter(brief)
         plan = {"bases": work.bases, "commands": {each.command: each.id for each in self._exposed}}
         async with AsyncExitStack() as stack:
             mounts = [

@@ -111,7 +111,8 @@ def test_the_host_policy_says_who_signs_and_how_many_must(fresh):
     )
     fresh.cli("policy", "apply", fresh.policy(approvers=listed, approvals=2))
     swarm = Swarm(fresh, key=owner)
-    fork = swarm.created["fork"]
+    swarm.cli("deny", swarm.created["fork"])
+    fork = swarm.fork()
     assert swarm.created["revision"] is None and "no Revision yet" in swarm.cli("send", "true", code=1).stderr
     refused(swarm, "not the key of an approver", fork, **swarm.signed(fork, owner))
 

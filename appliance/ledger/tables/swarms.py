@@ -6,13 +6,16 @@ TABLES = {
     "forks": "id TEXT PRIMARY KEY, swarm TEXT, status TEXT, frontier INTEGER, seq INTEGER",
     "swarm_events": "seq INTEGER PRIMARY KEY, swarm TEXT, scope TEXT, id TEXT, type TEXT, ref TEXT",
     "swarm_heads": 'swarm TEXT, name TEXT, scope TEXT, "commit" TEXT, PRIMARY KEY (swarm, scope, name)',
+    "swarm_concerns": "swarm TEXT, seq INTEGER, agent TEXT",
     "exchanges": "origin TEXT PRIMARY KEY, messages INTEGER",
 }
 INDEXES = """
 CREATE INDEX swarm_events_by_scope ON swarm_events (swarm, scope);
 CREATE INDEX swarm_events_by_type ON swarm_events (swarm, type);
 CREATE INDEX swarm_events_by_ref ON swarm_events (swarm, ref) WHERE ref IS NOT NULL;
-CREATE INDEX swarm_events_by_id ON swarm_events (id);
+CREATE INDEX swarm_events_by_id ON swarm_events (swarm, id);
+CREATE INDEX swarm_events_by_swarm ON swarm_events (swarm);
+CREATE INDEX swarm_concerns_by_agent ON swarm_concerns (swarm, agent, seq);
 """
 
 _ADVANCE = "UPDATE forks SET frontier = :seq WHERE id = :scope"
@@ -45,7 +48,8 @@ _JOURNAL = {
 }
 EFFECTS = {
     **{
-        kind: f"INSERT INTO swarm_events VALUES (:seq, :run, :scope, :id, '{kind}', :ref); {effect}"
+        kind: f"""INSERT INTO swarm_events VALUES (:seq, :run, :scope, :id, '{kind}', :ref);
+            INSERT INTO swarm_concerns SELECT :run, :seq, value FROM json_each(:concerns); {effect}"""
         for kind, effect in _JOURNAL.items()
     },
     "swarm.created": "INSERT INTO swarms VALUES (:id, :seq, :owner, NULL, NULL, 0, NULL)",
