@@ -25,6 +25,8 @@ from sandbox.spec import INPUTS, Command
 
 FOLDER = "/drafts"
 MAX_FILES, MAX_BYTES, MAX_CHECKS, CHECK_SECONDS, MAX_LOG = 2000, 32 << 20, 32, 600, 64 << 10
+MAX_MARKDOWN = 2 << 20
+"""It is parsed on the host, at worst at ten seconds a MiB."""
 INTERPRETERS = {".py": ["python3"], ".sh": ["sh", "-e"]}
 IN_A_COPY = f'cp -R {INPUTS}/skills /tmp/skills && cd "/tmp/skills/$0" && exec "$@"'
 OPEN = ("unchecked", "failed", "ready")
@@ -52,6 +54,8 @@ def checks_of(files: Sequence[Entry]) -> dict[str, list[str]]:
 
 def examine(entries: Sequence[Entry]) -> Reading:
     """The rules for an import, and those that a Creator must keep besides."""
+    if sum(len(entry.content) for entry in entries if entry.path.lower().endswith(".md")) > MAX_MARKDOWN:
+        return Reading(faults=[f"{FOLDER}: a draft has at most {MAX_MARKDOWN >> 20} MiB of Markdown"])
     reading = graphs.read([sources.of_entries(FOLDER, entries)])
     for graph in reading.graphs:
         place, line = f"{FOLDER}/{graph.skill.name}", graph.pages[PAGE].lines.get("metadata.disco-role", 1)

@@ -1,6 +1,7 @@
 """An agent's door: its worktree and skills come in by it, and its changes and draft go out."""
 
 import asyncio
+import time
 
 from aiohttp import web
 from pydantic import BaseModel, Field
@@ -9,7 +10,7 @@ from appliance.caller import Caller
 from appliance.door import packs
 from appliance.door.door import Routes
 from appliance.door.serving import Answerer, one_at_a_time, parsed
-from appliance.errors import BadInput, Failure
+from appliance.errors import Failure
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
 from appliance.skills import drafts, sources
@@ -18,6 +19,7 @@ from appliance.workflows.history import History
 
 MAX_HANDOVERS = 4
 """A turn needs two. Each takes room on the host."""
+MAX_CHECKING_SECONDS = 30
 
 
 class Changes(BaseModel):
@@ -39,7 +41,7 @@ class Handover:
 
     def __init__(self, parts: Parts, history: History, base: str, selection: Selection) -> None:
         self._parts, self._history, self._base, self._selection = parts, history, base, selection
-        self._count = 0
+        self._count, self._checking = 0, 0.0
         self.commit: str | None = None
         self.draft: list[Fact] = []
         self.problem: str | None = None
@@ -77,11 +79,13 @@ class Handover:
                 await asyncio.to_thread(self._history.receive, self._parts.inspectors, folder, asked.commit, self._base)
         self.commit = asked.commit
 
-    async def _faults(self, caller: Caller, request: web.BaseRequest) -> dict[str, list[str]]:
+    async def _faults(self, _caller: Caller, request: web.BaseRequest) -> dict[str, list[str]]:
         files = await sources.receive(request, drafts.MAX_FILES, drafts.MAX_BYTES)
-        if not caller.count_requests(sum(len(entry.content) for entry in files) >> 10):  # reading them is our time
-            raise BadInput("there have been too many requests")
+        if self._checking > MAX_CHECKING_SECONDS:
+            raise Failure("this turn has used up its time for checks")
+        started = time.monotonic()
         reading = await asyncio.to_thread(drafts.examine, files)
+        self._checking += time.monotonic() - started
         return {"faults": reading.faults, "warnings": reading.warnings}
 
     async def _take_draft(self, caller: Caller, request: web.BaseRequest) -> None:

@@ -149,6 +149,7 @@ def test_a_draft_is_operating_and_has_a_check():
         "/drafts/a/SKILL.md:5: a draft's role must be operating",
         "/drafts/a: it needs a check, such as checks/example.py, that exits with 0",
     ]
+    assert "2 MiB of Markdown" in drafts.examine(entries(skill("a", "d", "x" * (3 << 20)))).faults[0]
 
 
 @pytest.mark.parametrize(

@@ -300,3 +300,9 @@ def test_the_script_in_the_manual_works(appliance, model):
     [question] = eventually(lambda: status(appliance, name)["questions"])
     appliance.cli("workflow", "answer", question["id"], "yes")
     assert appliance.json("workflow", "watch", name)["result"] == {"bugs": ["src/a.py: a bug"], "fixes": ["Fixed."]}
+
+
+@pytest.mark.full
+def test_a_workflow_and_its_children_run_under_gvisor(appliance):
+    found = workflow(appliance, "result = agent('touch made; dmesg | head -1')", "--policy", "strict")
+    assert "gVisor" in found["result"] and found["changed"] == ["made"]
