@@ -4,6 +4,7 @@ A graph is a folder with a SKILL.md, and whatever is below it, sub-skills includ
 """
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ PAGE = "SKILL.md"
 ROUTER, DISTILLING = "skill-router", "distilling-skills"
 RESERVED = (ROUTER, DISTILLING, "repo-skills", "repo-skills-router")
 ROUTING = "references/repo-routing-metadata.json"
+UNPRINTABLE = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069\\ud800-\\udfff]")
 MAX_FAULTS, MAX_PATH = 1000, 1024
 
 
@@ -141,7 +143,7 @@ def _roots(source: Source, reading: Reading) -> dict[str, list[str]]:
 def _objection(path: str, mode: int, folders: set[str]) -> str | None:
     if mode not in (FILE, EXECUTABLE):
         return "is a link; copy the file in" if mode == LINK else "is not a regular file"
-    if not path.isprintable() or len(path.encode()) > MAX_PATH:
+    if UNPRINTABLE.search(path) or len(path.encode()) > MAX_PATH:
         return f"has a name that is not printable UTF-8, or a path of over {MAX_PATH} bytes"
     if f"{path}/" in folders:
         return "is both a file and a folder"

@@ -44,7 +44,7 @@ def parse(content: bytes, folder: str | None) -> Manifest:
     """`folder` is the name of the folder that holds it, where that has one."""
     found = Manifest(name=folder or "")
     try:
-        text = content.decode("utf-8-sig").replace("\r\n", "\n")
+        text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         found.faults.append((content.count(b"\n", 0, error.start) + 1, "this is not UTF-8; save it as that"))
         return found
@@ -74,7 +74,8 @@ def _values(source: str, found: Manifest) -> dict[str, str | None] | None:
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         line = min(mark.line + 1, source.count("\n")) if mark else 1
-        found.faults.append((line, f"the frontmatter is not valid YAML: {problem or 'a control character'}"))
+        hint = "; it has no-break spaces, so type them again" * ("\u00a0" in source)
+        found.faults.append((line, f"the frontmatter is not valid YAML: {problem or 'a control character'}{hint}"))
         return None
     if not isinstance(root, yaml.MappingNode):
         found.fault("", "the frontmatter must be `key: value` lines")
@@ -113,8 +114,9 @@ def _fill(found: Manifest, values: dict[str, str | None], folder: str | None) ->
 
     if values.get("metadata"):
         found.fault("metadata", "metadata must be `key: value` lines")
-    if "disco-role" in values:  # passing over it would show a meta skill to Researchers
-        found.fault("disco-role", "disco-role belongs under `metadata:`, indented")
+    for key in values.keys() - {"metadata.disco-role"}:
+        if re.search("disco.?role", key, re.IGNORECASE):  # passing over it would show a meta skill to Researchers
+            found.fault(key, "disco-role belongs under `metadata:`, spelt so and indented with plain spaces")
     if (role := values.get("metadata.disco-role", "operating")) not in get_args(Role):
         found.fault("metadata.disco-role", f"the role must be operating, meta or shared, not {str(role)[:40]!a}")
     elif "metadata.disco-role" in values:

@@ -39,6 +39,10 @@ def read(files):
         ({"a/SKILL.md": page("b")}, "in/a/SKILL.md:2: the name b differs from its folder's"),
         (skill("a", role="admin"), "in/a/SKILL.md:5: the role must be operating, meta or shared"),
         ({"a/SKILL.md": "---\ndescription: d\ndisco-role: meta\n---\n"}, ":3: disco-role belongs under"),
+        (
+            {"a/SKILL.md": "---\ndescription: d\nmetadata:\n\u00a0 disco-role: meta\n---\n"},
+            ":4: disco-role belongs under",
+        ),
         (skill("repo-skills-router"), ":2: the name repo-skills-router is reserved"),
         (
             {"x/a/SKILL.md": page("a"), "y/a/SKILL.md": page("a")},
@@ -83,7 +87,7 @@ def test_skills_are_taken_as_people_write_them(text):
 
 def test_what_only_looks_like_a_bad_link_is_none():
     body = "[a](https://example.org) [b](mailto:a@example.org) [c](#top) [d](my%20notes.md#x 'title') [e](../b/) `[f](no)`\n```\nx[0](y)\n```"
-    assert not read(skill("a", "d", body) | {"a/my notes.md": ""} | skill("b")).faults
+    assert not read(skill("a", "d", body) | {"a/my notes.md": "", "a/9.41\u202fAM.png": ""} | skill("b")).faults
 
 
 def test_a_published_repository_gives_what_is_under_skills():
