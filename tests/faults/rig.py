@@ -1,10 +1,11 @@
 """An appliance that can be broken, and what must hold once it has recovered."""
 
 import json
+import os
 import subprocess
 import time
 import traceback
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -44,7 +45,7 @@ class Rig(Appliance):
         self.cli("stop")
 
     def keep_evidence(self):
-        events = b"\n".join(list(self.ledger().lines())[-500:]).decode()
+        events = b"\n".join([line for line in self.ledger().lines() if b"change.requested" not in line][-500:]).decode()
         (path := self.folder / "evidence").write_text(
             f"{traceback.format_exc()}\n{events}\n{self.home.log.read_text()}"
         )
@@ -66,11 +67,21 @@ class Rig(Appliance):
         rows = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.lower().splitlines()
         return {row for row in rows if row.endswith(" storage")}
 
+    def _monitors(self):
+        """Each container has a conmon, which the engine starts in our namespace."""
+        ours, found = os.readlink(f"/proc/{self._namespace}/ns/mnt"), []
+        for process in psutil.process_iter(["name"]):
+            with suppress(OSError):
+                if process.info["name"] == "conmon" and os.readlink(f"/proc/{process.pid}/ns/mnt") == ours:
+                    found.append(process.pid)
+        return found
+
     def leaks(self):
         supervisor, ledger = psutil.Process(self.pid), self.ledger()
         named = {each.laddr for each in supervisor.net_connections("unix") if each.laddr}
         found = {
             "containers": [*self.containers(), *(self._half_made() - self._usual)],
+            "processes": self._monitors(),
             "mounts": self._mounts() - self._usual,
             "open sockets": [name for name in named if not name.endswith("/api.sock")],
             "socket files": [path for path in self.home.engine.rglob("*") if path.is_socket()],
