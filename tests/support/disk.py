@@ -16,12 +16,12 @@ def small_disk(folder, size="512m"):
 
 
 def top_up(disk):
-    """Take every free block."""
+    """Take every free block, by halves: asking for more than is left gets nothing."""
     assert disk.is_mount()
     with (disk / "filler").open("ab") as file:
         while free := (space := os.statvfs(disk)).f_bavail * space.f_frsize:
             with suppress(OSError):
-                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
+                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free // 2 + 1)
 
 
 @contextmanager
