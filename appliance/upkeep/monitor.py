@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import get_args
 
 from aiohttp import web
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from appliance.home import Home
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import DISK_FULL
 from appliance.network import Listeners
+from appliance.policy.model import Role
 from appliance.upkeep import metrics
 from appliance.upkeep.publish import Publisher
 from appliance.upkeep.settings import settings_of
@@ -75,7 +77,7 @@ class Monitor:
         }
         families: dict[str, metrics.Family] = {name: (about, (), {(): n}) for name, (about, n) in gauges.items()}
         roles = Counter(session.job.role for session in launcher.sessions)
-        families["sandboxes"] = "Sandboxes at work.", ("role",), {(role,): n for role, n in roles.items()}
+        families["sandboxes"] = "Sandboxes at work.", ("role",), {(role,): roles[role] for role in get_args(Role)}
         families["healthy"] = "Whether a check passes.", ("check",), {(c.name,): c.ok for c in self.health().checks}
         return metrics.render(families | await self._counters.until(ledger.committed))
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import aiohttp
@@ -38,6 +39,7 @@ def append_to(path: str, note: str) -> None:
 class Publisher:
     def __init__(self, ledger: Ledger, controls: Controls, network: Network) -> None:
         self._ledger, self._controls, self._network = ledger, controls, network
+        self._thread = ThreadPoolExecutor(1, "publish")  # a share that hangs must not use up the common ones
         self._sent: tuple[str, str] | None = None
         self.problem: str | None = None
         self.size, self.time = 0, ""
@@ -57,7 +59,7 @@ class Publisher:
         if place and (place, note) != self._sent:
             try:
                 async with asyncio.timeout(SEND_SECONDS):
-                    await (asyncio.to_thread(append_to, place, note) if place[0] == "/" else self._post(place, note))
+                    await (self._append if place.startswith("/") else self._post)(place, note)
                 self._sent, self.size, self.time = (place, note), int(note.split("\n")[1]), timestamp()
             except (Failure, OSError, ValueError, aiohttp.ClientError) as error:
                 why = f"no answer in {SEND_SECONDS} s" if isinstance(error, TimeoutError) else error
@@ -65,6 +67,9 @@ class Publisher:
         if problem and problem != self.problem:
             log.warning(problem)
         self.problem = problem
+
+    async def _append(self, place: str, note: str) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, append_to, place, note)
 
     async def _post(self, place: str, note: str) -> None:
         url, headers = URL(place), {"content-type": "text/plain; charset=utf-8"}

@@ -1,8 +1,8 @@
 """A small file system of our own, to fill."""
 
-import os
+import shutil
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 
 @contextmanager
@@ -15,19 +15,22 @@ def small_disk(folder, size="512m"):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def top_up(disk):
-    """Take every free block, by halves: asking for more than is left gets nothing."""
+def _resize(disk, size):
     assert disk.is_mount()
-    with (disk / "filler").open("ab") as file:
-        while free := (space := os.statvfs(disk)).f_bavail * space.f_frsize:
-            with suppress(OSError):
-                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free // 2 + 1)
+    subprocess.run(["mount", "-o", f"remount,size={size}", disk], capture_output=True)
+
+
+def top_up(disk):
+    """Leave no free block. Shrinking it does what a filler would, with no memory spent."""
+    while (usage := shutil.disk_usage(disk)).free:
+        _resize(disk, usage.used)
 
 
 @contextmanager
 def filled(disk):
+    size = shutil.disk_usage(disk).total
     top_up(disk)
     try:
         yield
     finally:
-        (disk / "filler").unlink()
+        _resize(disk, size)
