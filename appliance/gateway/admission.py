@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
-from appliance.gateway.dialects import Dialect
+from appliance.gateway.dialects import CHAT, Dialect
 from appliance.policy.decide import Grant
 
 MAX_BODY = 32 << 20
@@ -113,6 +113,26 @@ def parse(dialect: Dialect, raw: bytes) -> Request:
         return Request(dialect, body, model, frozenset(_needs(body, model)))
     except ValueError as error:
         raise Refused(400, str(error), model) from None
+
+
+def amend(request: Request, raw: bytes, cap: int | None) -> tuple[bytes, bool]:
+    """The only two changes that we ever make: ask a stream for its usage, and cap an answer to fit a budget."""
+    changes: dict[str, Any] = {request.dialect.output_caps[0]: cap} if cap else {}
+    options = request.body.get("stream_options")
+    options = options if isinstance(options, dict) else {}
+    if request.dialect is CHAT and request.streamed and options.get("include_usage") is not True:
+        changes["stream_options"] = options | {"include_usage": True}
+    if not changes:
+        return raw, False
+    if changes.keys() & request.body.keys():
+        raw = _compact(request.body | changes)
+    else:  # far quicker, for a long conversation
+        raw = b"%s,%s" % (memoryview(raw)[: raw.rindex(b"}")], _compact(changes)[1:])
+    return raw, "stream_options" in changes
+
+
+def _compact(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

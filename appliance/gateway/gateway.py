@@ -7,7 +7,6 @@
 
 import asyncio
 import hashlib
-import json
 import time
 from collections.abc import Callable
 from typing import Any
@@ -141,7 +140,7 @@ class Gateway:
         if costs:
             daily = host.daily_spend if host else NO_BUDGET
             reserved, cap = await self._budgets.reserve(call, caller, daily, provider, request, len(raw))
-        raw, hide_usage = _amend(request, raw, cap)
+        raw, hide_usage = admission.amend(request, raw, cap)
         exchange = Exchange(dialect, key, hide_usage=hide_usage)
 
         def record(kind: str, data: dict[str, Any], charge: Charge, name: str, body: bytes) -> asyncio.Future[None]:
@@ -227,23 +226,3 @@ class Gateway:
             "first_id": next(iter(names), None),
             "last_id": next(reversed(names), None),
         }
-
-
-def _amend(request: Request, raw: bytes, cap: int | None) -> tuple[bytes, bool]:
-    """The only two changes that we ever make: ask a stream for its usage, and cap an answer to fit a budget."""
-    changes: dict[str, Any] = {request.dialect.output_caps[0]: cap} if cap else {}
-    options = request.body.get("stream_options")
-    options = options if isinstance(options, dict) else {}
-    if request.dialect is dialects.CHAT and request.streamed and options.get("include_usage") is not True:
-        changes["stream_options"] = options | {"include_usage": True}
-    if not changes:
-        return raw, False
-    if changes.keys() & request.body.keys():
-        raw = _compact(request.body | changes)
-    else:  # far quicker, for a long conversation
-        raw = b"%s,%s" % (memoryview(raw)[: raw.rindex(b"}")], _compact(changes)[1:])
-    return raw, "stream_options" in changes
-
-
-def _compact(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()

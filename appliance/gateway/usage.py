@@ -1,6 +1,7 @@
 """Reads token counts from a provider's answer, whole or streamed."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,11 @@ class Usage:
     @property
     def tokens(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
+
+
+def _finite(text: str) -> float | None:
+    """The report is kept in the ledger, which holds only true JSON."""
+    return number if math.isfinite(number := float(text)) else None
 
 
 def _count(report: Any, *path: str) -> int:
@@ -87,7 +93,7 @@ class Meter:
     def _read(self, data: bytes) -> dict[str, Any]:
         self._carried_usage = False
         try:
-            message = json.loads(data)
+            message = json.loads(data, parse_constant=_finite, parse_float=_finite)
         except (ValueError, RecursionError):
             return {}
         if not isinstance(message, dict):
@@ -98,9 +104,8 @@ class Meter:
             self.report |= {key: value for key, value in report.items() if value is not None}
             self._carried_usage = True
         if isinstance(items := answer.get("output"), list):
-            self.stored = [
-                item["id"] for item in (answer, *items) if isinstance(item, dict) and isinstance(item.get("id"), str)
-            ]
+            names = (item.get("id") for item in (answer, *items) if isinstance(item, dict))
+            self.stored = [name for name in names if isinstance(name, str) and name.isprintable()]
         return message
 
     def usage(self, request_bytes: int) -> Usage:

@@ -9,6 +9,7 @@ import resource
 import struct
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pygit2
@@ -19,6 +20,7 @@ from appliance.repos import rules
 RECORD = struct.Struct("!BI")
 """Kind and size. The kind is a Git object type, or one of the two below."""
 ACCEPTED, REFUSED = 0, 255
+INDEX_START = b"\xfftOc\0\0\0\2"
 NOBODY = 65534
 LIMITS = {resource.RLIMIT_AS: 2 << 30, resource.RLIMIT_CPU: 60, resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}
 
@@ -37,7 +39,6 @@ class Inspection:
         self._sizes = sizes
         self._store = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._pack = pygit2.Odb(incoming)
-        self._packed = set(self._pack)  # asking it for an object that it lacks makes it list its folder again
         self._both = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
         self._both.odb.add_disk_alternate(incoming)
         self._base = pygit2.Oid(hex=base) if base else None
@@ -61,7 +62,7 @@ class Inspection:
             yield int(kind), data
 
     def _new_commits(self, tip: pygit2.Oid) -> list[pygit2.Commit]:
-        if tip not in self._packed:
+        if tip not in self._pack:
             raise Refused("the pack does not hold the commit")
         found: dict[pygit2.Oid, pygit2.Commit] = {}
         waiting = [tip]
@@ -69,7 +70,7 @@ class Inspection:
             oid = waiting.pop()
             if oid in found or oid in self._edges:
                 continue
-            if oid in self._packed:
+            if oid in self._pack:
                 self._count(oid, ObjectType.COMMIT)
                 found[oid] = self._both[oid].peel(pygit2.Commit)
                 waiting += found[oid].parent_ids
@@ -97,8 +98,8 @@ class Inspection:
         return Refused(f"it refers to {oid}, which is neither in the pack nor in the commit that it builds on")
 
     def _count(self, oid: pygit2.Oid, kind: ObjectType) -> int:
-        is_new = oid in self._packed
-        if not is_new and oid not in self._visible:
+        is_new = kind == ObjectType.COMMIT or oid not in self._visible  # a search of the pack is slow to fail
+        if is_new and oid not in self._pack:
             raise self._unknown(oid)
         if not is_new and kind == ObjectType.BLOB and str(oid) in self._sizes:
             return self._sizes[str(oid)]
@@ -117,7 +118,7 @@ class Inspection:
         if oid not in self._shapes or (self._shapes[oid][2] == 0) != (kind == ObjectType.BLOB):
             size = self._count(oid, kind)
             self._shapes[oid] = (1, size, 0) if kind == ObjectType.BLOB else self._measure_tree(oid, path, depth)
-            if oid in self._packed:
+            if oid not in self._visible:
                 self._new[oid] = None
         if depth + self._shapes[oid][2] > rules.MAX_DEPTH:
             raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders")
@@ -126,9 +127,9 @@ class Inspection:
     def _measure_tree(self, oid: pygit2.Oid, path: str, depth: int) -> tuple[int, int, int]:
         if depth > rules.MAX_DEPTH or len(self._shapes) > 10 * rules.MAX_FILES:
             raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders, or holds too many objects")
-        names = set()
+        tree, names = self._both[oid].peel(pygit2.Tree), set()
         files, size, height = 1, 0, 0
-        for entry in self._both[oid].peel(pygit2.Tree):
+        for entry in tree:
             raw_name, mode = entry.raw_name or b"", entry.filemode
             name = path + raw_name.decode(errors="replace")
             if objection := "appears twice" if raw_name in names else rules.objection(raw_name, mode):
@@ -137,7 +138,25 @@ class Inspection:
             kind = ObjectType.TREE if mode == rules.FOLDER else ObjectType.BLOB
             shape = self._measure(entry.id, kind, f"{name}/", depth + 1)
             files, size, height = files + shape[0], size + shape[1], max(height, shape[2])
+        if oid not in self._visible and tree.read_raw() != _as_git_writes(tree):
+            raise Refused(f"the tree of {path[-300:] or '/'!r} has its entries out of order, or an irregular mode")
         return files, size, height + 1
+
+
+def _as_git_writes(tree: pygit2.Tree) -> bytes:
+    """Git and libgit2 read any other spelling differently: what is a file to one can be a submodule to the other."""
+    ordered = sorted(tree, key=lambda entry: (entry.raw_name or b"") + b"/" * (entry.filemode == rules.FOLDER))
+    return b"".join(b"%o %s\0%s" % (entry.filemode, entry.raw_name, entry.id.raw) for entry in ordered)
+
+
+def check_index(index: bytes, pack_size: int) -> None:
+    """libgit2 trusts an index, and reads outside the pack if one says to. Raises: ValueError, struct.error."""
+    counts = struct.unpack_from("!256I", index, len(INDEX_START))
+    offsets_at, end = len(INDEX_START) + 1024 + 24 * counts[-1], len(index) - 40
+    if not index.startswith(INDEX_START) or list(counts) != sorted(counts) or offsets_at + 4 * counts[-1] != end:
+        raise ValueError("the index is malformed")
+    if not all(12 <= offset < pack_size - 20 for (offset,) in struct.iter_unpack("!I", index[offsets_at:end])):
+        raise ValueError("the index points outside the pack")
 
 
 def confine(folder: str) -> None:
@@ -158,11 +177,13 @@ def main(job: Mapping[str, Any], output: BinaryIO) -> None:
     pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
     confine(job["folder"])
     try:
+        for index in Path(job["incoming"]).glob("pack/*.idx"):
+            check_index(index.read_bytes(), index.with_suffix(".pack").stat().st_size)
         for kind, data in Inspection(job["store"], job["incoming"], job["base"], job["sizes"]).objects(job["tip"]):
             emit(kind, data)
     except Refused as refusal:
         emit(REFUSED, str(refusal).encode())
-    except (pygit2.GitError, KeyError, ValueError, OSError, MemoryError):
+    except (pygit2.GitError, KeyError, ValueError, OSError, MemoryError, struct.error):
         emit(REFUSED, b"the pack is damaged")
     else:
         emit(ACCEPTED, b"")

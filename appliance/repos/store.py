@@ -108,7 +108,7 @@ class Store:
                 if kind == quarantine.REFUSED:
                     raise BadInput(f"the commit is refused: {data[:1000].decode(errors='replace')}")
                 written.append(str(database.write(ObjectType(kind), data)))
-        raise BadInput("the commit is refused: checking it took more time or memory than is allowed")
+        raise BadInput("the commit is refused: checking it crashed, or took more time or memory than is allowed")
 
     def pack(self, tip: str, have: str | None, destination: Path) -> Path:
         """A pack of `tip` and its history, less what comes with `have`."""

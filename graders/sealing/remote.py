@@ -108,17 +108,11 @@ class Remote:
                 raise CandidateError(
                     f"the candidate returned a value that needs {error.name}; add that to grader.setup"
                 ) from None
-            except (
-                ValueError,
-                TypeError,
-                LookupError,
-                AttributeError,
-                ArithmeticError,
-                OSError,
-                RecursionError,
-            ) as error:
+            except Exception as error:  # libraries raise all sorts at what they cannot build
                 raise CandidateError(f"the candidate's reply is malformed ({type(error).__name__})") from None
             message, buffers = self._serve_callback(line, use, raised)
+            if line.closed:
+                raise CandidateError("the candidate broke off a call that the grader made from a callback")
 
     def _serve_callback(self, line: Wire, use: Any, raised: list[Exception]) -> tuple[dict[str, Any], list[Any]]:
         thread, encoder = _thread.get_ident(), Encoder(self._export)

@@ -88,6 +88,10 @@ class Wire:
             if left <= 0 or not select.select([self.socket], [], [], left)[0]:
                 raise Overdue
 
+    @property
+    def closed(self) -> bool:
+        return self.socket.fileno() < 0
+
     def close(self) -> None:
         self.socket.close()
 
