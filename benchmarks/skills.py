@@ -9,7 +9,7 @@ from pathlib import Path
 from appliance.cli.client import Client
 from benchmarks.timing import Figures, spread, timed, verdict
 from tests.support.appliance import Appliance, write_files
-from tests.support.skills import ask, page, workflow
+from tests.support.skills import ask, commit, page, workflow
 
 SKILLS = 5000
 
@@ -74,6 +74,10 @@ def skills(appliance: Appliance, count: int = SKILLS) -> Figures:
 
 
 def workflows(appliance: Appliance) -> Figures:
+    prose = Prose()
+    repo = commit(write_files(appliance.new_folder(), {f"{n % 50}/{n}.txt": prose(1500).encode() for n in range(5000)}))
+    times = [timed(lambda: ask(appliance, "echo x | tee new", "--repo", repo)) for _ in range(3)]
+    yield "appliance ask, a repository of 5000 files and 50 MB", spread(times)
     yield (
         "appliance ask, a trivial agent, start to answer",
         spread([timed(lambda: ask(appliance, "echo x")) for _ in range(10)]),
