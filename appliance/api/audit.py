@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from appliance import retention
 from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
@@ -45,7 +45,7 @@ class Purge(BaseModel):
 
 
 class Hold(BaseModel):
-    reason: str
+    reason: str = Field(max_length=10_000)
 
 
 @router.get("/events", response_class=Lines)

@@ -5,6 +5,8 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import closing
+from errno import EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Query, Request
@@ -13,12 +15,14 @@ from starlette.concurrency import run_in_threadpool
 
 from appliance.api.accounts import Account
 from appliance.errors import Failure
+from appliance.home import Home
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
 from sandbox.errors import SandboxError
 
 T = TypeVar("T")
+BAD_PATH = (EACCES, EISDIR, ELOOP, ENOENT, ENOTDIR)
 log = logging.getLogger(__name__)
 
 
@@ -59,6 +63,25 @@ async def note_read(live: Supervisor, actor: str, name: str, run: str | None = N
     await live.ledger.append(Fact("bodies.read", actor, {"id": f"{name}/bodies"}, run))
 
 
+def explain(error: Exception, home: Home) -> dict[str, Any]:
+    """The `error` and `status` to answer with. Only what nobody foresaw is logged."""
+    match error:
+        case Failure() | SandboxError():
+            return {"error": str(error), "status": getattr(error, "status", 503)}
+        case OSError(filename=str() | Path() as path) if error.errno == ENAMETOOLONG or (
+            error.errno in BAD_PATH and not Path(path).is_relative_to(home.root)
+        ):
+            return {"error": f"{path}: {error.strerror}", "status": 400}
+        case OSError():
+            return {"error": str(error), "status": 500}
+        case UnicodeEncodeError():
+            return {"error": "the request holds text that is not valid Unicode", "status": 400}
+        case ValueError() if "embedded null" in str(error):
+            return {"error": "a name or path holds a NUL character", "status": 400}
+    log.error("a request failed", exc_info=error)
+    return {"error": f"the appliance failed with {error!r}; see its log", "status": 500}
+
+
 class Lines(StreamingResponse):
     media_type = "application/x-ndjson"
 
@@ -88,11 +111,8 @@ def as_job(supervisor: Supervisor, work: Callable[[Progress], Awaitable[Any]]) -
         ending: dict[str, Any] = {"error": "the supervisor is stopping", "status": 503}
         try:
             ending = {"result": await work(progress)}
-        except (Failure, SandboxError, OSError) as error:
-            ending = {"error": str(error), "status": getattr(error, "status", 500)}
         except Exception as error:
-            log.exception("a job failed")
-            ending = {"error": f"the appliance failed with {error!r}; see its log", "status": 500}
+            ending = explain(error, supervisor.home)
         finally:
             progress.queue.put_nowait(ending)
 

@@ -19,6 +19,7 @@ from fastapi.responses import JSONResponse
 from appliance import lock, logs
 from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, workflows
 from appliance.api.accounts import Gate, PeerProtocol
+from appliance.api.common import explain
 from appliance.api.listening import listening
 from appliance.api.site import Site
 from appliance.errors import Failure
@@ -28,15 +29,20 @@ from sandbox import sockets
 from sandbox.errors import SandboxError
 
 
-async def _failure(_request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"error": str(error)}, getattr(error, "status", 503))
+def _error(text: str, status: int) -> JSONResponse:
+    return JSONResponse({"error": text.encode(errors="backslashreplace").decode()}, status)
+
+
+async def _failure(request: Request, error: Exception) -> JSONResponse:
+    found = explain(error, request.app.state.supervisor.home)
+    return _error(found["error"], found["status"])
 
 
 async def _invalid(_request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
     # FastAPI's own answer quotes the input, and that may be a key.
     faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
-    return JSONResponse({"error": "; ".join(faults)}, 400)
+    return _error("; ".join(faults), 400)
 
 
 def application(supervisor: Supervisor) -> FastAPI:
@@ -44,8 +50,9 @@ def application(supervisor: Supervisor) -> FastAPI:
     app.state.supervisor = supervisor
     for module in (host, providers, execution, runs, swarms, skills, workflows, audit, upkeep, ui):
         app.include_router(module.router, prefix="/v1")
-    for kind, handler in ((Failure, _failure), (SandboxError, _failure), (RequestValidationError, _invalid)):
-        app.add_exception_handler(kind, handler)
+    for kind in (Failure, SandboxError, OSError, ValueError):
+        app.add_exception_handler(kind, _failure)
+    app.add_exception_handler(RequestValidationError, _invalid)
     return app
 
 

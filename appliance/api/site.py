@@ -20,25 +20,28 @@ from appliance.api.listening import listening
 from appliance.dashboard import rules
 from appliance.dashboard.tickets import Tickets
 from appliance.errors import Failure
+from appliance.ids import new_id
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Listeners
 
 STATIC = Path(dashboard.__file__).with_name("static")
-MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 LINK_SECONDS, SESSION_SECONDS = 10 * 60, 12 * 3600
 
 
 @cache
 def _files() -> dict[str, tuple[bytes, str]]:
+    """Their folder has a new name at each start, so a browser may keep them and still never runs an old one."""
+    folder = f"/{new_id('static')}/"
     found = (path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES)
-    files = {f"/{path.relative_to(STATIC)}": (path.read_bytes(), MEDIA_TYPES[path.suffix]) for path in found}
-    return files | {"/": files["/index.html"]}
+    files = {f"{folder}{path.relative_to(STATIC)}": (path.read_bytes(), MEDIA_TYPES[path.suffix]) for path in found}
+    return files | {"/": ((STATIC / "index.html").read_bytes().replace(b"/static/", folder.encode()), "text/html")}
 
 
 def _file(path: str) -> Response:
-    if found := _files().get(path):
-        return Response(found[0], media_type=found[1])
-    return JSONResponse({"error": "there is no such page"}, 404)
+    if not (found := _files().get(path)):
+        return JSONResponse({"error": "there is no such page"}, 404)
+    return Response(found[0], 200, None if path == "/" else {"cache-control": "max-age=86400, immutable"}, found[1])
 
 
 class Site:
@@ -78,7 +81,9 @@ class Site:
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(rules.COMMON_HEADERS | {"content-security-policy": policy})
+                headers = MutableHeaders(scope=message)
+                headers.update(rules.COMMON_HEADERS | {"content-security-policy": policy})
+                headers.setdefault("cache-control", "no-store")
             await send(message)
 
         scope["state"]["via"] = "dashboard"

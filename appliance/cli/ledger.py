@@ -81,8 +81,8 @@ class Remote(Reader):
     def public_key(self) -> str:
         return str(self._get("checkpoint")["key"])
 
-    def lines(self, *, kind: str | None = None, **filters: Any) -> Iterator[bytes]:
-        with closing(self._client.open("GET", "events", type=kind, **filters)) as response:
+    def lines(self, *, run: str | None = None, kind: str | None = None) -> Iterator[bytes]:  # type: ignore[override]
+        with closing(self._client.open("GET", "events", run=run, type=kind)) as response:
             yield from (line.removesuffix(b"\n") for line in response)
 
     def story(self, name: str) -> list[Row]:

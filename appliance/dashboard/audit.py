@@ -9,7 +9,7 @@ from appliance.ledger import transcript
 from appliance.ledger.reader import USAGE, Reader, Row, call_filter, where
 
 MAX_GROUPS = 200
-MAX_TEXT = 200_000
+MAX_TEXT, MAX_SECTIONS = 200_000, 1000
 _SUMS = ", ".join(f"total({name}) AS {name}" for name in ("calls", "denied", "unpriced", *USAGE, "usd"))
 
 
@@ -88,6 +88,8 @@ def texts(kept: dict[str, bytes], is_call: bool) -> list[Row]:
         if is_call
         else [(name, content.decode(errors="replace")) for name, content in kept.items()]
     )
+    if (excess := len(sections) - MAX_SECTIONS) > 0:
+        sections[2 : 2 + excess] = [("", f"[{excess:,} messages left out; `appliance show` prints them]")]
     return [{"title": title[:100], "text": _shortened(text)} for title, text in sections]
 
 

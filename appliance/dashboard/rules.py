@@ -17,7 +17,6 @@ CHANGES = re.compile(
 """All that a browser can change. None of it names a path, so a stolen session is not an operator's account."""
 
 COMMON_HEADERS = {
-    "cache-control": "no-store",
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "same-origin",

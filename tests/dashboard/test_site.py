@@ -1,6 +1,7 @@
 """The dashboard's port, over plain HTTP."""
 
 import json
+import re
 import socket
 from contextlib import closing
 from http.client import HTTPConnection
@@ -86,7 +87,9 @@ def test_a_session_can_steer_but_can_start_nothing_and_name_no_path(browser):
 
 
 def test_every_answer_has_a_strict_policy_and_only_the_dashboards_files_are_served(browser):
-    answers = [browser.ask("GET", path) for path in ("/", "/js/main.js", "/v1/runs", "/../rules.py", "/frames/guess")]
+    folder = re.search(r'"(/static.*)/js/', browser.ask("GET", "/").content.decode())[1]
+    paths = "/", f"{folder}/js/main.js", "/v1/runs", f"{folder}/../rules.py", "/frames/guess"
+    answers = [browser.ask("GET", path) for path in paths]
     assert [each.status for each in answers] == [200, 200, 401, 404, 404]
     for each in answers:
         policy = each.headers["content-security-policy"]

@@ -27,7 +27,10 @@ export function scoreChart({ records, sample }, toneOf) {
   const width = cardWidth();
   const lines = Object.values(records).map((steps) => steps.map(asPoint));
   const dots = sample.map(asPoint);
-  const values = [...lines.flat(), ...dots].map((point) => point.value);
+  // A few wild attempts must not flatten the rest, so the scale need not reach the outermost dots.
+  const sorted = dots.map((point) => point.value).sort((a, b) => a - b);
+  const wild = Math.floor(sorted.length / 20);
+  const values = [sorted[wild], sorted.at(-1 - wild), ...lines.flat().map((point) => point.value)];
   const levels = ticks(Math.min(...values), Math.max(...values));
   const [first, last] = [dots[0].time, dots.at(-1).time];
   const left = 26 + 7 * Math.max(...levels.map((level) => score(level).length));
@@ -38,7 +41,11 @@ export function scoreChart({ records, sample }, toneOf) {
     svg(
       "a",
       { href: href(["attempts", point.id]), class: toneOf(point.agent), tabindex: -1 },
-      svg("circle", { cx: x(point.time), cy: y(point.value), r }, svg("title", {}, `${point.agent}: ${score(point.value)}`)),
+      svg(
+        "circle",
+        { cx: x(point.time), cy: y(point.value), r },
+        svg("title", {}, `${point.agent}: ${score(point.value)}`),
+      ),
     );
   const line = (steps) => {
     const moves = steps.map((point, at) => (at ? `H${x(point.time)}V` : `M${x(point.time)} `) + y(point.value));
@@ -60,8 +67,11 @@ export function scoreChart({ records, sample }, toneOf) {
     { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": "Score over time, by agent" },
     levels.map(level),
     Array.from({ length: marks + 1 }, moment),
-    svg("g.sample", {}, dots.map(dot(2.5))),
+    svg("g.sample", {}, dots.filter(({ value }) => value >= levels[0] && value <= levels.at(-1)).map(dot(2.5))),
     lines.map(line),
-    lines.filter((steps) => steps.length <= 100).flat().map(dot(3.5)),
+    lines
+      .filter((steps) => steps.length <= 100)
+      .flat()
+      .map(dot(3.5)),
   );
 }

@@ -7,7 +7,8 @@ export const count = using({});
 export const compact = using({ notation: "compact", maximumFractionDigits: 1 });
 const cents = using({ style: "currency", currency: "USD" });
 
-export const usd = (value) => (value > 0.00005 && value < 0.1 ? `$${value.toFixed(4)}` : cents(value && Math.abs(value)));
+export const usd = (value) =>
+  value > 0.00005 && value < 0.1 ? `$${value.toFixed(4)}` : cents(value && Math.abs(value));
 
 export const score = unlessUnknown((value) => String(Number(value.toPrecision(10))));
 
@@ -36,6 +37,7 @@ export const dayAndTime = new Intl.DateTimeFormat(undefined, {
 
 export function ago(time) {
   const seconds = (Date.now() - Date.parse(time)) / 1000;
+  if (Number.isNaN(seconds)) return time; // a plugin may give any text
   return seconds < 60 ? "just now" : seconds < 3600 ? `${duration(time)} ago` : dayAndTime(new Date(time));
 }
 
@@ -46,4 +48,5 @@ export const short = (commit) => commit?.slice(0, 10);
 export const sentence = (text) => `${text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))}.`;
 
 /** A principal within its run: agent-1 for run-1a2b3c4d/agent-1. */
-export const inRun = (principal, run) => (principal.startsWith(`${run}/`) ? principal.slice(run.length + 1) : principal);
+export const inRun = (principal, run) =>
+  principal.startsWith(`${run}/`) ? principal.slice(run.length + 1) : principal;

@@ -37,7 +37,11 @@ export function lanesColumn(rows, { idOf, parentsOf, toneOf }) {
       isAwaited ? `M${x(lane)} 0V1` : "",
       ...exits.map((exit) => `M${x(lane)} 1Q${x(exit)} 1 ${x(exit)} 2`),
     ];
-    const lines = svg("svg", { viewBox: `0 0 ${width} 2`, preserveAspectRatio: "none" }, svg("path", { d: strokes.join("") }));
+    const lines = svg(
+      "svg",
+      { viewBox: `0 0 ${width} 2`, preserveAspectRatio: "none" },
+      svg("path", { d: strokes.join("") }),
+    );
     const dot = svg("circle", { cx: x(lane), cy: "50%", r: 6, class: toneOf(row) });
     // The first holds the column open, and the second is stretched to the height of the row.
     return [svg("svg", { width }), svg("svg", { width, "aria-hidden": "true" }, lines, dot)];

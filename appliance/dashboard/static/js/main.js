@@ -3,7 +3,7 @@
 import { forget, get, signIn } from "./api.js";
 import { h, safe, update } from "./dom.js";
 import { sentence } from "./format.js";
-import { command } from "./parts.js";
+import { coded, command } from "./parts.js";
 import { viewAt } from "./routes.js";
 import { banners, sidebar } from "./shell.js";
 import { place, pulse } from "./state.js";
@@ -27,7 +27,7 @@ function failure(error) {
   }
   if (error.status === undefined) console.error(error);
   const title = { 403: "Not allowed", 404: "Not found" }[error.status] ?? "This cannot be shown";
-  return message(title, h("p", {}, sentence(error.message)));
+  return message(title, h("p", {}, coded(sentence(error.message))));
 }
 
 /** Only the newest request is shown. If the supervisor is away, what is on the screen stays. */

@@ -34,7 +34,12 @@ export function page({ title, crumbs, state, about, actions }, ...content) {
   const heading = h(
     "div",
     {},
-    crumbs && h("p.crumbs", {}, crumbs.filter(Boolean).map((crumb) => h("span", {}, crumb))),
+    crumbs &&
+      h(
+        "p.crumbs",
+        {},
+        crumbs.filter(Boolean).map((crumb) => h("span", {}, crumb)),
+      ),
     h("div.row", {}, h("h1", { title }, title), state),
     about && h("p.dim", { title: about }, about),
   );
@@ -72,7 +77,11 @@ export function tile(label, value, detail, { tone, to } = {}) {
 
 export function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
-  return h("dl.facts.padded", {}, given.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl.facts.padded",
+    {},
+    given.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 export function command(text) {
@@ -80,7 +89,11 @@ export function command(text) {
   return h("div.command", {}, h("code", {}, text), h("button", { onclick: copy }, "Copy"));
 }
 
-export const empty = (text, suggestion) => h("div.empty", {}, h("p", {}, text), suggestion && command(suggestion));
+/** A message, in which commands stand between backticks. */
+export const coded = (text) => text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
+
+export const empty = (text, suggestion) =>
+  h("div.empty", {}, h("p", {}, coded(text)), suggestion && command(suggestion));
 
 /** A column is its heading, a function from a row to its cell, and perhaps `number`, `wide` or `wrapped`. */
 export function table(rows, columns, whenEmpty, classOf = () => null) {
@@ -91,8 +104,18 @@ export function table(rows, columns, whenEmpty, classOf = () => null) {
     if (element.textContent.length > 30 && kind !== "wrapped") element.title = element.textContent.slice(0, 1000);
     return element;
   };
-  const head = h("tr", {}, shown.map(([heading, , kind]) => h("th", { class: kind }, heading)));
-  const body = rows.map((row, at) => h("tr", { class: classOf(row) }, shown.map((column) => cell(row, at, column))));
+  const head = h(
+    "tr",
+    {},
+    shown.map(([heading, , kind]) => h("th", { class: kind }, heading)),
+  );
+  const body = rows.map((row, at) =>
+    h(
+      "tr",
+      { class: classOf(row) },
+      shown.map((column) => cell(row, at, column)),
+    ),
+  );
   return h("div.scroll", {}, h("table.rows", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 

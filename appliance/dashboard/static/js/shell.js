@@ -5,8 +5,16 @@ import { h } from "./dom.js";
 import { act, ask, operatorButton } from "./forms.js";
 import { href, isOperator, place, pulse } from "./state.js";
 
+const ICON = document.querySelector("link[rel=icon]").href;
 const SECTIONS = ["Runs", "Swarms", "Workflows", "Skills", "Sandboxes", "Audit"];
-const FILED_UNDER = { attempts: "runs", turns: "runs", forks: "swarms", asks: "workflows", drafts: "skills", calls: "audit" };
+const FILED_UNDER = {
+  attempts: "runs",
+  turns: "runs",
+  forks: "swarms",
+  asks: "workflows",
+  drafts: "skills",
+  calls: "audit",
+};
 
 function haltEverything() {
   ask({
@@ -26,7 +34,7 @@ export function sidebar() {
     return h("a", { href: href([name.toLowerCase()]), "aria-current": isCurrent && "page" }, name, count);
   };
   return [
-    h("a.brand", { href: href(["runs"]) }, h("img", { src: "/icon.svg", width: 24, height: 24, alt: "" }), "Appliance"),
+    h("a.brand", { href: href(["runs"]) }, h("img", { src: ICON, width: 24, height: 24, alt: "" }), "Appliance"),
     h("nav", { "aria-label": "Sections" }, SECTIONS.map(entry)),
     h(
       "footer",
@@ -44,6 +52,11 @@ export function banners(isAway) {
   }
   return (pulse.halted ?? []).map((scope) => {
     const release = act(() => post(["release"], { id: scope === "*" ? null : scope }).then(() => "Released."));
-    return h("div.banner.bad", {}, `${scope === "*" ? "Everything" : scope} is halted.`, operatorButton("Release", release));
+    return h(
+      "div.banner.bad",
+      {},
+      `${scope === "*" ? "Everything" : scope} is halted.`,
+      operatorButton("Release", release),
+    );
   });
 }

@@ -45,7 +45,11 @@ export function topology(agents, plugins, { routes, pluginIngress, plugins: bind
     const x = (width + left) / 2 + (agents.length > 1 ? reach * Math.cos(angle) : 0);
     return { ...agent, x, y: height / 2 + (height / 2 - HALF_HEIGHT - 18) * Math.sin(angle) };
   });
-  const column = plugins.map((plugin, at) => ({ ...plugin, x: 100, y: height / 2 + (at - (plugins.length - 1) / 2) * ROW }));
+  const column = plugins.map((plugin, at) => ({
+    ...plugin,
+    x: 100,
+    y: height / 2 + (at - (plugins.length - 1) / 2) * ROW,
+  }));
   const among = (boxes, id) => boxes.find((each) => each.id === id);
   const head = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" };
   return svg(

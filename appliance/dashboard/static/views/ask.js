@@ -10,7 +10,12 @@ export default async function ask([id]) {
   const [found, turns] = await Promise.all([getWhenChanged(["asks", id], id), turnsCard(id)]);
   const exchange = [{ title: "operator", text: found.prompt }, found.answer && { title: "answer", text: found.answer }];
   return page(
-    { title: id, crumbs: [link(["workflows"], "Workflows")], state: workState(found), actions: !found.ended && stopButton("asks", found) },
+    {
+      title: id,
+      crumbs: [link(["workflows"], "Workflows")],
+      state: workState(found),
+      actions: !found.ended && stopButton("asks", found),
+    },
     found.detail && notice(found.state === "failed" ? "bad" : "plain", found.detail),
     found.draft && notice("busy", "It drafted skills: ", idLink("drafts", found.draft)),
     tiles(tile("Mode", found.mode, `on the ${words(found.harness)} harness`), costTiles(found)),

@@ -15,10 +15,15 @@ const REFUSED = { call: "model call", egress: "connection", door: "request", san
 function refusals(events, run, reasons = "wide") {
   const kindOf = (event) => event.type.split(".")[0];
   const target = ({ data }) =>
-    data.model ?? data.package ?? (data.host ? `${data.host}:${data.port}` : data.path && `${data.method} ${data.path}`);
+    data.model ??
+    data.package ??
+    (data.host ? `${data.host}:${data.port}` : data.path && `${data.method} ${data.path}`);
   const columns = [
     ["Refused", (event) => badge(REFUSED[kindOf(event)] ?? kindOf(event), "bad")],
-    ["Who", (event) => (event.data.sandbox ? link(["sandboxes", event.data.sandbox], inRun(event.actor, run)) : event.actor)],
+    [
+      "Who",
+      (event) => (event.data.sandbox ? link(["sandboxes", event.data.sandbox], inRun(event.actor, run)) : event.actor),
+    ],
     ["What", (event) => mono(target(event) ?? "–")],
     ["Why", (event) => event.data.reason, reasons],
     ["Times", (event) => count(event.data.count ?? 1), "number"],
@@ -29,7 +34,8 @@ function refusals(events, run, reasons = "wide") {
 
 function spend(rows, total, run) {
   const calls = (row) => link(["audit", "calls"], count(row.calls), { run, agent: row.principal, model: row.model });
-  const cost = (row) => (row.unpriced < row.calls ? gauge(usd(row.usd), row.usd / total, "busy") : row.calls ? "no price" : "–");
+  const cost = (row) =>
+    row.unpriced < row.calls ? gauge(usd(row.usd), row.usd / total, "busy") : row.calls ? "no price" : "–";
   const columns = [
     rows[0]?.principal && ["Agent", (row) => inRun(row.principal, run)],
     ["Model", (row) => row.model || "–", "wide"],
@@ -67,22 +73,37 @@ async function allRefusals({ run }) {
 async function calls({ run, agent, model, verdict }) {
   const pattern = model && `*${model.replace(/[[*?]/g, "[$&]")}*`;
   const found = await get(["ui", "calls"], { run, agent, model: pattern, verdict, limit: limit() });
-  const verdicts = filter("verdict", "Any verdict", [["allowed", "Allowed"], ["denied", "Refused"]]);
+  const verdicts = filter("verdict", "Any verdict", [
+    ["allowed", "Allowed"],
+    ["denied", "Refused"],
+  ]);
   const none = agent || model || verdict ? "No call matches." : "No model has been called.";
-  return card(["Model calls", search("agent", "Agent, as agent-1"), search("model", "Model"), verdicts], callsTable(found, none, run), more(found));
+  return card(
+    ["Model calls", search("agent", "Agent, as agent-1"), search("model", "Model"), verdicts],
+    callsTable(found, none, run),
+    more(found),
+  );
 }
 
 function deed({ type, data }) {
   if (type === "dashboard.entered") return "signed in to the dashboard";
-  if (type === "change.requested") return [mono(`${data.method} ${data.path}`), data.via === "dashboard" && ", from the dashboard"];
+  if (type === "change.requested")
+    return [mono(`${data.method} ${data.path}`), data.via === "dashboard" && ", from the dashboard"];
   const name = data.id.replace(/\/bodies$/, "");
   const kind = /^(call|turn|attempt)-/.exec(name)?.[1];
-  return [kind ? idLink(`${kind}s`, name) : name === "*" ? "any body in the ledger" : mono(name), data.at && `, at ${data.at}`];
+  return [
+    kind ? idLink(`${kind}s`, name) : name === "*" ? "any body in the ledger" : mono(name),
+    data.at && `, at ${data.at}`,
+  ];
 }
 
 async function accounts() {
   const found = await get(["ui", "accounts"], { limit: limit() });
-  const kinds = { "dashboard.entered": ["login", "plain"], "change.requested": ["change", "warn"], "bodies.read": ["read", "busy"] };
+  const kinds = {
+    "dashboard.entered": ["login", "plain"],
+    "change.requested": ["change", "warn"],
+    "bodies.read": ["read", "busy"],
+  };
   const columns = [
     ["Account", (event) => event.actor],
     ["Kind", (event) => badge(...kinds[event.type])],

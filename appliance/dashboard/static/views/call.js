@@ -26,10 +26,19 @@ export default async function call([id]) {
     Output: count(found.output),
     Cost: `${found.usd === null ? "no price" : usd(found.usd)}${found.estimated ? " (estimated)" : ""}`,
   });
-  const gone = found.had_bodies ? "The bodies have been purged. Their digests remain." : "The host policy keeps only digests.";
-  const readers = [["Account", (read) => read.actor, "wide"], ["When", (read) => when(read.time)]];
+  const gone = found.had_bodies
+    ? "The bodies have been purged. Their digests remain."
+    : "The host policy keeps only digests.";
+  const readers = [
+    ["Account", (read) => read.actor, "wide"],
+    ["When", (read) => when(read.time)],
+  ];
   return page(
-    { title: found.model ?? "A model call", crumbs: [link(["audit"], "Audit"), link(["audit", "calls"], "Model calls"), id], state: verdict(found) },
+    {
+      title: found.model ?? "A model call",
+      crumbs: [link(["audit"], "Audit"), link(["audit", "calls"], "Model calls"), id],
+      state: verdict(found),
+    },
     (found.problem || !isAllowed) && notice("bad", found.problem ?? found.reason),
     isAllowed ? halves(card("Origin", origin), card("Tokens and cost", cost)) : card("Origin", origin),
     isAllowed && card("Conversation", speeches(conversation, gone)),

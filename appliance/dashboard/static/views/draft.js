@@ -15,11 +15,19 @@ export default async function draft([id]) {
     ["", (check) => check.detail, "wrapped"],
     ["Sandbox", (check) => idLink("sandboxes", check.sandbox)],
   ];
-  const logs = Object.entries(found.logs).map(([title, text]) => ({ title, text })).filter((log) => log.text);
+  const logs = Object.entries(found.logs)
+    .map(([title, text]) => ({ title, text }))
+    .filter((log) => log.text);
   const approval = h(
     "div.stack.padded",
     {},
-    h("p", {}, found.replaces.length ? `Approving it replaces ${found.replaces.join(", ")}.` : "Once it is approved, other agents follow it."),
+    h(
+      "p",
+      {},
+      found.replaces.length
+        ? `Approving it replaces ${found.replaces.join(", ")}.`
+        : "Once it is approved, other agents follow it.",
+    ),
     command(`appliance skills approve ${found.id}${found.replaces.length ? " --overwrite" : ""}`),
   );
   return page(

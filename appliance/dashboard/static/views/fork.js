@@ -16,7 +16,11 @@ function signing(name, fork) {
       "div.stack.padded",
       {},
       isUntested && [h("p", {}, "Some tests have not run yet:"), command(`appliance swarm test ${name} ${fork.id}`)],
-      h("p", {}, `It needs ${plural(fork.needed, "signature")}.${signed} The command signs the state shown here, and fails if the Fork has moved on.`),
+      h(
+        "p",
+        {},
+        `It needs ${plural(fork.needed, "signature")}.${signed} The command signs the state shown here, and fails if the Fork has moved on.`,
+      ),
       command(fork.command),
     ),
   );
@@ -40,11 +44,26 @@ export default async function fork([name, id]) {
     ["Score", (test) => score(test.score), "number"],
     ["Cost", (test) => usd(test.usd), "number"],
   ];
-  const statement = h("details.file", {}, h("summary", {}, "The statement that is signed"), verbatim(JSON.stringify(found.statement, null, 2)));
-  const crumbs = [link(["swarms"], "Swarms"), link(["swarms", name], name), link(["swarms", name, "history"], "History")];
+  const statement = h(
+    "details.file",
+    {},
+    h("summary", {}, "The statement that is signed"),
+    verbatim(JSON.stringify(found.statement, null, 2)),
+  );
+  const crumbs = [
+    link(["swarms"], "Swarms"),
+    link(["swarms", name], name),
+    link(["swarms", name, "history"], "History"),
+  ];
   const about = `From ${found.source}, as of event ${found.frontier}`;
   return page(
-    { title: found.id, crumbs, state: badge(found.status), about, actions: link(["swarms", name, "events"], "Its events", { scope: id }) },
+    {
+      title: found.id,
+      crumbs,
+      state: badge(found.status),
+      about,
+      actions: link(["swarms", name, "events"], "Its events", { scope: id }),
+    },
     hasMoved && notice("warn", "This Fork has moved on since you opened it. ", reread),
     card("What approving it changes", table(found.changes, changes, "Neither the definition nor the policy changes.")),
     card("Evidence", table(found.tests, tests, "It has no tests.")),

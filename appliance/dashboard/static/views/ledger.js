@@ -14,7 +14,7 @@ async function verify() {
 }
 
 function outcome() {
-  if (!verified) return h("p.dim", {}, "Checks every event, signature, body and table. A million events take a minute or so.");
+  if (!verified) return h("p.dim", {}, "Checks every event, signature, body and table. A large ledger takes a while.");
   const text = verified.ok
     ? `Verified: ${plural(verified.events, "event")} and ${plural(verified.blobs, "blob")}, with nothing changed, dropped or reordered.`
     : `Failed: ${sentence(verified.problem)}`;
@@ -28,7 +28,8 @@ export default async function ledger() {
     ["State", (check) => (check.ok ? badge("ok", "good") : badge("failing", "bad"))],
     ["", (check) => check.detail, "wrapped"],
   ];
-  const advice = "This host's word cannot show that its log was cut short. A checkpoint kept elsewhere can:";
+  const advice =
+    "To show too that nothing was cut from its end, check it against a checkpoint that you kept elsewhere:";
   return [
     tiles(
       tile("Signed events", count(found.events), ["the latest ", when(found.latest)]),
@@ -37,11 +38,22 @@ export default async function ledger() {
     ),
     card(
       ["Verification", h("button.primary", { onclick: act(verify) }, "Verify now")],
-      h("div.stack.padded", {}, outcome(), h("p.dim", {}, advice), command("appliance audit verify --key appliance.pub --since CHECKPOINT")),
+      h(
+        "div.stack.padded",
+        {},
+        outcome(),
+        h("p.dim", {}, advice),
+        command("appliance audit verify --key appliance.pub --since CHECKPOINT"),
+      ),
     ),
     halves(
       card("Health", table(health.checks, checks)),
-      h("div.stack", {}, card("Latest checkpoint", verbatim(found.checkpoint)), card("Public key", verbatim(found.key))),
+      h(
+        "div.stack",
+        {},
+        card("Latest checkpoint", verbatim(found.checkpoint)),
+        card("Public key", verbatim(found.key)),
+      ),
     ),
   ];
 }

@@ -18,7 +18,12 @@ const MAX_LEGEND = 8;
 
 const toneIn = (run) => (name) => series(run.agents.findIndex((each) => each.agent === name));
 const agentIn = (run) => (name) => swatch(toneIn(run)(name), name);
-const agentFilter = (run) => filter("agent", "Every agent", run.agents.map((each) => each.agent));
+const agentFilter = (run) =>
+  filter(
+    "agent",
+    "Every agent",
+    run.agents.map((each) => each.agent),
+  );
 const ranking = (run) => [["#", (_, at) => h("span.dim", {}, at + 1), "number"], ...attemptColumns(agentIn(run))];
 
 function headline(run, best) {
@@ -38,7 +43,11 @@ function agents(run) {
   return table(run.agents, [
     ["Agent", (each) => agentIn(run)(each.agent)],
     ["State", (each) => badge(each.halted && !run.ended ? "halted" : each.state)],
-    ["Harness", (each) => [words(each.runtime), each.model && ` · ${each.model}`, each.reason && h("small", {}, each.reason)], "wide"],
+    [
+      "Harness",
+      (each) => [words(each.runtime), each.model && ` · ${each.model}`, each.reason && h("small", {}, each.reason)],
+      "wide",
+    ],
     run.agents.some((each) => each.island) && ["Island", (each) => each.island, "number"],
     ["Best", (each) => score(each.best), "number"],
     ["Attempts", (each) => count(each.attempts), "number"],
@@ -50,15 +59,27 @@ function agents(run) {
 // Each tab fetches what it needs beside the run's summary, and returns how to draw the two.
 
 async function overview(id) {
-  const [scores, top] = await Promise.all([get(["ui", "runs", id, "scores"]), get(["runs", id, "attempts"], { limit: 5 })]);
+  const [scores, top] = await Promise.all([
+    get(["ui", "runs", id, "scores"]),
+    get(["runs", id, "attempts"], { limit: 5 }),
+  ]);
   return (run) => {
     const names = run.agents.map((each) => each.agent);
     const legend = h("div.row.legend", {}, names.length <= MAX_LEGEND && names.map(agentIn(run)));
     return [
-      headline(run, top.find((each) => each.score !== null && each.budget_class === "real")),
-      card(["Score over time", legend], scores.scored ? scoreChart(scores, toneIn(run)) : empty("Nothing has a score yet.")),
+      headline(
+        run,
+        top.find((each) => each.score !== null && each.budget_class === "real"),
+      ),
+      card(
+        ["Score over time", legend],
+        scores.scored ? scoreChart(scores, toneIn(run)) : empty("Nothing has a score yet."),
+      ),
       card("Agents", agents(run)),
-      card(["Best attempts", link(["runs", id, "leaderboard"], "Whole leaderboard")], table(top, ranking(run), NO_ATTEMPTS)),
+      card(
+        ["Best attempts", link(["runs", id, "leaderboard"], "Whole leaderboard")],
+        table(top, ranking(run), NO_ATTEMPTS),
+      ),
     ];
   };
 }
@@ -70,7 +91,11 @@ async function leaderboard(id, query) {
   return (run) =>
     card(
       ["Leaderboard", search("search", "Title or feedback"), agentFilter(run), order],
-      table(found, ranking(run).slice(wanted.recent), query.agent || query.search ? "No attempt matches." : NO_ATTEMPTS),
+      table(
+        found,
+        ranking(run).slice(wanted.recent),
+        query.agent || query.search ? "No attempt matches." : NO_ATTEMPTS,
+      ),
       more(found),
     );
 }
@@ -100,17 +125,29 @@ async function transcripts(id, query) {
 
 async function notes(id, query) {
   const found = await get(["ui", "runs", id, "notes"], { limit: limit() });
-  if (!found.length) return () => card(null, empty("No notes yet. What agents write in /notes and /skills appears here."));
+  if (!found.length)
+    return () => card(null, empty("No notes yet. What agents write in /notes and /skills appears here."));
   const nameOf = (note) => `${note.agent}/${note.kind}/${note.path}`;
   const chosen = found.find((note) => nameOf(note) === query.note) ?? found[0];
   const content = await getOnce(["ui", "runs", id, "notes", chosen.blob]);
   return (run) => {
     const columns = [
-      ["Note", (note) => [h("a", { href: here({ note: nameOf(note) }) }, note.path), note.kind === "skills" && [" ", badge("skill")]], "wide"],
+      [
+        "Note",
+        (note) => [
+          h("a", { href: here({ note: nameOf(note) }) }, note.path),
+          note.kind === "skills" && [" ", badge("skill")],
+        ],
+        "wide",
+      ],
       ["By", (note) => agentIn(run)(note.agent)],
       ["Written", (note) => when(note.time)],
     ];
-    const list = card(null, table(found, columns, null, (note) => note === chosen && "marked"), more(found));
+    const list = card(
+      null,
+      table(found, columns, null, (note) => note === chosen && "marked"),
+      more(found),
+    );
     return h("div.list-and-detail", {}, list, card([chosen.path, agentIn(run)(chosen.agent)], prose(content)));
   };
 }

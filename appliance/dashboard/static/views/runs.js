@@ -23,6 +23,9 @@ export default async function runs() {
     ["Took", (run) => duration(run.started, run.ended), "number"],
     ["Started", (run) => when(run.started)],
   ];
-  const none = empty("No runs yet. A run sets agents to work on a task.", "appliance init my-task && appliance run my-task");
+  const none = empty(
+    "No runs yet. A run sets agents to work on a task.",
+    "appliance init my-task && appliance run my-task",
+  );
   return page({ title: "Runs" }, card(null, table(found, columns, none), more(found)));
 }

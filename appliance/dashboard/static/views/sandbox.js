@@ -25,7 +25,11 @@ const FIELDS = {
 
 function comparison(checks) {
   const shown = (side) => (check) => FIELDS[check.field][1](check[side]);
-  const source = h("span", { title: "The host cannot see into gVisor, so our init reported this" }, badge("self-reported"));
+  const source = h(
+    "span",
+    { title: "The host cannot see into gVisor, so our init reported this" },
+    badge("self-reported"),
+  );
   return table(checks, [
     ["", (check) => h("span.dim", {}, FIELDS[check.field][0])],
     ["Envelope", shown("wanted")],
@@ -36,7 +40,10 @@ function comparison(checks) {
 
 function grants({ models, egress, forwards, packages, limits }) {
   const place = (rule) => `${rule.host}:${rule.port}${rule.private ? " (private)" : ""}`;
-  const budget = [models.budget.usd !== null && usd(models.budget.usd), models.budget.tokens !== null && `${count(models.budget.tokens)} tokens`];
+  const budget = [
+    models.budget.usd !== null && usd(models.budget.usd),
+    models.budget.tokens !== null && `${count(models.budget.tokens)} tokens`,
+  ];
   return facts({
     Models: models.allow.includes("*") ? "any that a provider serves" : list(models.allow),
     "Provider tools": list(models.provider_tools),
@@ -50,7 +57,9 @@ function grants({ models, egress, forwards, packages, limits }) {
 
 function fileSystem(options) {
   const describe = (option) =>
-    option.replace(/^size=(\d+)/, (_, size) => bytes(+size)).replace(/^inodes=(\d+)/, (_, most) => `${count(+most)} files`);
+    option
+      .replace(/^size=(\d+)/, (_, size) => bytes(+size))
+      .replace(/^inodes=(\d+)/, (_, most) => `${count(+most)} files`);
   return options.split(",").slice(1).map(describe).join(", ");
 }
 

@@ -47,7 +47,13 @@ export default async function sandboxes() {
     ["Role", (box) => box.role],
   ];
   const took = (heading) => [heading, (box) => duration(box.started, box.ended), "number"];
-  const past = [...naming, ["Runtime", (box) => box.observed.runtime], ["Ending", ending], took("Took"), ["Started", (box) => when(box.started)]];
+  const past = [
+    ...naming,
+    ["Runtime", (box) => box.observed.runtime],
+    ["Ending", ending],
+    took("Took"),
+    ["Started", (box) => when(box.started)],
+  ];
   const none = empty("No sandbox has run yet. To try one:", "appliance exec -- id");
   return page(
     { title: "Sandboxes" },
@@ -57,7 +63,10 @@ export default async function sandboxes() {
       tile("Memory promised", bytes(found.reserved), `of ${bytes(found.capacity)}`),
     ),
     card(
-      ["Running now", found.running.length > 0 && h("small", { "data-ticking": true }, "Usage against each one's limits")],
+      [
+        "Running now",
+        found.running.length > 0 && h("small", { "data-ticking": true }, "Usage against each one's limits"),
+      ],
       table(withCores(found.running), [...naming, ...USAGE, took("Age")], "No sandbox is running."),
     ),
     card("Ended", table(found.ended, past, found.running.length ? "None yet." : none), more(found.ended)),

@@ -14,7 +14,11 @@ function draftsTable(drafts) {
   return paged(drafts, [
     ["Draft", (draft) => named(["drafts", draft.id], names(draft)), "wide"],
     ["State", (draft) => badge(draft.state)],
-    ["Checks passed", (draft) => `${draft.checks.filter((check) => check.passed).length} of ${draft.checks.length}`, "number"],
+    [
+      "Checks passed",
+      (draft) => `${draft.checks.filter((check) => check.passed).length} of ${draft.checks.length}`,
+      "number",
+    ],
     ["From", (draft) => workLink(draft.run)],
     ["Written", (draft) => when(draft.time)],
   ]);
@@ -47,9 +51,16 @@ export default async function skills(_, { q, mode }) {
     !q && ["Files", (skill) => count(skill.files), "number"],
     !q && ["Size", (skill) => bytes(skill.size), "number"],
   ];
-  const modes = filter("mode", "Every skill", [["researcher", "As a Researcher sees"], ["creator", "As a Creator sees"]]);
-  const none = q ? "No skill matches." : empty("No skills yet. A skill is a folder with a SKILL.md.", "appliance skills import DIR");
-  const [open, decided] = [false, true].map((is) => drafts.filter((draft) => DECIDED.includes(draft.state) === is).reverse());
+  const modes = filter("mode", "Every skill", [
+    ["researcher", "As a Researcher sees"],
+    ["creator", "As a Creator sees"],
+  ]);
+  const none = q
+    ? "No skill matches."
+    : empty("No skills yet. A skill is a folder with a SKILL.md.", "appliance skills import DIR");
+  const [open, decided] = [false, true].map((is) =>
+    drafts.filter((draft) => DECIDED.includes(draft.state) === is).reverse(),
+  );
   return page(
     { title: "Skills" },
     open.length > 0 && card("Drafts to review", draftsTable(open)),

@@ -27,7 +27,10 @@ export function steering(run) {
     about: run.ended
       ? "The run has ended, so the message waits until it resumes."
       : "It arrives mid-turn where the harness can take it, and otherwise with the next turn.",
-    fields: [choiceField("agent", "To", "Every agent", agentsOf(run)), textField("text", "Message", { required: true, autofocus: true })],
+    fields: [
+      choiceField("agent", "To", "Every agent", agentsOf(run)),
+      textField("text", "Message", { required: true, autofocus: true }),
+    ],
     verb: "Send",
     action: async ({ text, agent }) => {
       const sent = await post(["runs", run.id, "mail"], { text, agent: agentsOf(run)[agent] });
@@ -50,7 +53,9 @@ export function steering(run) {
   };
   return [
     operatorButton("Send a message", () => ask(message)),
-    run.ended ? operatorButton("Resume", () => ask(goOn), "primary") : operatorButton("Stop", () => ask(stop), "danger"),
+    run.ended
+      ? operatorButton("Resume", () => ask(goOn), "primary")
+      : operatorButton("Stop", () => ask(stop), "danger"),
   ];
 }
 

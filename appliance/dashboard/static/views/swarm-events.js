@@ -10,13 +10,22 @@ import { verbatim } from "../js/texts.js";
 const MOST = 1000;
 const TONES = { communication: "busy", agent: "good", swarm: "warn" };
 
+/** An agent shapes a message's parts, so only those that are text are taken for text. */
 function gist({ type, data }) {
+  const texts = (values) => values.filter((value) => typeof value === "string" && value);
   if (type === "communication.sent") {
-    return `to ${data.to.join(", ")}: ${data.content.map((part) => part.text ?? part.note ?? `[${part.type}]`).join(" ")}`;
+    return `to ${data.to.join(", ")}: ${texts(data.content.flatMap((part) => [part?.text, part?.note])).join(" ")}`;
   }
   if (type === "swarm.test.recorded") return `${data.testId} ${data.passed ? "passed" : `failed: ${data.detail}`}`;
-  const telling = [data.agentId, data.pluginId, data.outcome, data.decision, data.verdict, data.failure, data.reason];
-  return telling.filter((part) => typeof part === "string" && part).join(": ");
+  return texts([
+    data.agentId,
+    data.pluginId,
+    data.outcome,
+    data.decision,
+    data.verdict,
+    data.failure,
+    data.reason,
+  ]).join(": ");
 }
 
 /** The event and all that led to it, among `events`, which are newest first. */
@@ -44,7 +53,9 @@ function details(event, events) {
 }
 
 export default async function events(swarm, query) {
-  const found = (await get(["swarms", swarm.name, "events"], { scope: query.scope, limit: Math.min(limit(), MOST) })).reverse();
+  const found = (
+    await get(["swarms", swarm.name, "events"], { scope: query.scope, limit: Math.min(limit(), MOST) })
+  ).reverse();
   const chosen = found.find((event) => event.id === query.event);
   const chain = chainOf(chosen?.id, found);
   const toneOf = (event) => TONES[event.type.split(".")[0]] ?? "plain";

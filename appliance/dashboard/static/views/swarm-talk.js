@@ -4,33 +4,48 @@ import { frameAddress, get, post } from "../js/api.js";
 import { h } from "../js/dom.js";
 import { short } from "../js/format.js";
 import { form } from "../js/forms.js";
-import { badge, card, empty, link, mono, table, when } from "../js/parts.js";
+import { badge, card, empty, mono, table, when } from "../js/parts.js";
 import { here, isOperator } from "../js/state.js";
+
+function silence(swarm, plugin) {
+  if (swarm.state !== "running") return `The swarm is ${swarm.state}.`;
+  if (!plugin) return `With no chat plugin, a message goes to ${swarm.agents[0].id}, and shows under Events.`;
+  return plugin.state === "running" ? "No messages yet." : `The chat plugin is ${plugin.state}.`;
+}
 
 export async function chat(swarm) {
   const plugin = swarm.plugins.find((each) => each.id === "chat");
   const lines = plugin?.state === "running" ? await get(["swarms", swarm.name, "chat"]) : [];
-  const bubble = ({ direction, text, at }) => h("div.bubble", { class: direction === "in" && "mine" }, text, h("small", {}, when(at)));
-  const none =
-    swarm.state !== "running"
-      ? `The swarm is ${swarm.state}.`
-      : plugin
-        ? plugin.state === "running" ? "No messages yet." : `The chat plugin is ${plugin.state}.`
-        : [`With no chat plugin, a message goes to ${swarm.agents[0].id} and shows under `, link(["swarms", swarm.name, "events"], "Events"), "."];
+  const bubble = ({ direction, text, at }) =>
+    h("div.bubble", { class: direction === "in" && "mine" }, text, h("small", {}, when(at)));
   const composer = form(
     "form.composer.padded",
     ({ text }) => post(["swarms", swarm.name, "messages"], { text }).then(() => !plugin && "Sent."),
-    h("textarea", { name: "text", rows: 2, required: true, placeholder: "A message. Ctrl-Enter sends it.", "aria-label": "Message" }),
+    h("textarea", {
+      name: "text",
+      rows: 2,
+      required: true,
+      placeholder: "A message. Ctrl-Enter sends it.",
+      "aria-label": "Message",
+    }),
     h("button.primary", {}, "Send"),
   );
   // A reply is the plugin's own state and no event, so this view is refreshed whether or not the ledger grows.
-  const history = h("div.chat.padded", { "data-ticking": true }, lines.length ? lines.toReversed().map(bubble) : empty(none));
+  const history = h(
+    "div.chat.padded",
+    { "data-ticking": true },
+    lines.length ? lines.toReversed().map(bubble) : empty(silence(swarm, plugin)),
+  );
   return card(null, history, isOperator() && swarm.state === "running" && composer);
 }
 
 async function framed(swarm, plugin) {
   const src = await frameAddress(swarm.name, plugin.id);
-  const frame = h("iframe", { sandbox: isOperator() ? "allow-forms" : "", src, title: `The view of the plugin ${plugin.id}` });
+  const frame = h("iframe", {
+    sandbox: isOperator() ? "allow-forms" : "",
+    src,
+    title: `The view of the plugin ${plugin.id}`,
+  });
   const reload = () => (document.querySelector("iframe").src = src);
   const warning = h("small", {}, `Untrusted: drawn by the plugin ${plugin.id}, which sees what you type here`);
   return card([plugin.view, warning, h("button", { onclick: reload }, "Reload")], frame);
@@ -47,6 +62,9 @@ export async function plugins(swarm, query) {
     ["Secrets", (each) => each.secrets.join(", ") || "none"],
     ["Code", (each) => [mono(short(each.commit)), each.draft !== each.commit && [" ", badge("has a draft")]]],
   ];
-  const list = card(null, table(swarm.plugins, columns, "No plugin is running.", (each) => each === chosen && "marked"));
+  const list = card(
+    null,
+    table(swarm.plugins, columns, "No plugin is running.", (each) => each === chosen && "marked"),
+  );
   return [list, chosen && (await framed(swarm, chosen))];
 }

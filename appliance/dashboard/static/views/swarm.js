@@ -26,14 +26,26 @@ function overview(swarm) {
   const agents = [
     ["Agent", (agent) => agent.id],
     ["State", (agent) => badge(agent.state)],
-    ["Harness", (agent) => [`${words(agent.harness)} · ${agent.model}`, agent.reason && h("small", {}, agent.reason)], "wide"],
+    [
+      "Harness",
+      (agent) => [`${words(agent.harness)} · ${agent.model}`, agent.reason && h("small", {}, agent.reason)],
+      "wide",
+    ],
     ["Mail waiting", (agent) => count(agent.waiting), "number"],
     ["Workspace", (agent) => mono(short(agent.head) ?? "–")],
   ];
-  const limits = [["Where", (each) => each.scope], ["Why", (each) => each.reason, "wrapped"], ["When", (each) => when(each.time)]];
+  const limits = [
+    ["Where", (each) => each.scope],
+    ["Why", (each) => each.reason, "wrapped"],
+    ["When", (each) => when(each.time)],
+  ];
   return [
     tiles(
-      tile("Agents", count(swarm.agents.length), `${swarm.agents.filter((agent) => agent.state === "working").length} working`),
+      tile(
+        "Agents",
+        count(swarm.agents.length),
+        `${swarm.agents.filter((agent) => agent.state === "working").length} working`,
+      ),
       tile("Open Forks", count(open), "to test, then sign or deny", { to: href(["swarms", swarm.name, "history"]) }),
       tile("Spent", usd(swarm.usd), `${compact(swarm.tokens)} tokens`, { to: href(["audit"], { run: swarm.id }) }),
     ),
@@ -46,7 +58,8 @@ function overview(swarm) {
 /** Revisions, proposals and Forks in one graph, each joined to what it was made from. */
 async function history(swarm) {
   const revisions = await get(["swarms", swarm.name, "revisions"]);
-  const signers = (each) => `signed by ${each.approvers.join(", ")}${each.sharesAccount ? ", from the supervisor's own account" : ""}`;
+  const signers = (each) =>
+    `signed by ${each.approvers.join(", ")}${each.sharesAccount ? ", from the supervisor's own account" : ""}`;
   const evidence = (fork) =>
     [
       fork.tested ? `${fork.passed} of ${fork.tests} tests passed` : "not tested",
@@ -56,21 +69,35 @@ async function history(swarm) {
       .filter(Boolean)
       .join(", ");
   const all = [
-    ...revisions.map((each) => ({ ...each, kind: "Revision", from: [each.fork, each.parent], status: each.active ? "active" : "replaced", about: signers(each) })),
+    ...revisions.map((each) => ({
+      ...each,
+      kind: "Revision",
+      from: [each.fork, each.parent],
+      status: each.active ? "active" : "replaced",
+      about: signers(each),
+    })),
     ...swarm.forks.map((each) => ({ ...each, kind: "Fork", from: [each.source], about: evidence(each) })),
     ...swarm.proposals.map((each) => ({ ...each, kind: "Proposal", from: [each.base], about: `by ${each.author}` })),
   ].sort((a, b) => b.time.localeCompare(a.time));
   const rows = all.slice(0, limit());
   const tones = { Revision: "good", Fork: "busy", Proposal: "plain" };
   const columns = [
-    lanesColumn(rows, { idOf: (row) => row.id, parentsOf: (row) => row.from.toReversed(), toneOf: (row) => tones[row.kind] }),
+    lanesColumn(rows, {
+      idOf: (row) => row.id,
+      parentsOf: (row) => row.from.toReversed(),
+      toneOf: (row) => tones[row.kind],
+    }),
     ["Kind", (row) => row.kind],
     ["Id", (row) => (row.kind === "Fork" ? forkLink(swarm, row.id) : mono(row.id))],
     ["State", (row) => row.status && badge(row.status)],
     ["", (row) => row.about, "wide"],
     ["When", (row) => when(row.time)],
   ];
-  return card("Revisions and Forks", table(rows, columns, "Nothing yet.", (row) => row.active && "marked"), more(all));
+  return card(
+    "Revisions and Forks",
+    table(rows, columns, "Nothing yet.", (row) => row.active && "marked"),
+    more(all),
+  );
 }
 
 async function transcripts(swarm) {
@@ -87,7 +114,9 @@ function controls(swarm) {
     action: () => post(["swarms", swarm.name, "stop"]).then(() => "Stopped."),
   };
   const resume = act(() => post(["swarms", swarm.name, "resume"]).then(() => "Resumed."));
-  return swarm.state === "stopped" ? operatorButton("Resume", resume, "primary") : operatorButton("Stop", () => ask(stop), "danger");
+  return swarm.state === "stopped"
+    ? operatorButton("Resume", resume, "primary")
+    : operatorButton("Stop", () => ask(stop), "danger");
 }
 
 const TABS = {

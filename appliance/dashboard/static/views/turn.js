@@ -22,14 +22,29 @@ export default async function turn([id]) {
     found.ended ? getOnce(["ui", "texts", id]) : [],
   ]);
   const mail = found.mail.map(({ kind, text }) => ({ title: kind, text }));
-  const details = { Started: when(found.time), Took: duration(found.time, found.ended), Sandbox: idLink("sandboxes", found.sandbox) };
+  const details = {
+    Started: when(found.time),
+    Took: duration(found.time, found.ended),
+    Sandbox: idLink("sandboxes", found.sandbox),
+  };
   return page(
-    { title: `A turn of ${inRun(found.actor, found.run)}`, crumbs: [workLink(found.run), id], state: badge(found.outcome) },
+    {
+      title: `A turn of ${inRun(found.actor, found.run)}`,
+      crumbs: [workLink(found.run), id],
+      state: badge(found.outcome),
+    },
     found.detail && notice(found.outcome === "failed" ? "bad" : "plain", found.detail),
     card(null, facts(details)),
     card("Mail that it was given", speeches(mail, "None.")),
-    call && card(["Conversation", h("small", {}, "as of ", idLink("calls", call.id))], speeches(conversation, "The bodies were purged, or not kept.")),
-    card("What it printed", speeches(logs, found.ended ? "Nothing that is kept." : "This is recorded when the turn ends.")),
+    call &&
+      card(
+        ["Conversation", h("small", {}, "as of ", idLink("calls", call.id))],
+        speeches(conversation, "The bodies were purged, or not kept."),
+      ),
+    card(
+      "What it printed",
+      speeches(logs, found.ended ? "Nothing that is kept." : "This is recorded when the turn ends."),
+    ),
     found.calls.length > 0 && card("Latest model calls", callsTable(found.calls, null, found.run)),
   );
 }

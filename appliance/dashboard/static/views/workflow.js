@@ -11,23 +11,48 @@ import { changesCard, costTiles, stopButton, turnsCard, workState } from "./work
 function answering({ id, prompt, kind, choices }) {
   const give = (answer) => post(["questions", id, "answer"], { answer }).then(() => "Answered.");
   if (kind === "confirm") {
-    return h("div.row", {}, operatorButton("Yes", act(() => give(true))), operatorButton("No", act(() => give(false))));
+    return h(
+      "div.row",
+      {},
+      operatorButton(
+        "Yes",
+        act(() => give(true)),
+      ),
+      operatorButton(
+        "No",
+        act(() => give(false)),
+      ),
+    );
   }
   const fields = kind === "select" ? choiceField("answer", "Answer", null, choices) : textField("answer", "Answer");
   const action = ({ answer }) => give(kind === "select" ? choices[answer] : answer);
-  return operatorButton("Answer", () => ask({ title: "The workflow asks", about: prompt, fields, verb: "Send", action }), "primary");
+  return operatorButton(
+    "Answer",
+    () => ask({ title: "The workflow asks", about: prompt, fields, verb: "Send", action }),
+    "primary",
+  );
 }
 
 function questions(asked) {
   const said = (answer) => (typeof answer === "boolean" ? (answer ? "Yes" : "No") : answer);
   // Keyed, so that a click meant for one question cannot land on another that took its place.
-  const answer = (each) => (each.answered ? [said(each.answer), h("small", {}, each.by)] : h("div", { "data-key": each.id }, answering(each)));
-  return table(asked, [["Question", (each) => each.prompt, "wrapped"], ["Answer", answer]], null, (each) => !each.answered && "marked");
+  const answer = (each) =>
+    each.answered ? [said(each.answer), h("small", {}, each.by)] : h("div", { "data-key": each.id }, answering(each));
+  return table(
+    asked,
+    [
+      ["Question", (each) => each.prompt, "wrapped"],
+      ["Answer", answer],
+    ],
+    null,
+    (each) => !each.answered && "marked",
+  );
 }
 
 function controls(found) {
   const verb = (name, done) => act(() => post(["workflows", found.id, name]).then(() => done));
-  if (found.ended) return found.state !== "completed" && operatorButton("Resume", verb("resume", "Resumed."), "primary");
+  if (found.ended)
+    return found.state !== "completed" && operatorButton("Resume", verb("resume", "Resumed."), "primary");
   return [operatorButton("Pause", verb("pause", "Paused.")), stopButton("workflows", found)];
 }
 
@@ -35,7 +60,11 @@ export default async function workflow([id]) {
   const [found, turns] = await Promise.all([getWhenChanged(["workflows", id], id), turnsCard(id)]);
   const children = [
     ["#", (child) => child.number, "number"],
-    ["Agent", (child) => [child.label || `child-${child.number}`, child.detail && h("small", {}, child.detail)], "wide"],
+    [
+      "Agent",
+      (child) => [child.label || `child-${child.number}`, child.detail && h("small", {}, child.detail)],
+      "wide",
+    ],
     ["Phase", (child) => child.phase ?? "–"],
     ["State", (child) => badge(child.state)],
     ["Tokens", (child) => compact(child.tokens), "number"],
@@ -43,9 +72,18 @@ export default async function workflow([id]) {
   const working = found.children.filter((child) => child.state === "running").length;
   const result = typeof found.result === "string" ? found.result : JSON.stringify(found.result, null, 2);
   return page(
-    { title: found.name, crumbs: [link(["workflows"], "Workflows"), id], state: workState(found), actions: controls(found) },
+    {
+      title: found.name,
+      crumbs: [link(["workflows"], "Workflows"), id],
+      state: workState(found),
+      actions: controls(found),
+    },
     found.detail && notice(found.state === "failed" ? "bad" : "plain", found.detail),
-    tiles(tile("Phase", found.phase ?? "–"), tile("Agents", count(found.children.length), `${working} working`), costTiles(found)),
+    tiles(
+      tile("Phase", found.phase ?? "–"),
+      tile("Agents", count(found.children.length), `${working} working`),
+      costTiles(found),
+    ),
     found.questions.length > 0 && card("Questions", questions(found.questions)),
     found.result !== null && card("Result", verbatim(result)),
     card("Agents", paged(found.children.toReversed(), children, "It has started none.")),

@@ -28,7 +28,11 @@ export async function turnsCard(id) {
 export function stopButton(section, { id }) {
   const about = "Agents at work are cut short. What has finished is kept, and it can resume.";
   const action = () => post([section, id, "stop"]).then(() => "Stopped.");
-  return operatorButton("Stop", () => ask({ title: `Stop ${id}?`, about, verb: "Stop it", isDangerous: true, action }), "danger");
+  return operatorButton(
+    "Stop",
+    () => ask({ title: `Stop ${id}?`, about, verb: "Stop it", isDangerous: true, action }),
+    "danger",
+  );
 }
 
 export default async function workflows() {
@@ -48,8 +52,14 @@ export default async function workflows() {
     ["State", workState],
     ["Mode", (work) => work.mode],
   ];
-  const noScripts = empty("No workflows yet. A workflow is a script that directs many agents.", "appliance workflow run FILE");
-  const noAsks = empty("No asks yet. An ask is one request to one agent.", 'appliance ask "What does this repository do?" --repo .');
+  const noScripts = empty(
+    "No workflows yet. A workflow is a script that directs many agents.",
+    "appliance workflow run FILE",
+  );
+  const noAsks = empty(
+    "No asks yet. An ask is one request to one agent.",
+    'appliance ask "What does this repository do?" --repo .',
+  );
   return page(
     { title: "Workflows" },
     card("Workflows", paged(scripts.reverse(), [...ofScripts, ...timing], noScripts)),
