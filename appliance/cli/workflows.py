@@ -142,6 +142,8 @@ def _conclude(name: str, patch_file: Path | None, as_json: bool) -> None:
     if as_json:
         output.emit(found)
     else:
+        if failed := sum(child["state"] == "failed" for child in found["children"]):
+            output.note(f"{failed} of its {len(found['children'])} children failed: `appliance workflow status {name}`")
         if found["output"]:
             output.note(found["output"].rstrip())
         if (result := found["result"]) is not None:

@@ -29,7 +29,7 @@ class Conversation:
     @property
     def answer(self) -> str:
         """A plain command answers on its stdout."""
-        return self._adapter.answer if self._adapter.takes_mail else self.logs["stdout"].decode(errors="replace")
+        return "".join(self._adapter.said) if self._adapter.takes_mail else self.logs["stdout"].decode(errors="replace")
 
     async def hear(self, stream: Stream, data: bytes) -> None:
         adapter, log = self._adapter, self.logs[stream]

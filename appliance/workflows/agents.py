@@ -33,7 +33,7 @@ from graders import archive
 from sandbox import trees
 from sandbox.spec import Command, Mount
 
-MAX_MISHAPS = 4
+MAX_MISHAPS, MAX_ANSWER = 4, 1 << 20
 MAX_RECORDED_SKILLS = 200
 GUESTS = ("turns/coral_cli", "skills/guest", "workflows/guest")
 
@@ -67,9 +67,8 @@ class Reply:
 
 
 def last_reply(ledger: Reader, principal: str) -> Reply | None:
-    if not (
-        row := ledger.row('SELECT id, outcome, detail, "commit", turns FROM replies WHERE principal = ?', principal)
-    ):
+    row = ledger.row('SELECT id, outcome, detail, "commit", turns FROM replies WHERE principal = ?', principal)
+    if not row:
         return None
     answer = ledger.blobs_of(row.pop("id")).get("answer")
     return Reply(**row, answer=None if answer is None else answer.decode())
@@ -169,7 +168,9 @@ def _given(selection: Selection) -> dict[str, object]:
 def _effects(job: Job, turn: Turn, handover: Handover) -> Effects:
     if not turn.consumes_mail:
         return Effects()
-    outcome, detail = turn.outcome, turn.detail
+    outcome, detail, answer = turn.outcome, turn.detail, turn.answer.strip().encode(errors="replace")
+    if len(answer) > MAX_ANSWER:
+        outcome, detail, answer = "failed", f"its answer is over {MAX_ANSWER >> 20} MiB", b""
     if handover.problem or (outcome == "completed" and not handover.commit):
         outcome, detail = "failed", handover.problem or "its changes were not handed over"
     data = {
@@ -179,5 +180,4 @@ def _effects(job: Job, turn: Turn, handover: Handover) -> Effects:
         "detail": detail.encode(errors="replace").decode(),
         "commit": handover.commit,
     }
-    answer = {"answer": turn.answer.strip().encode(errors="replace")}
-    return Effects([Fact("agent.replied", job.principal, data, job.run, answer), *handover.draft])
+    return Effects([Fact("agent.replied", job.principal, data, job.run, {"answer": answer}), *handover.draft])

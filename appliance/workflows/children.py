@@ -24,6 +24,7 @@ from appliance.workflows.guest.requirements import UNMET
 from appliance.workflows.plan import Label, Plan, Prompt, with_time_limit
 
 REPAIRS = 2
+UNFINISHED = "SELECT * FROM children WHERE run = ? AND key = ? AND state IN ('running', 'cancelled') ORDER BY -number"
 
 
 class Fatal(Failure):
@@ -62,6 +63,11 @@ class Call(Step):
     environment: Environment | None = None
     timeout: float | None = Field(None, ge=1)
     retries: int = Field(0, ge=0, le=3)
+
+    @property
+    def text(self) -> str:
+        prompt = f"/skill:{self.skill} {self.prompt}" if self.skill else self.prompt
+        return prompt if self.shape is None else prompts.with_schema(prompt, self.shape)
 
 
 @dataclass(frozen=True)
@@ -144,23 +150,12 @@ class Children:
     async def _seat(self, call: Call) -> Seat:
         """A new child, unless one was cut short at this very call."""
         run = self._plan.id
-        query = (
-            "SELECT * FROM children WHERE run = ? AND key = ? AND state IN ('running', 'cancelled') ORDER BY -number"
-        )
-        if (unfinished := self._ledger.row(query, run, call.key)) and self._volumes.exists(
-            volume_of(unfinished["principal"])
-        ):
+        unfinished = self._ledger.row(UNFINISHED, run, call.key)
+        if unfinished and self._volumes.exists(volume_of(unfinished["principal"])):
             number, mail = unfinished["number"], []
         else:
             number = self._ledger.value("SELECT count(*) + 1 FROM children WHERE run = ?", run)
-            prompt = f"/skill:{call.skill} " * bool(call.skill) + call.prompt
-            mail = [
-                Mail(
-                    f"{run}/child-{number}",
-                    "request",
-                    prompt if call.shape is None else prompts.with_schema(prompt, call.shape),
-                )
-            ]
+            mail = [Mail(f"{run}/child-{number}", "request", call.text)]
         data = {"id": f"{run}/child-{number}", "number": number, "key": call.key}
         data |= call.model_dump(include={"label", "phase", "base", "model"})
         await self._mailboxes.post(mail, f"{run}/script", run, [Fact("child.started", f"{run}/script", data, run)])

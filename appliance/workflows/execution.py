@@ -30,7 +30,7 @@ from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
 
 M = TypeVar("M", bound=Model)
-MAX_BODY = 4 << 20
+MAX_BODY = 2 << 20
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ class Workflows:
     async def remove(self, name: str, actor: str) -> None:
         """Its files go. What the ledger says of it stays."""
         self._check_ended(name)
+        if self._ledger.setting("hold") is not None or self._parts.launcher.controls.is_halted(name):
+            raise Failure(f"{name} is under a hold or a halt, so its files are kept as evidence")
         await self._ledger.append(Fact(f"{report.kind_of(name)}.removed", actor, {"id": name}, name))
         await self._remove_volumes(name)
         await asyncio.to_thread(shutil.rmtree, self._home.workflows / name, ignore_errors=True)

@@ -79,6 +79,7 @@ def test_a_failure_is_never_taken_for_an_answer(appliance):
     nested = "git init -q sub; git -C sub -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m x; echo fine"
     refused = ask(appliance, nested, code=1)
     assert "is a submodule" in refused["detail"] and refused["answer"] == "fine"
+    assert "its answer is over 1 MiB" in ask(appliance, "seq 999999", code=1)["detail"]
 
 
 @pytest.mark.parametrize(
@@ -113,5 +114,8 @@ def test_it_survives_a_crash_a_halt_and_a_stop(fresh):
     reaches(3)
     assert fresh.json("asks", "stop", name)["state"] == "stopped"
     assert fresh.json("ask", "--resume", name)["answer"] == "done"
+    fresh.cli("halt")
+    assert "evidence" in fresh.cli("asks", "rm", name, code=1).stderr
+    fresh.cli("release")
     fresh.cli("asks", "rm", name)
     assert not turns.exists() and fresh.json("asks", "list") == []

@@ -171,6 +171,7 @@ def test_a_checkpoint_waits_for_a_recorded_answer_and_silence_never_approves(app
             for case in (
                 ("import random\nrandom.Random(1).random()\nrandom.random()", "SCRIPT_ERROR", "flow.py:3"),
                 ("result = {1}", "SCRIPT_ERROR", "not JSON serializable"),
+                ("result = 'x' * (3 << 20)", "SCRIPT_ERROR", "at most 2048 KiB"),
                 ("import os; os._exit(0)", "SCRIPT_ERROR", "the script exited with 0"),
                 ("result = {'complete': False}", "WORKFLOW_INCOMPLETE", "not complete"),
                 ("agent('x', schema={'type': 'thing'})", "INVALID_SCHEMA", "'thing' is not valid"),

@@ -52,7 +52,7 @@ class Acp(RpcAdapter):
     def _prompt(self) -> None:
         text, self._unsent, self._prompting = "\n".join(self._unsent), [], True
         self._tools.clear()
-        self.answer = ""  # loading a session replays all that was said in it
+        self.said = []  # loading a session replays all that was said in it
         self.ask(
             "session/prompt",
             {"sessionId": self.conversation, "prompt": [{"type": "text", "text": text}]},
@@ -79,10 +79,11 @@ class Acp(RpcAdapter):
             return {"outcome": {"outcome": "selected", "optionId": next(allowing, None)}}
         update = params["update"] if method == "session/update" else {}
         if update.get("sessionUpdate") == "agent_message_chunk":
-            earlier = self.answer if update.get("messageId") == self._message else ""
-            self.answer, self._message = earlier + update["content"].get("text", ""), update.get("messageId")
+            if update.get("messageId") != self._message:
+                self.said, self._message = [], update.get("messageId")
+            self.said.append(str(update["content"].get("text", "")))
         elif update.get("sessionUpdate") == "tool_call":  # what came before it was not the answer
-            self.answer = ""
+            self.said = []
         if tool := update.get("toolCallId"):
             status = update.get("status")
             if status in ("completed", "failed"):

@@ -83,8 +83,8 @@ class Adapter(ABC):
         self.finished = False
         """There is nothing more to send, so stdin can be closed."""
         self.ending: Ending | None = None
-        self.answer = ""
-        """The last thing that the model said."""
+        self.said: list[str] = []
+        """The pieces of the model's last message."""
 
     @abstractmethod
     def argv(self) -> list[str]: ...

@@ -48,5 +48,5 @@ class ClaudeCode(Adapter):
             self.conversation = message["session_id"]
         elif message["type"] == "result":  # its subtype says `success` even when the API failed
             failed = message["is_error"]
-            self.answer = "" if failed else str(message.get("result") or "")
+            self.said = [] if failed else [str(message.get("result") or "")]
             self.finish(not failed, failed and (message.get("result") or message.get("errors")))

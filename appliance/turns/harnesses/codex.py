@@ -98,7 +98,7 @@ class Codex(RpcAdapter):
         if not method.startswith(("turn/", "item/")) or params.get("threadId") != self.conversation:  # a subagent's
             return
         if method == "item/completed" and params["item"]["type"] == "agentMessage":
-            self.answer = str(params["item"]["text"])
+            self.said = [str(params["item"]["text"])]
         elif method == "turn/started":
             self._turn = params["turn"]["id"]
         elif method == "turn/completed" and params["turn"]["status"] == "completed":

@@ -70,7 +70,7 @@ class Pi(Adapter):
                 self.send({"type": "get_state", "id": "last"})
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": reason} as said}:
                 self._problem = said.get("errorMessage") or reason if reason in ("error", "aborted") else None
-                self.answer = "".join(part["text"] for part in said["content"] if part["type"] == "text")
+                self.said = [str(part["text"]) for part in said["content"] if part["type"] == "text"]
             case {"type": "agent_end"}:  # it exits with 0 whatever happened
                 self._running = False
                 self.send({"type": "get_state", "id": "last"})

@@ -53,7 +53,7 @@ def current() -> Branch:
 
 def request(route: str, on_refusal: str = "SCRIPT_ERROR", /, **content: Any) -> Any:
     try:
-        return door.ask("POST", route, [json.dumps(content, allow_nan=False).encode()])
+        return door.ask("POST", route, [json.dumps(content, allow_nan=False, ensure_ascii=False).encode()])
     except door.Refused as refusal:
         raise WorkflowError(f"{route}: {refusal}", on_refusal) from None
 
