@@ -26,6 +26,20 @@ def check_format(database: sqlite3.Connection, path: Path) -> int:
     return found
 
 
+def begin_reading(path: Path, options: str = "mode=ro") -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False)
+    try:
+        database.executescript("BEGIN; PRAGMA user_version")
+    except sqlite3.Error as error:
+        database.close()
+        # A full disk has no room for the index of the write-ahead log, and an empty log needs none.
+        log = Path(f"{path}-wal")
+        if error.sqlite_errorname == "SQLITE_IOERR_SHMSIZE" and not log.stat().st_size:
+            return begin_reading(path, "immutable=1")
+        raise Failure(f"cannot read {path}: {error}") from None
+    return database
+
+
 def where(conditions: Mapping[str, Any]) -> tuple[str, list[Any]]:
     """A WHERE clause from those conditions whose parameter is not None."""
     given = {condition: value for condition, value in conditions.items() if value is not None}
@@ -69,8 +83,7 @@ class Reader:
         path = folder / DATABASE
         if not path.exists():
             raise Failure(f"there is no ledger in {folder.parent} yet; `appliance start` makes one")
-        database = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, isolation_level=None, check_same_thread=False)
-        database.execute("BEGIN")
+        database = begin_reading(path)
         if check_format(database, path) and not shape.is_current(database):
             shape.rebuild(database, in_place=False)
         return cls(database)

@@ -55,14 +55,18 @@ class LocalEngine:
     async def create(self, name: str, spec: Spec, uid: int) -> "LocalContainer":
         container = LocalContainer(self._daemons[spec.runtime], name, spec, self._folder / "live" / name)
         creation = asyncio.ensure_future(container.create(self.owner, uid, self._guest))
-        try:
-            await asyncio.shield(creation)
-        except BaseException:
-            # An engine call cannot be taken back, so what it makes is removed once it has ended.
+
+        async def undo() -> None:
+            """An engine call cannot be taken back, so what it makes is removed once it has ended."""
             with suppress(Exception):
                 await creation
             with suppress(EngineError):
                 await container.remove()
+
+        try:
+            await asyncio.shield(creation)
+        except BaseException:
+            await asyncio.shield(undo())  # the caller may be cancelled again
             raise
         return container
 

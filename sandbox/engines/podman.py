@@ -4,7 +4,9 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,7 +16,7 @@ from podman.api import APIClient
 from sandbox import trees
 from sandbox.engines import daemon
 from sandbox.errors import LaunchRefused
-from sandbox.spec import SCRATCH, Runtime
+from sandbox.spec import RUNTIMES, SCRATCH, Runtime
 
 CONFIG = """\
 [containers]
@@ -140,7 +142,12 @@ class Podman(daemon.Daemon):
         return daemon.State(state["Pid"], state["OOMKilled"])
 
     def remove(self, name: str) -> None:
-        self._call("delete", f"/containers/{name}", params={"force": True, "timeout": 0}, missing_ok=True)
+        removed = self._call("delete", f"/containers/{name}", params={"force": True, "timeout": 0}, missing_ok=True)
+        # If the service died while starting it, Podman does not know that the runtime has it, and a process is left.
+        for runtime, row in product(RUNTIMES, removed or ()):
+            if any((self._folder.parent / runtime).glob(f"{row['Id']}*")):
+                argv = [runtime, "delete", "--force", row["Id"]]
+                subprocess.run(argv, capture_output=True, timeout=daemon.CALL_SECONDS)
 
     def owned_by(self, owner: str) -> list[str]:
         filters = json.dumps({"label": [f"{daemon.OWNER_LABEL}={owner}"]})
