@@ -1,6 +1,7 @@
 """Read-only trees that the host owns and sandboxes read."""
 
 import compileall
+import ctypes
 import hashlib
 import os
 import shutil
@@ -24,6 +25,15 @@ def make_folder(path: Path) -> Path:
         path.mkdir(exist_ok=True)
         path.chmod(0o755)
     return path
+
+
+def sync_file_system(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), "syncfs failed")
+    finally:
+        os.close(descriptor)
 
 
 def digest(root: Path) -> str:

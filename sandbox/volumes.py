@@ -5,7 +5,9 @@ import ctypes
 import os
 import random
 import struct
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,17 @@ HOST_RESERVE = 256 << 20
 """With less disk than this left on the host, a growing volume counts as full."""
 
 _QUOTACTL_FD, _SET_USER_QUOTA, _BLOCK_AND_INODE_LIMITS = 443, 0x800008 << 8, 1 | 4
+
+_threads = ThreadPoolExecutor(64, "volumes")
+
+
+async def _run(argv: list[str]) -> bytes:
+    """From a thread, because uvloop forks the whole supervisor to start a program, and all else waits meanwhile."""
+
+    def run() -> bytes:
+        return subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, run)
 
 
 class Volumes:
@@ -46,8 +59,7 @@ class Volumes:
 
     async def remove(self, name: str) -> None:
         """`rm` follows no link and survives any depth. What a rootless sandbox owns is left behind."""
-        argv = ("rm", "-rf", "--", self._root / name)
-        await (await asyncio.create_subprocess_exec(*argv, stderr=asyncio.subprocess.DEVNULL)).wait()
+        await _run(["rm", "-rf", "--", str(self._root / name)])
 
     def open(self, name: str, *targets: str) -> Volume:
         """The volume called `name`, made if it is new, with one folder for each of `targets`."""
@@ -91,9 +103,6 @@ class VolumeWatch:
             return True  # this also catches files that are deleted but still open
         if started < self._due and not now:
             return False
-        find = await asyncio.create_subprocess_exec(
-            *self._argv, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.DEVNULL
-        )
-        blocks = (await find.communicate())[0].split()
+        blocks = (await _run(self._argv)).split()
         self._due = started + max(1, 20 * (time.monotonic() - started))
         return sum(map(int, blocks)) * 512 >= self._limits.disk or len(blocks) >= self._limits.inodes

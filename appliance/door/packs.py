@@ -31,10 +31,8 @@ async def received(caller: Caller, request: web.BaseRequest, store: Store, index
 
 async def send(request: web.BaseRequest, store: Store, commit: str, have: str | None) -> web.StreamResponse:
     """The caller may see both commits."""
-    with store.incoming() as folder:
-        pack = await asyncio.to_thread(store.pack, commit, have, folder)
-        await (response := web.StreamResponse()).prepare(request)
-        with pack.open("rb") as file:
-            while chunk := file.read(1 << 20):
-                await response.write(chunk)
+    pieces, response = store.stream(commit, have), web.StreamResponse()
+    while piece := await asyncio.to_thread(next, pieces, b""):
+        await response.prepare(request)  # once there is something to send, so that a failure before it is reported
+        await response.write(piece)
     return response

@@ -1,6 +1,5 @@
 """One run's commits. The methods block, so callers run them in threads."""
 
-import ctypes
 import hashlib
 import os
 import stat
@@ -14,9 +13,10 @@ import pygit2
 from pygit2.enums import FileMode, ObjectType
 
 from appliance.errors import BadInput
-from appliance.repos import quarantine, rules
+from appliance.repos import packing, quarantine, rules
 from appliance.repos.inspectors import Inspectors
 from graders import archive
+from sandbox import trees
 
 __all__ = ["Inspectors", "Store", "entries"]
 
@@ -75,13 +75,12 @@ class Store:
     def _flush(self, written: list[str] | None) -> None:
         """Make objects durable before the ledger names them. For many, one sync is far quicker than one each."""
         objects = self._folder / STORE / "objects"
-        files = [objects / name[:2] / name[2:] for name in written or ()]
-        whole = written is None or len(files) > MAX_FSYNCS
-        for path in [objects] if whole else {*files, *(file.parent for file in files), objects}:
+        if written is None or len(written) > MAX_FSYNCS:
+            return trees.sync_file_system(objects)
+        files = [objects / name[:2] / name[2:] for name in written]
+        for path in {*files, *(file.parent for file in files), objects}:
             descriptor = os.open(path, os.O_RDONLY)
             try:
-                if whole and ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-                    raise OSError(ctypes.get_errno(), "syncfs failed")
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
@@ -111,31 +110,16 @@ class Store:
         raise BadInput("the commit is refused: checking it crashed, or took more time or memory than is allowed")
 
     def pack(self, tip: str, have: str | None, destination: Path) -> Path:
-        """A pack of `tip` and its history, less what comes with `have`."""
-        repository = self._open()
-        walk, seen = repository.walk(tip), set[pygit2.Oid]()
-
-        def fresh(tree: pygit2.Tree) -> Iterator[pygit2.Oid]:
-            if tree.id not in seen:
-                seen.add(tree.id)
-                yield tree.id
-                for entry in tree:
-                    if isinstance(entry, pygit2.Tree):
-                        yield from fresh(entry)
-                    elif entry.id not in seen:
-                        seen.add(entry.id)
-                        yield entry.id
-
-        if have:
-            walk.hide(have)
-            list(fresh(repository[have].peel(pygit2.Tree)))
-        builder = pygit2.PackBuilder(repository)
-        builder.add(repository[tip].id)  # so that the pack is never empty
-        for commit in walk:
-            for oid in (commit.id, *fresh(commit.tree)):
-                builder.add(oid)
+        """A compact pack, with its index beside it, of `tip` and its history less what comes with `have`."""
+        builder = pygit2.PackBuilder(repository := self._open())
+        for oid in (repository[tip].id, *packing.objects(repository, tip, have)):  # it must not be empty
+            builder.add(oid)
         builder.write(destination)
         return next(destination.glob("*.pack"))
+
+    def stream(self, tip: str, have: str | None) -> Iterator[bytes]:
+        """The same objects in a larger pack with no index, which is many times quicker to make."""
+        yield from packing.stream(self._open(), tip, have, self._folder)
 
     def files(self, commit: str) -> Iterator[archive.Entry]:
         tree = self._open()[commit].peel(pygit2.Tree)

@@ -21,6 +21,7 @@ from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import Brief
 from appliance.turns.loop import Agent, Turn
 from appliance.turns.mail import Mail
+from sandbox import trees
 
 LONGEST_IDLE_PAUSE = 60
 
@@ -38,6 +39,8 @@ class Minder:
         self._plan, self._name, self._rules = view.plan, view.agent, view.plan.task.config.agents
         self._mailboxes, self._controls = parts.turns.mailboxes, parts.launcher.controls
         self._routes = AgentApi(view, attempts).routes()
+        self._furniture = self._plan.task.folder / AGENTS / self._name
+        self._skills = {each.name: trees.digest(each) for each in (self._furniture / "skills").glob("*")}
 
     async def work(self, position: int) -> str:
         """Returns why it has stopped, if it does."""
@@ -91,9 +94,10 @@ class Minder:
             replace(self._job, routes=self._routes),
             ledger.value("SELECT head FROM agents WHERE principal = ?", self._view.principal),
             rewind,
-            {"task": plan.task.folder / AGENTS / self._name},
+            {"task": self._furniture},
             self._rules.timeout,
             lambda: bool(self._attempts.pending_of(self._name)),
+            on_record={"skills": self._skills},
         )
         return await self._parts.turns.take(agent, ADAPTERS[seat.runtime](brief))
 

@@ -11,7 +11,7 @@ from appliance.runs import prompts
 from appliance.tasks.config import Heartbeat, Stop
 from appliance.tasks.loading import Task, override
 from appliance.tasks.snapshot import Snapshot
-from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses import ADAPTERS, canonical
 from appliance.turns.harnesses.adapter import Options
 
 DEFAULT_HEARTBEATS = (
@@ -79,8 +79,7 @@ def seats(task: Task) -> dict[str, Seat]:
     if task.config.islands.count > len(task.config.agents.roster()):
         raise document.fault(("islands", "count"), "there are more islands than agents")
     for name, assignment in task.config.agents.roster().items():
-        runtime = str(assignment.runtime).replace("-", "_")
-        runtime = {"claude": "claude_code", "pi_agent": "pi"}.get(runtime, runtime)
+        runtime = canonical(str(assignment.runtime))
         if runtime not in ADAPTERS:
             hint = documents.suggest(runtime, list(ADAPTERS))
             raise document.fault(("agents", "runtime"), f"there is no harness {runtime}; {hint}")

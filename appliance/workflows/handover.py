@@ -57,11 +57,7 @@ class Handover:
         return one_at_a_time(common | creators if mode == "creator" else common)
 
     async def _pack(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
-        parts, response = self._history.clone(self._base), web.StreamResponse()
-        await response.prepare(request)
-        while (part := await asyncio.to_thread(next, parts, None)) is not None:
-            await response.write(part)
-        return response
+        return await packs.send(request, self._history, self._base, None)
 
     async def _search(self, _caller: Caller, request: web.BaseRequest) -> list[dict[str, str]]:
         asked = parsed(Search, request)

@@ -1,11 +1,7 @@
 """The commits of one ask or workflow: its seed, what each agent made, and merges of those."""
 
-import hashlib
 import os
-import struct
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pygit2
@@ -17,10 +13,7 @@ from appliance.launch.images import Say
 from appliance.repos.store import Store
 from appliance.skills import repositories, sources
 from appliance.tasks import seed
-from graders.archive import Entry
 
-SEED_OBJECTS = "seed.objects"
-SEED_HEADER, PACK_HEADER = struct.Struct("!40sI"), struct.Struct("!4sII")
 AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0)
 
 
@@ -44,48 +37,12 @@ def read_repository(home: Home, path: Path | None, commit: str | None, say: Say)
     return seed.of_folder(root)
 
 
-def _packed(kind: int, content: bytes) -> bytes:
-    """An entry of a Git pack: the kind and size, seven bits at a time, and the deflated content."""
-    heading, rest = [kind << 4 | len(content) & 15], len(content) >> 4
-    while rest:
-        heading[-1] |= 128
-        heading.append(rest & 127)
-        rest >>= 7
-    return bytes(heading) + zlib.compress(content, 1)
-
-
 class History(Store):
     @classmethod
     def of(cls, home: Home, run: str) -> "History":
         if not (folder := home.workflows / run / "git").exists():
             raise NotFound(f"the files of {run} have been removed")
         return cls(folder)
-
-    def seed(self, files: Iterable[Entry]) -> str:
-        """It is packed now, once, and without the search for deltas that takes libgit2 most of its time."""
-        commit, database = super().seed(files), self._open().odb
-        names = list(database)
-        with (self._folder / SEED_OBJECTS).open("wb") as file:
-            file.write(SEED_HEADER.pack(commit.encode(), len(names)))
-            file.writelines(_packed(*database.read(name)) for name in names)
-            file.flush()
-            os.fsync(file.fileno())
-        return commit
-
-    def clone(self, commit: str) -> Iterator[bytes]:
-        """A pack of `commit` and its history: the seed's objects, and then those that came later."""
-        with (self._folder / SEED_OBJECTS).open("rb") as file:
-            root, count = SEED_HEADER.unpack(file.read(SEED_HEADER.size))
-            later = b""
-            if commit != root.decode():
-                with self.incoming() as folder:
-                    pack = self.pack(commit, root.decode(), folder).read_bytes()
-                count, later = count + PACK_HEADER.unpack_from(pack)[2], pack[PACK_HEADER.size : -20]
-            checksum = hashlib.sha1()
-            for part in chain([PACK_HEADER.pack(b"PACK", 2, count)], iter(lambda: file.read(1 << 20), b""), [later]):
-                checksum.update(part)
-                yield part
-            yield checksum.digest()
 
     def whole_patch(self, before: str, after: str) -> Iterator[bytes]:
         """For `git apply`: never cut short, and with binary files in it."""

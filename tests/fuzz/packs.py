@@ -12,7 +12,7 @@ import zlib
 from contextlib import closing, contextmanager
 
 from appliance.errors import BadInput
-from appliance.repos import rules
+from appliance.repos import packing, rules
 from appliance.repos.inspectors import Inspectors
 from appliance.repos.store import STORE, Store
 from graders.archive import FILE, Entry
@@ -37,12 +37,7 @@ def name_of(kind, content):
 def pack_and_index(objects):
     pack, rows = b"PACK" + struct.pack("!II", 2, len(objects)), []
     for kind, content in objects:
-        heading, size = [kind << 4 | len(content) & 15], len(content) >> 4
-        while size:
-            heading[-1] |= 128
-            heading.append(size & 127)
-            size >>= 7
-        packed = bytes(heading) + zlib.compress(content)
+        packed = packing.entry(kind, content)
         rows.append((name_of(kind, content), struct.pack("!I", zlib.crc32(packed)), struct.pack("!I", len(pack))))
         pack += packed
     pack += hashlib.sha1(pack).digest()

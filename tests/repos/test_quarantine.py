@@ -21,7 +21,7 @@ class Sender:
         self.folder, self.store = folder / "clone", Store(folder / "host")
         self.seed = self.store.seed([Entry("kept.txt", FILE, b"kept")])
         subprocess.run(["git", "init", "-q", self.folder], check=True)
-        self.git("index-pack", "--stdin", stdin=self.store.pack(self.seed, None, self.folder).read_bytes())
+        self.git("index-pack", "--stdin", stdin=b"".join(self.store.stream(self.seed, None)))
 
     def git(self, *words, stdin=b""):
         return (
@@ -169,3 +169,12 @@ def test_checkers_are_started_again_after_their_parent_is_killed(sender):
         inspectors._parent.wait()
         with sender.store.incoming() as packs, pytest.raises(BadInput, match="does not hold"):
             sender.store.receive(inspectors, packs, sender.seed, sender.seed)
+
+
+def test_git_takes_a_streamed_pack_of_a_whole_history_of_part_of_one_or_of_nothing(sender, tmp_path):
+    commit = sender.send_one_file(random.Random(1).randbytes(3 << 20))[0]
+    for number, steps in enumerate(([(commit, None)], [(sender.seed, None), (commit, sender.seed), (commit, commit)])):
+        sender.git("init", "-q", clone := tmp_path / str(number))
+        for tip, have in steps:
+            sender.git("-C", clone, "index-pack", "--stdin", stdin=b"".join(sender.store.stream(tip, have)))
+        assert len(sender.git("-C", clone, "rev-list", "--objects", commit).splitlines()) == 6
