@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import attempts, gateway, host, kubernetes, sealing, skills, swarms, upkeep
+from benchmarks import attempts, dashboard, gateway, host, kubernetes, sealing, skills, swarms, upkeep
 from benchmarks.peers import Peers
 from benchmarks.timing import MISSED
 from tests.support.appliance import Appliance
@@ -18,7 +18,7 @@ CORE = [
     *(attempts.score, attempts.history, attempts.throughput, attempts.heartbeats),
     *(host.launch, gateway.calls, gateway.memory, gateway.storage, host.crowd, host.verify, sealing.sealing),
 ]
-FEATURES = [swarms.swarms, skills.skills, skills.workflows, upkeep.upkeep]
+FEATURES = [swarms.swarms, skills.skills, skills.workflows, upkeep.upkeep, dashboard.views]
 GROUPS = {"core": CORE, "features": FEATURES, "all": CORE + FEATURES}
 CHOICES = GROUPS | {each.__name__: [each] for each in (*CORE, *FEATURES, kubernetes.kubernetes)}
 

@@ -98,7 +98,7 @@ def parse(dialect: Dialect, raw: bytes) -> Request:
     ):
         raise Refused(413, f"the request holds more than {MAX_OBJECTS} objects")
     try:
-        body = json.loads(raw.decode(), object_pairs_hook=_without_repeats, parse_constant=_no_constant)
+        body = _decode(raw.decode())
     except (ValueError, RecursionError) as error:
         raise Refused(400, f"the request is not plain UTF-8 JSON: {str(error)[:200]}") from None
     model = body.get("model") if isinstance(body, dict) else None
@@ -146,6 +146,9 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
+_decode = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=_no_constant).decode
+
+
 def _needs(body: dict[str, Any], model: str) -> Iterator[Need]:
     """Everything that the request asks for beyond text, wherever in the body it sits."""
     yield from (("tool", name) for key, name in PROVIDER_FEATURES.items() if body.get(key) not in (None, False, []))
@@ -163,7 +166,7 @@ def _needs(body: dict[str, Any], model: str) -> Iterator[Need]:
             continue
         if parent != "tools" and PLAIN_KEYS.issuperset(node):
             for key, value in node.items():
-                if type(value) is not str and value and type(value) in (dict, list):
+                if type(value) in (dict, list) and value:
                     waiting.append((value, key, depth + 1))
             continue
         # Some servers match keys without regard to case.

@@ -47,7 +47,7 @@ class Tariff:
 
     def cost(self, counts: Mapping[str, int]) -> float:
         fee, rates = self._tiers[bisect_left(self._starts, counts["input_tokens"])]
-        return float(fee + sum(rates[unit] * count for unit, count in counts.items()))
+        return float(fee + sum(rates[unit] * count for unit, count in counts.items() if count))
 
     def _rates(self, least: int) -> tuple[Decimal, dict[str, Decimal]]:
         """For calls that send `least` tokens or more: the fee for one, and what one more of each unit adds."""

@@ -37,6 +37,9 @@ def _finite(text: str) -> float | None:
     return number if math.isfinite(number := float(text)) else None
 
 
+_decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
+
+
 def _count(report: Any, *path: str) -> int:
     for key in path:
         report = report.get(key) if isinstance(report, dict) else None
@@ -93,7 +96,7 @@ class Meter:
     def _read(self, data: bytes) -> dict[str, Any]:
         self._carried_usage = False
         try:
-            message = json.loads(data, parse_constant=_finite, parse_float=_finite)
+            message = _decode(data.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError):
             return {}
         if not isinstance(message, dict):

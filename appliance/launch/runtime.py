@@ -9,9 +9,12 @@ from sandbox.spec import Mount
 TARGET = "/opt/appliance"
 CORAL = f"""\
 #!/usr/bin/env -S python3 -I -S
-import sys
+import gc, sys
 sys.path.insert(0, "{TARGET}")
+gc.disable()  # collecting is a sixth of the time that a short command takes
 from coral_cli.main import main
+gc.freeze()
+gc.enable()
 main()
 """
 

@@ -66,6 +66,7 @@ class Podman(daemon.Daemon):
         )
         address = f"http+unix://{quote(str(self.socket), safe='')}"
         self._api = APIClient(address, version="4.0.0", timeout=daemon.CALL_SECONDS, max_pool_size=32)
+        self._api.trust_env = False  # or each call searches the environment for a proxy
 
     def _wrap(self, program: str, before: Sequence[str] = (), after: Sequence[str] = ()) -> str:
         """A script that adds arguments, as a TOML string. Podman looks for the program itself where we find none."""
