@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -66,8 +67,12 @@ def test_a_stop_lets_the_turn_in_hand_finish_and_a_start_resumes(tmp_path):
             with appliance.spawn("stop") as stopping:
                 assert manager.recv(100).startswith(b"STOPPING=1")
                 assert appliance.json("status")["sandboxes"] == 1
-                answer.set()
+                with appliance.spawn_exec(["true"]) as late:
+                    time.sleep(2)
+                    answer.set()
+                    late.communicate()
                 stopping.communicate()
+            assert late.returncode == 1
             assert stopping.returncode == 0 and len(appliance.events("turn.started")) == 1
             assert appliance.last("turn.ended")["outcome"] == "completed" and appliance.attempts(run)[0]["score"] == 1
             appliance.start()

@@ -35,6 +35,10 @@ def test_a_full_disk_pauses_work_says_why_and_loses_nothing(tmp_path):
             assert appliance.json("audit", "verify")["ok"] and not collected(appliance)
         eventually(lambda: appliance.events("run.ended"))
         assert [each["score"] for each in appliance.attempts(run)] == [1, 2] and appliance.json("health")["ok"]
+        appliance.cli("stop")
+        with filled(disk):
+            assert appliance.json("audit", "verify")["ok"]
+            appliance.cli("backup", tmp_path / "backup")
 
 
 def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
@@ -66,6 +70,7 @@ def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
     assert [each["score"] for each in fresh.attempts(old)] == [2, 3]
 
 
+@pytest.mark.full
 def test_gc_and_a_restore_keep_what_revisions_skills_and_workflows_need(fresh, tmp_path):
     fresh.cli("skills", "import", write_files(tmp_path / "skills", skill("kept")) / "kept")
     asked = ask(fresh, "echo new > file")["id"]

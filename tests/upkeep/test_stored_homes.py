@@ -1,6 +1,6 @@
 """Homes that earlier versions made. Every later version must open them whole, so never make one again.
 
-Each is `appliance backup --no-volumes` of a home whose signing key was 32 zero bytes.
+Each is `appliance backup --no-volumes` of a home whose keys, its own and its approver's, were 32 zero bytes.
 """
 
 import tarfile
@@ -14,7 +14,8 @@ from appliance.home import write_private
 from appliance.ledger import keys, tables
 from tests.support.appliance import Appliance, eventually
 
-HOMES = sorted(Path(__file__).with_name("homes").glob("*.tar.gz"))
+FOLDER = Path(__file__).with_name("homes")
+HOMES = sorted(FOLDER.glob("*.tar.gz"))
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 
 
@@ -54,3 +55,18 @@ def test_a_stored_backup_restores(stored, tmp_path):
     appliance = Appliance(tmp_path)
     appliance.cli("restore", stored)
     assert appliance.json("audit", "verify")["ok"] and appliance.json("runs", "list")[0]["best"] == 3
+
+
+def test_a_stored_swarm_skill_ask_and_workflow_open(tmp_path):
+    with as_it_was_left(FOLDER / "format-2.tar.gz", tmp_path) as appliance:
+        [swarm], [asked], [workflow] = (appliance.json(group, "list") for group in ("swarm", "asks", "workflow"))
+        assert (
+            len(appliance.json("swarm", "revisions", swarm["name"]))
+            == appliance.json("audit", "verify")["revisions"]
+            == 2
+        )
+        appliance.cli("swarm", "export", swarm["name"], tmp_path / "snapshot")
+        assert [path.read_text() for path in (tmp_path / "snapshot").rglob("memory")] == ["kept\n"]
+        assert "Does a thing" in appliance.cli("skills", "show", "kept").stdout
+        assert "+new" in appliance.cli("asks", "patch", asked["id"]).stdout
+        assert appliance.json("workflow", "resume", workflow["id"])["result"] == "one"
