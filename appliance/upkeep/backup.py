@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from appliance import lock
 from appliance.errors import BadInput, Failure
 from appliance.home import Home
-from appliance.ledger.reader import DATABASE, Reader
+from appliance.ledger.reader import DATABASE, Reader, begin_reading
 from appliance.ledger.verify import verify_home
 from appliance.ledger.writer import Ledger
 from appliance.upkeep import archive
@@ -81,7 +81,7 @@ def _copy_ledger(home: Home, folder: Path) -> int:
     folder.mkdir(0o700)
     try:
         with (
-            closing(sqlite3.connect(f"{(home.ledger / DATABASE).as_uri()}?mode=ro", uri=True)) as source,
+            closing(begin_reading(home.ledger / DATABASE)) as source,
             closing(sqlite3.connect(folder / DATABASE)) as copy,
         ):
             source.backup(copy)
@@ -104,12 +104,12 @@ def restore(source: Path, home: Home, actor: str, trusted_key: str | None) -> Re
                     pass
             if not (draft.ledger / DATABASE).is_file():
                 raise BadInput("it has no ledger")
-            with closing((stored := Reader.snapshot(draft.ledger)).database):
-                report, old_key = verify_home(stored, trusted_key), stored.public_key()
-        except (*DAMAGE, BadInput, sqlite3.DatabaseError) as error:
+        except (*DAMAGE, BadInput) as error:
             raise BadInput(f"{source} is not a whole backup: {error}") from None
-        if not report.ok:
-            raise Failure(f"the ledger in {source} does not verify: {report.problem}")
+        with closing((stored := Reader.snapshot(draft.ledger)).database):
+            if not (report := verify_home(stored, trusted_key)).ok:
+                raise Failure(f"the ledger in {source} does not verify: {report.problem}")
+            old_key = stored.public_key()
         with closing(Ledger(draft.ledger, draft.keys, restorer=actor)) as ledger:
             origin, key = ledger.checkpoint().partition("\n")[0], ledger.public_key()
         os.sync()

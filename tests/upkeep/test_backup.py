@@ -55,7 +55,7 @@ def test_a_backup_taken_mid_run_restores_verifies_and_resumes(fresh, tmp_path):
         (lambda whole: b"some other file", "not a whole backup"),
         (
             lambda whole: gzip.compress(gzip.decompress(whole).replace(b"SQLite format", b"SQLite broken")),
-            "not a whole",
+            "not a database",
         ),
         (lambda whole: gzip.compress(gzip.decompress(whole).replace(b"try 2", b"try 9")), "does not verify"),
     ],

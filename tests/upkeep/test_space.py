@@ -1,10 +1,12 @@
 """A full disk, and making room."""
 
 import os
+import time
 
 import pytest
 
 from appliance.cli.client import Client
+from appliance.ledger.writer import Ledger
 from tests.support.appliance import Appliance, eventually, write_files
 from tests.support.disk import filled, small_disk
 from tests.support.skills import ask, skill
@@ -35,10 +37,6 @@ def test_a_full_disk_pauses_work_says_why_and_loses_nothing(tmp_path):
             assert appliance.json("audit", "verify")["ok"] and not collected(appliance)
         eventually(lambda: appliance.events("run.ended"))
         assert [each["score"] for each in appliance.attempts(run)] == [1, 2] and appliance.json("health")["ok"]
-        appliance.cli("stop")
-        with filled(disk):
-            assert appliance.json("audit", "verify")["ok"]
-            appliance.cli("backup", tmp_path / "backup")
 
 
 def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
@@ -100,6 +98,33 @@ def test_gc_and_a_restore_keep_what_revisions_skills_and_workflows_need(fresh, t
         assert "Does a thing" in ask(restored, "cat /skills/kept/SKILL.md")["answer"]
 
 
+@pytest.mark.full
+def test_an_environment_is_built_again_after_a_restore_and_after_gc(fresh, tmp_path):
+    script = "grep -q 'operator: go' && test -e /env/mark && try $(( $(git log --oneline | wc -l) + 1 ))"
+    run = fresh.run(fresh.scripted(script, workspace={"setup": ["touch /env/mark"]}), "--detach")
+    time.sleep(1)
+    assert not collected(fresh, "--older-than=1s")
+    fresh.cli("backup", file := tmp_path / "backup.tar.gz")
+    restored = Appliance(tmp_path / "restored")
+    restored.cli("restore", file)
+    with restored:
+        restored.cli("release")
+        restored.cli("runs", "send", run, "go")
+        eventually(lambda: restored.events("run.ended"), 180)
+        time.sleep(1)
+        assert any("environment-" in path for path in collected(restored, "--older-than=1s"))
+        restored.cli("runs", "resume", run, "-i", "go", "run.stop.max_real_attempts=2")
+        assert [each["score"] for each in restored.attempts(run)] == [2, 3]
+
+
 @pytest.mark.parametrize("age", ["30", "soon", "-1d"])
 def test_gc_refuses_an_unclear_age(appliance, age):
     assert "30d" in appliance.cli("gc", f"--older-than={age}", code=2).stderr
+
+
+def test_a_stopped_home_on_a_full_disk_can_be_read_and_backed_up(tmp_path):
+    with small_disk(tmp_path / "disk") as disk:
+        (appliance := Appliance(disk)).home.create()
+        Ledger(appliance.home.ledger, appliance.home.keys).close()
+        with filled(disk):
+            assert appliance.json("audit", "verify")["ok"] and appliance.json("backup", tmp_path / "backup")["events"]
