@@ -138,6 +138,10 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
     """Remove what a crash left behind, and close what it left open in the ledger."""
     reaped = await engine.reap()
     shutil.rmtree(home.scratch, ignore_errors=True)
+    for leftover in (
+        path for kind in (home.runs, home.swarms, home.workflows) for path in kind.glob("*/git/incoming-*")
+    ):
+        shutil.rmtree(leftover)
     for folder in (home.scratch, home.runs, home.cache):
         folder.mkdir(exist_ok=True)
     endings: dict[str, tuple[str, dict[str, Any]]] = {

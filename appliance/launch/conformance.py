@@ -179,7 +179,7 @@ async def examine(
 def _narrowed(policy: Policy, check: Check) -> Policy:
     envelope = policy.envelope(check.role)
     limits = compare.meet(envelope.limits, envelope.limits.model_copy(update=check.limits))
-    return policy.having(check.role, envelope.model_copy(update={"limits": limits}))
+    return policy.having(**{check.role: envelope.model_copy(update={"limits": limits})})
 
 
 async def _try(launcher: Launcher, job: Job, check: Check) -> str | None:

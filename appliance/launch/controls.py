@@ -34,6 +34,10 @@ class Controls:
             self._effective[policy.digest] = ceiling.effective(policy, self.host)
         return self._effective[policy.digest]
 
+    def may_search(self, policy: Policy) -> bool:
+        """Whether a harness may use its provider's web search."""
+        return ceiling.grant(self.effective(policy), "harness", None).provider_tool("web_search").allowed
+
     def requested(self, name: str | None) -> Policy:
         if name and name not in files.PRESETS:  # a file may have changed
             return ceiling.requested(name, self.host)

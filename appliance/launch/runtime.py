@@ -1,5 +1,6 @@
 """Our code that runs inside sandboxes. It is mounted rather than built in, so any image with Python will do."""
 
+from functools import cache
 from pathlib import Path
 
 import graders
@@ -12,21 +13,25 @@ CORAL = f"""\
 import gc, sys
 sys.path.insert(0, "{TARGET}")
 gc.disable()  # collecting is a sixth of the time that a short command takes
-from coral_cli.main import main
+from {{main}} import main
 gc.freeze()
 gc.enable()
 main()
 """
 
 
-def for_grading(cache: Path) -> Mount:
+def for_grading(folder: Path) -> Mount:
     root = Path(graders.__file__).parent
-    return Mount(trees.stage(cache, {"graders": root, "coral": root / "compat"}, {}), TARGET)
+    return Mount(trees.stage(folder, {"graders": root, "coral": root / "compat"}, {}), TARGET)
 
 
-def for_agents(cache: Path) -> Mount:
-    package = Path(__file__).parents[1] / "turns" / "coral_cli"
-    return Mount(trees.stage(cache, {"coral_cli": package}, {"bin/coral": CORAL.encode()}), TARGET)
+@cache
+def for_agents(folder: Path, main: str = "appliance.turns.coral_cli.main") -> Mount:
+    """Every driver's guest code, under the names that it has here. `coral` runs the module `main`."""
+    root = Path(__file__).parents[1]
+    packages = {str(path.relative_to(root.parent)): path for path in (root / "turns/coral_cli", *root.glob("*/guest"))}
+    programs = {path.name: path.read_bytes() for path in root.glob("*/guest/*.mjs")}
+    return Mount(trees.stage(folder, packages, programs | {"bin/coral": CORAL.format(main=main).encode()}), TARGET)
 
 
 def python(module: str) -> list[str]:

@@ -163,8 +163,9 @@ class Policy(Model):
         envelope: Envelope = getattr(self, role)
         return envelope
 
-    def having(self, role: Role, envelope: Envelope) -> "Policy":
-        return Policy(**{name: getattr(self, name) for name in Policy.model_fields} | {role: envelope})
+    def having(self, **parts: Model) -> "Policy":
+        """`model_copy` would carry the old digest along."""
+        return Policy(**{name: getattr(self, name) for name in Policy.model_fields} | parts)
 
     @cached_property
     def digest(self) -> str:

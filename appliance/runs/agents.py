@@ -10,7 +10,6 @@ from appliance.background import cancel_all
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
-from appliance.policy import ceiling
 from appliance.runs import prompts
 from appliance.runs.attempts import Attempts
 from appliance.runs.routes import AgentApi
@@ -76,14 +75,13 @@ class Minder:
 
     async def _take_turn(self) -> Turn:
         plan, ledger, seat = self._plan, self._view.ledger, self._plan.seats[self._name]
-        grant = ceiling.grant(self._controls.effective(plan.policy), "harness", None)
         brief = Brief(
             prompts.instructions(plan.task.config, self._name, seat.role),
             seat.options,
             seat.model,
             self._parts.turns.conversation_of(self._view.principal),
             branch=any(mail.kind == "rewind" for mail in self._mailboxes.waiting(self._view.principal)),
-            may_search=self._rules.research and grant.provider_tool("web_search").allowed,
+            may_search=self._rules.research and self._controls.may_search(plan.policy),
             specialists=prompts.SPECIALISTS,
         )
         rewind = ledger.row(

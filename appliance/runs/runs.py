@@ -102,8 +102,6 @@ class Runs:
 
     def resume_interrupted(self) -> None:
         for row in list(self._ledger.rows("SELECT id FROM runs WHERE ended IS NULL")):
-            for leftover in (self._home.runs / row["id"]).glob("git/incoming-*"):
-                shutil.rmtree(leftover)
             self._drive(row["id"])
 
     async def resume(

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from pathlib import Path
 
 from aiohttp import web
 from pydantic import ValidationError
@@ -18,11 +17,8 @@ from appliance.policy.model import Destination, Policy
 from appliance.skills import repositories, sources
 from appliance.skills.store import Skills
 from graders.archive import Entry
-from sandbox import trees
 from sandbox.live import Capture
-from sandbox.spec import Command, Mount
-
-GUEST = Path(__file__).with_name("guest")
+from sandbox.spec import Command
 
 
 async def fetch(store: Skills, source: str, ref: str, policy: Policy, say: Say) -> tuple[str, list[Entry]]:
@@ -48,10 +44,10 @@ async def fetch(store: Skills, source: str, ref: str, policy: Policy, say: Say) 
     job = Job(
         f"{new_id('library', 4)}/fetch",
         "setup",
-        Policy.model_validate(policy.model_dump() | {"setup": envelope}),
+        policy.having(setup=envelope),
         await store.images.resolve(BASE, say),
-        Command([*runtime.python("guest.fetch"), source, ref]),
-        read_only=(Mount(trees.stage(store.home.cache / "code", {"guest": GUEST}, {}), runtime.TARGET),),
+        Command([*runtime.python("appliance.skills.guest.fetch"), source, ref]),
+        read_only=(runtime.for_agents(store.home.cache / "code"),),
         routes={"POST /coral/files": take},
     )
     say(f"fetching {source}")

@@ -1,20 +1,13 @@
 """Runs a plugin in a sandbox of its own. Its command, its view and its runtime all live there, with its state."""
 
 import asyncio
-import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from aiohttp import web
-from pydantic import BaseModel, JsonValue
-
-from appliance.caller import Caller
-from appliance.documents import Document
-from appliance.door.door import Routes
-from appliance.door.serving import body_of, one_at_a_time, parsed
 from appliance.errors import BadInput, Failure
+from appliance.ids import volume_of
 from appliance.launch import runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.images import BASE
@@ -23,17 +16,15 @@ from appliance.ledger.writer import Fact
 from appliance.policy.model import Envelope, Policy
 from appliance.swarms import messages
 from appliance.swarms.definition import Binding, Message
+from appliance.swarms.instance import Instance, scrubbed
 from appliance.swarms.journal import MAIN, Journal
 from appliance.swarms.resources import NODE, Resources, Setup
 from appliance.swarms.workspaces import Workspaces
 from sandbox.errors import SandboxError
-from sandbox.live import Stream
 from sandbox.spec import Command, Mount
 
 CODE, STATE = "/plugin", "/state"
-MAX_ANSWER, MAX_LOG = 8 << 20, 16 << 10
-ANSWER_SECONDS, STOP_SECONDS, LONGEST_PAUSE = 120, 3, 3600
-MAX_IN_HAND = 32
+STOP_SECONDS, LONGEST_PAUSE = 3, 3600
 
 
 def language(workspaces: Workspaces, binding: Binding) -> Literal["py", "mjs"]:
@@ -51,102 +42,7 @@ def mode(binding: Binding, scope: str) -> str:
 
 def mocked(policy: Policy) -> Policy:
     """The plugin's limits, and nothing that it could reach."""
-    return policy.having("plugin", Envelope(limits=policy.plugin.limits))
-
-
-def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
-    """A plugin that quotes a secret by accident, as in an error, does not pass it on."""
-    if isinstance(value, dict):
-        return {key: scrubbed(each, secrets) for key, each in value.items()}
-    if isinstance(value, list):
-        return [scrubbed(each, secrets) for each in value]
-    for name, secret in secrets.items():
-        value = value.replace(secret, f"[{name}]") if isinstance(value, str) and len(secret) >= 8 else value
-    return value
-
-
-class Answer(BaseModel):
-    number: int
-    result: JsonValue = None
-    error: str | None = None
-
-
-class Draft(BaseModel):
-    type: Literal["communication.sent"]
-    actor: str
-    data: dict[str, JsonValue]
-
-
-class Instance:
-    """One sandbox of a plugin. Nothing can connect to it, so it asks at its door for what to do next."""
-
-    def __init__(self, plugin: "Plugin") -> None:
-        self._plugin, self.mode = plugin, mode(plugin.binding, plugin.journal.scope)
-        self.secrets = plugin.resources.secrets.of(plugin.binding.id) if self.mode == "live" else {}
-        self.log = bytearray()
-        self._numbers = itertools.count()
-        self._requests: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
-        self._answers: dict[int, asyncio.Future[Answer]] = {}
-        self.ended: str | None = None
-
-    async def ask(self, **request: Any) -> Any:
-        if self.ended or len(self._answers) >= MAX_IN_HAND:
-            raise Failure(f"the plugin {self._plugin.binding.id} is not answering: {self.ended or 'it is busy'}")
-        number = next(self._numbers)
-        self._answers[number] = asyncio.get_running_loop().create_future()
-        self._requests.put_nowait({"number": number, **request})
-        try:
-            answer = await asyncio.wait_for(self._answers[number], ANSWER_SECONDS)
-        except TimeoutError:
-            raise Failure(f"the plugin {self._plugin.binding.id} did not answer in {ANSWER_SECONDS} s") from None
-        finally:
-            del self._answers[number]
-        if answer.error is not None:
-            raise Failure(f"{self._plugin.binding.id}: {scrubbed(answer.error, self.secrets)[:2000]}")
-        return scrubbed(answer.result, self.secrets)
-
-    def end(self, reason: str) -> None:
-        self.ended = self.ended or reason
-        for number, answer in self._answers.items():
-            if not answer.done():
-                answer.set_result(Answer(number=number, error=self.ended))
-
-    async def hear(self, _stream: Stream, data: bytes) -> None:
-        self.log += data
-        del self.log[:-MAX_LOG]
-
-    def routes(self) -> Routes:
-        quick = {"GET start": self._start, "POST answer": self._answer, "POST emit": self._emit}
-        return {**one_at_a_time(quick), "GET /coral/next": self._next}
-
-    async def _start(self, _caller: Caller, _request: web.BaseRequest) -> dict[str, Any]:
-        binding, is_main = self._plugin.binding, self._plugin.journal.scope == MAIN
-        return {
-            "id": binding.id,
-            "command": binding.command,
-            "mode": self.mode,
-            "env": self.secrets,
-            "runtime": is_main,
-        }
-
-    async def _next(self, _caller: Caller, _request: web.BaseRequest) -> web.Response:
-        while (request := await self._requests.get())["number"] not in self._answers:
-            pass  # whoever asked has given up
-        return web.json_response(request)
-
-    async def _answer(self, _caller: Caller, request: web.BaseRequest) -> None:
-        answer = parsed(Answer, request, await body_of(request, MAX_ANSWER))
-        if (awaited := self._answers.get(answer.number)) and not awaited.done():
-            awaited.set_result(answer)
-
-    async def _emit(self, caller: Caller, request: web.BaseRequest) -> None:
-        try:
-            draft = parsed(Draft, request, await body_of(request, MAX_ANSWER))
-            data = scrubbed({"from": draft.actor, **draft.data}, self.secrets)
-            await self._plugin.emit(Document(data, {(): "the event"}).validate(Message))
-        except Failure as refusal:
-            await caller.refuse("ingress.refused", reason=str(refusal)[:300])
-            raise
+    return policy.having(plugin=Envelope(limits=policy.plugin.limits))
 
 
 class Plugin:
@@ -156,7 +52,7 @@ class Plugin:
         self.state, self.reason = "stopped", ""
         self.retired = False
         self.view: str | None = None
-        self._instance = Instance(self)
+        self._instance = self._new_instance()
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -164,10 +60,15 @@ class Plugin:
         """What it must be restarted to change."""
         return self.binding.commit, self.binding.command, self.binding.mode, self.setup.policy, self.setup.images
 
+    def _new_instance(self) -> Instance:
+        actual = mode(self.binding, self.journal.scope)
+        secrets = self.resources.secrets.of(self.binding.id) if actual == "live" else {}
+        return Instance(self.binding, actual, secrets, self._emit if self.journal.scope == MAIN else None)
+
     def start(self, after: Sequence[asyncio.Task[None]] = ()) -> None:
         """`after` is the stopping of whatever had its state before."""
         if not self._task:
-            self.state, self._instance = "starting", Instance(self)
+            self.state, self._instance = "starting", self._new_instance()
             self._task = asyncio.create_task(self._keep_running(self._instance, after))
 
     async def stop(self) -> None:
@@ -189,9 +90,9 @@ class Plugin:
             self.start()
         return await self._instance.ask(**request)
 
-    async def emit(self, message: Message) -> None:
+    async def _emit(self, message: Message) -> None:
         name, source = self.binding.id, (message.model_extra or {}).get("source")
-        targets = self.setup.definition.ingress_of(name) if self.journal.scope == MAIN and not self.retired else []
+        targets = [] if self.retired else self.setup.definition.ingress_of(name)
         if not isinstance(source, dict) or source.get("plugin") != name:
             raise BadInput(f"data.source.plugin must be {name}")
         if message.sender != f"plugin/{name}" and not str(message.sender).startswith("external/"):
@@ -229,7 +130,7 @@ class Plugin:
                 )
             pause = 1 if time.monotonic() - began > 60 else min(2 * pause, LONGEST_PAUSE)
             await asyncio.sleep(pause)
-            self._instance = instance = Instance(self)
+            self._instance = instance = self._new_instance()
 
     async def _run(self, instance: Instance) -> str:
         resources, policy = self.resources, self.setup.policy
@@ -245,7 +146,7 @@ class Plugin:
                 await resources.image(self.setup, BASE if is_python else NODE),
                 Command(argv, {"PYTHONDONTWRITEBYTECODE": "1"}, STATE),
                 self.journal.swarm,
-                volume=resources.launcher.volumes.open(self.principal.replace("/", "."), STATE),
+                volume=resources.launcher.volumes.open(volume_of(self.principal), STATE),
                 read_only=(resources.code, Mount(code, CODE)),
                 routes=instance.routes(),
             )

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from appliance.errors import Failure
@@ -15,19 +14,8 @@ from appliance.policy.model import Policy
 from appliance.swarms.checkouts import Checkouts
 from appliance.swarms.definition import Definition
 from appliance.swarms.workspaces import Workspaces
-from appliance.turns import coral_cli
-from sandbox import trees
-from sandbox.spec import Mount
 
 NODE = "node"
-GUEST = Path(__file__).with_name("guest")
-
-
-def guest_code(cache: Path) -> Mount:
-    packages = {"appliance/turns/coral_cli": Path(coral_cli.__file__).parent, "appliance/swarms/guest": GUEST}
-    programs = {path.name: path.read_bytes() for path in GUEST.glob("*.mjs")}
-    programs["bin/coral"] = runtime.CORAL.replace("coral_cli.main", "appliance.swarms.guest.main").encode()
-    return Mount(trees.stage(cache, packages, programs), runtime.TARGET)
 
 
 @dataclass(frozen=True)
@@ -61,8 +49,9 @@ class Secrets:
 
 
 class Resources:
-    def __init__(self, home: Home, parts: Parts, code: Mount, swarm: str) -> None:
-        self.home, self.parts, self.code, self.swarm = home, parts, code, swarm
+    def __init__(self, home: Home, parts: Parts, swarm: str) -> None:
+        self.home, self.parts, self.swarm = home, parts, swarm
+        self.code = runtime.for_agents(home.cache / "code", "appliance.swarms.guest.main")
         self.launcher, self.ledger, self.controls = parts.launcher, parts.launcher.ledger, parts.launcher.controls
         self.mailboxes = parts.turns.mailboxes
         self.folder = home.swarms / swarm

@@ -13,7 +13,7 @@ from appliance.policy.host import Approver
 from appliance.policy.model import Policy
 from appliance.swarms import forks, proposals, snapshots
 from appliance.swarms.journal import Journal
-from appliance.swarms.resources import Resources, guest_code
+from appliance.swarms.resources import Resources
 from appliance.swarms.snapshots import Snapshot
 from appliance.swarms.swarm import Swarm
 
@@ -21,7 +21,6 @@ from appliance.swarms.swarm import Swarm
 class Swarms:
     def __init__(self, home: Home, parts: Parts) -> None:
         self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
-        self._code = guest_code(home.cache / "code")
         self._creating: set[str] = set()
         self.all: dict[str, Swarm] = {}
 
@@ -33,12 +32,10 @@ class Swarms:
 
     def resume_interrupted(self) -> None:
         for row in list(self._ledger.rows("SELECT id FROM swarms ORDER BY seq")):
-            for leftover in (self._home.swarms / row["id"]).glob("git/incoming-*"):
-                shutil.rmtree(leftover)
             self._open(self._resources(row["id"]))
 
     def _resources(self, swarm: str) -> Resources:
-        return Resources(self._home, self._parts, self._code, swarm)
+        return Resources(self._home, self._parts, swarm)
 
     def _open(self, resources: Resources) -> None:
         swarm = self.all[resources.swarm] = Swarm(resources)

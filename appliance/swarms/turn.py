@@ -6,9 +6,8 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from appliance.ids import new_id
+from appliance.ids import new_id, volume_of
 from appliance.launch.launcher import Job
-from appliance.policy import ceiling
 from appliance.swarms import context, plugins
 from appliance.swarms.definition import Member
 from appliance.swarms.guest import turn as guest
@@ -67,7 +66,7 @@ class AgentTurn:
             agent = Agent(
                 replace(
                     job,
-                    volume=resources.launcher.volumes.open(self._principal.replace("/", "."), WORKTREE, HOME),
+                    volume=resources.launcher.volumes.open(volume_of(self._principal), WORKTREE, HOME),
                     read_only=tuple(mounts),
                     routes=AgentApi(scope, work).routes(),
                     leave_room_for=tuple("plugin" for _ in self._exposed),
@@ -103,14 +102,13 @@ class AgentTurn:
             or before["proposalId"] is not None
             or (journal.scope == MAIN and last["swarmRevision"] != self._scope.source["id"])
         )
-        grant = ceiling.grant(self._resources.controls.effective(self._scope.setup.policy), "harness", None)
         return Brief(
             context.INSTRUCTIONS.format(agent=member.id),
             member.harness_options,
             member.model,
             trajectory["sessionId"] if trajectory.get("harness") == member.harness else None,
             branch=has_changed,
-            may_search=grant.provider_tool("web_search").allowed,
+            may_search=self._resources.controls.may_search(self._scope.setup.policy),
         )
 
     def _context(self) -> dict[str, Any]:

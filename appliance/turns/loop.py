@@ -9,7 +9,7 @@ from typing import Literal
 
 from appliance.errors import Failure
 from appliance.home import Home
-from appliance.ids import new_id
+from appliance.ids import new_id, volume_of
 from appliance.launch import runtime
 from appliance.launch.launcher import Job, Launcher, Session
 from appliance.ledger.writer import Fact
@@ -166,6 +166,6 @@ class Turns:
             turn=job.turn or new_id("turn"),
             command=replace(job.command, argv=["coral", "begin-turn"], env=env, cwd=WORKTREE, inputs=inputs),
             volume=job.volume
-            or self._launcher.volumes.open(job.principal.replace("/", "."), WORKTREE, HOME, "/notes", "/skills"),
+            or self._launcher.volumes.open(volume_of(job.principal), WORKTREE, HOME, "/notes", "/skills"),
             read_only=(agent.code or self._code, *job.read_only),
         )

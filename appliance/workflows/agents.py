@@ -6,19 +6,17 @@ import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from appliance.errors import Failure
 from appliance.home import Home
-from appliance.ids import new_id
+from appliance.ids import new_id, volume_of
 from appliance.launch import runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.launcher import Job
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
-from appliance.policy import ceiling
 from appliance.skills import drafts
 from appliance.skills.selection import Selection
 from appliance.turns.harnesses import ADAPTERS
@@ -30,12 +28,10 @@ from appliance.workflows.handover import Handover
 from appliance.workflows.history import History
 from appliance.workflows.plan import Setup
 from graders import archive
-from sandbox import trees
-from sandbox.spec import Command, Mount
+from sandbox.spec import Command
 
 MAX_MISHAPS, MAX_ANSWER = 4, 1 << 20
 MAX_RECORDED_SKILLS = 200
-GUESTS = ("turns/coral_cli", "skills/guest", "workflows/guest")
 
 
 class OutOfBudget(Failure):
@@ -74,22 +70,11 @@ def last_reply(ledger: Reader, principal: str) -> Reply | None:
     return Reply(**row, answer=None if answer is None else answer.decode())
 
 
-def volume_of(principal: str) -> str:
-    return principal.replace("/", ".")
-
-
 class Agents:
     def __init__(self, home: Home, parts: Parts) -> None:
         self.home, self.parts = home, parts
         self._controls, self._skills = parts.launcher.controls, parts.skills
-
-    @cached_property
-    def code(self) -> Mount:
-        """They keep their full names there, so that they import each other as they do here."""
-        root = Path(__file__).parents[1]
-        program = runtime.CORAL.replace("coral_cli.main", "appliance.workflows.guest.coral").encode()
-        packages = {f"{root.name}/{name}": root / name for name in GUESTS}
-        return Mount(trees.stage(self.home.cache / "code", packages, {"bin/coral": program}), runtime.TARGET)
+        self.code = runtime.for_agents(home.cache / "code", "appliance.workflows.guest.coral")
 
     async def reply(self, seat: Seat) -> Reply:
         """If its mail was answered before a restart, that answer is returned and no turn is taken."""
@@ -133,13 +118,12 @@ class Agents:
         selection, image = self._skills.select(setup.mode), await parts.images.resolve(setup.image, lambda _: None)
         handover = Handover(parts, History.of(self.home, seat.run), seat.base, selection)
         folders = (WORKTREE, HOME, *[drafts.FOLDER] * (setup.mode == "creator"))
-        grant = ceiling.grant(self._controls.effective(setup.policy), "harness", None)
         brief = Brief(
             prompts.INSTRUCTIONS[setup.mode],
             setup.options,
             setup.model,
             parts.turns.conversation_of(seat.principal),
-            may_search=grant.provider_tool("web_search").allowed,
+            may_search=self._controls.may_search(setup.policy),
         )
         extras = {"listed": selection.listed, "environment": dict(seat.environment)}
         async with self._skills.mounted(selection) as skills:

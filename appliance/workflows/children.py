@@ -14,12 +14,12 @@ from pydantic import Field, JsonValue
 
 from appliance.documents import Model
 from appliance.errors import Failure
-from appliance.ids import new_id
+from appliance.ids import new_id, volume_of
 from appliance.ledger.reader import Reader, Row
 from appliance.ledger.writer import Fact
 from appliance.turns.mail import Mail
 from appliance.workflows import prompts, schemas
-from appliance.workflows.agents import Agents, OutOfBudget, Seat, volume_of
+from appliance.workflows.agents import Agents, OutOfBudget, Seat
 from appliance.workflows.guest.requirements import UNMET
 from appliance.workflows.plan import Label, Plan, Prompt, with_time_limit
 

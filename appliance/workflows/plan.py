@@ -64,7 +64,7 @@ class Plan(Model):
         policy = self.setup.policy
         caps = [cap for cap in (self.limits.tokens, policy.run_budget.tokens) if cap is not None]
         budget = policy.run_budget.model_copy(update={"tokens": min(caps, default=None)})
-        return self.setup.model_copy(update={"policy": _changed(policy, run_budget=budget)})
+        return self.setup.model_copy(update={"policy": policy.having(run_budget=budget)})
 
 
 def choose_harness(named: str | None, model: str | None, options: Options, apis: Collection[str]) -> str:
@@ -91,11 +91,6 @@ def with_time_limit(policy: Policy, seconds: float | None) -> Policy:
     limits = policy.harness.limits
     if seconds is None or seconds >= limits.time:
         return policy
-    return _changed(
-        policy, harness=policy.harness.model_copy(update={"limits": limits.model_copy(update={"time": seconds})})
+    return policy.having(
+        harness=policy.harness.model_copy(update={"limits": limits.model_copy(update={"time": seconds})})
     )
-
-
-def _changed(policy: Policy, **parts: Model) -> Policy:
-    """`model_copy` would carry the old digest along."""
-    return Policy.model_validate(policy.model_dump() | parts)

@@ -12,7 +12,7 @@ from typing import Any
 from appliance.background import cancel_all
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
-from appliance.ids import new_id
+from appliance.ids import new_id, volume_of
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
@@ -22,7 +22,7 @@ from appliance.skills.selection import Mode
 from appliance.turns.harnesses.adapter import Options
 from appliance.turns.mail import Mail
 from appliance.workflows import history, report
-from appliance.workflows.agents import MAX_MISHAPS, Agents, Seat, last_reply, volume_of
+from appliance.workflows.agents import MAX_MISHAPS, Agents, Seat, last_reply
 from appliance.workflows.execution import Ending, Execution
 from appliance.workflows.history import History
 from appliance.workflows.plan import Plan, Setup
@@ -138,8 +138,6 @@ class Workflows:
                 "SELECT id FROM asks WHERE ended IS NULL UNION SELECT id FROM workflows WHERE ended IS NULL"
             )
         ):
-            for leftover in (self._home.workflows / row["id"]).glob("git/incoming-*"):
-                shutil.rmtree(leftover)
             self._drive(row["id"])
 
     async def close(self) -> None:

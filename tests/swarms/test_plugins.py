@@ -158,6 +158,7 @@ def test_chat_carries_a_message_in_and_a_reply_out(ours):
 def test_the_scheduler_wakes_a_notes_owner(ours):
     ours.do("scheduler set --name n --every 1s --note 'scheduler remove --name n; save woken 1'")
     eventually(lambda: ours.events("agent.workspace.committed"))
+    ours.settle()
     assert ours.do("scheduler list")["printed"] == "[]\n"
 
 
