@@ -61,10 +61,7 @@ async def list_runs(live: Live, limit: Limit = 50) -> list[Row]:
 
 @router.get("/runs/{run}")
 async def summary(run: str, live: Live) -> Row:
-    found = await reading(live, lambda ledger: runs.summary(ledger, run))
-    halted = live.launcher.controls.is_halted
-    agents = [agent | {"halted": halted(f"{run}/{agent['agent']}")} for agent in found["agents"]]
-    return found | {"agents": agents, "halted": halted(run)}
+    return await reading(live, lambda ledger: runs.summary(ledger, run))
 
 
 @router.get("/runs/{run}/scores")

@@ -10,22 +10,22 @@ from appliance.runs import lineage
 
 T = TypeVar("T")
 MAX_DOTS, MAX_STEPS = 500, 1500
+SPENT = "total(usd) AS usd, total(calls) AS calls, total(unpriced) AS unpriced"
 
 
 def listing(ledger: Reader, limit: int) -> list[Row]:
-    query = "SELECT run, sum(usd) AS usd, sum(calls) AS calls FROM spend GROUP BY run"
-    spent = {row["run"]: row for row in ledger.rows(query)}
-    return [run | spent.get(run["id"], {"usd": 0, "calls": 0}) for run in ledger.runs()[: -limit - 1 : -1]]
+    spent = {row["run"]: row for row in ledger.rows(f"SELECT run, {SPENT} FROM spend GROUP BY run")}
+    return [run | spent.get(run["id"], {"usd": 0}) for run in ledger.runs()[: -limit - 1 : -1]]
 
 
 def summary(ledger: Reader, run: str) -> Row:
     row = ledger.run(run)
     plan = ledger.event(row["seq"])["data"] | ledger.event(row["resumed"])["data"]
-    query = "SELECT sum(usd) FROM spend WHERE run = ?1 AND instr(principal || '/', ?1 || '/' || ?2 || '/') = 1"
+    query = f"SELECT {SPENT} FROM spend WHERE run = ?1 AND instr(principal || '/', ?1 || '/' || ?2 || '/') = 1"
     agents = [
         agent
         | {key: plan["seats"][agent["agent"]][key] for key in ("runtime", "model")}
-        | {"usd": ledger.value(query, run, agent["agent"]) or 0}
+        | (ledger.row(query, run, agent["agent"]) or {})
         for agent in ledger.agents(run)
     ]
     return row | {

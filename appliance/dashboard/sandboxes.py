@@ -37,7 +37,8 @@ def one(ledger: Reader, name: str) -> Row:
 
 def side_by_side(runtime: str, envelope: Row, seen: Row) -> list[Row]:
     """Attestation decided at launch. This lays its evidence out, and `holds` would show if the two ever parted."""
-    limits = envelope["limits"]
+    limits, pod = envelope["limits"], seen.get("pod")
+    seen = seen | (pod or {})
 
     def check(field: str, wanted: Any, holds: bool | None = None) -> Row:
         return {
@@ -58,11 +59,8 @@ def side_by_side(runtime: str, envelope: Row, seen: Row) -> list[Row]:
         check("no_new_privs", True),
         check("seccomp", True),
         check("shared_namespaces", []),
-        *(
-            [check("pod", "no open ways", not seen["pod"]["open_ways"])]
-            if "pod" in seen
-            else [check("links", ["lo"]), check("routes", [])]
-        ),
+        # A pod has a network, which it must be unable to use.
+        *([check("open_ways", [])] if pod else [check("links", ["lo"]), check("routes", [])]),
         within("cpus", limits["cpus"], 0.001),
         within("memory", parse_size(limits["memory"])),
         check("swap", 0),

@@ -104,3 +104,7 @@ def test_an_observation_beyond_its_envelope_is_marked():
     checks = sandboxes.side_by_side("runc", {"limits": {"cpus": 1, "memory": "1MiB", "pids": 8}}, seen)
     assert [each["field"] for each in checks if not each["holds"]] == ["links", "memory", "pids"]
     assert [each["field"] for each in checks if each["self_reported"]] == ["uid"]
+
+    in_a_pod = seen | {"runtime": "runsc", "pod": {"open_ways": []}}
+    checks = sandboxes.side_by_side("runc", {"limits": {"cpus": 1, "memory": "2MiB", "pids": 8}}, in_a_pod)
+    assert [each["field"] for each in checks if not each["holds"]] == ["pids"]

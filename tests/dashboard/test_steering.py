@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import scene
 from tests.support.accounts import AUDITOR, OPERATOR, shared_appliance
 from tests.support.appliance import eventually
 from tests.support.browser import Visitor, chromium
@@ -18,9 +19,16 @@ POST = """([url, session]) => fetch(url, {method: "POST", body: "{}", headers: {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
+def running():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(running):
+    yield running
+    for context in running.contexts:
+        context.close()
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +118,24 @@ def test_an_auditor_is_offered_no_change_and_is_refused_one(browser, host, run):
     host.admit(auditors=[])
     expect(visitor.page.locator("h1")).to_have_text("Not allowed")
     host.admit()
+
+
+def test_an_auditor_sees_swarms_skills_and_workflows_but_cannot_use_a_plugins_form(browser, host):
+    swarm, fork = scene.play_swarm(host)
+    ask, draft = scene.play_skills(host)
+    for words in (("swarm", "show", swarm.name), ("skills", "list"), ("skills", "review", draft), ("show", ask)):
+        assert host.auditor.json(*words) == host.json(*words)
+    visitor = Visitor(browser, host.auditor.json("ui")["url"])
+    assert "appliance swarm approve" in visitor.open(f"/forks/{swarm.name}/{fork}")
+    visitor.open(f"/swarms/{swarm.name}/plugins")
+    expect(visitor.page.frame_locator("iframe").locator("body")).to_contain_text("Pack an umbrella.")
+    action = f"{visitor.origin}{visitor.page.get_attribute('iframe', 'src')}send"
+    answer = visitor.page.request.post(action, form={"text": "true"}, headers={"origin": "null"})
+    assert (answer.status, answer.json()) == (403, {"error": f"{AUDITOR} is an auditor, and may only read"})
+    visitor.press("Sign out")
+    expect(visitor.page.locator("h1")).to_have_text("Sign in")
+    assert visitor.page.request.get(action.removesuffix("send")).status == 401
+    swarm.cli("stop")
 
 
 def test_a_link_works_once_and_signing_out_ends_the_session(browser, host):

@@ -10,6 +10,12 @@ const cents = using({ style: "currency", currency: "USD" });
 export const usd = (value) =>
   value > 0.00005 && value < 0.1 ? `$${value.toFixed(4)}` : cents(value && Math.abs(value));
 
+/** Calls with no known price must not pass for free ones. */
+export function spent(totals) {
+  if (!totals.unpriced) return usd(totals.usd);
+  return totals.unpriced === totals.calls ? "no price" : `over ${usd(totals.usd)}`;
+}
+
 export const score = unlessUnknown((value) => String(Number(value.toPrecision(10))));
 
 export const bytes = unlessUnknown((value) => {

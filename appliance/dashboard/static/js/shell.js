@@ -50,7 +50,7 @@ export function banners(isAway) {
   if (isAway) {
     return [h("div.banner.warn", {}, "The supervisor does not answer. Once it is back, sign in with a new link.")];
   }
-  return (pulse.halted ?? []).map((scope) => {
+  return pulse.halted.map((scope) => {
     const release = act(() => post(["release"], { id: scope === "*" ? null : scope }).then(() => "Released."));
     return h(
       "div.banner.bad",

@@ -3,9 +3,12 @@
 import { address } from "./api.js";
 
 /** The supervisor's latest answer to /ui/pulse. */
-export const pulse = {};
+export const pulse = { halted: [] };
 
 export const isOperator = () => pulse.role === "operator";
+
+export const isHalted = (principal) =>
+  pulse.halted.some((scope) => scope === "*" || `${principal}/`.startsWith(`${scope}/`));
 
 export const href = (parts, query) => `#${address(parts, query)}`;
 

@@ -1,9 +1,9 @@
-// A swarm's agents in a ring, with an arrow for each route, and its plugins to their left.
+// A swarm's agents in a ring, each plugin beside its agent, so that no arrow passes behind a box.
 
 import { svg } from "./dom.js";
 import { cardWidth } from "./state.js";
 
-const [HALF_WIDTH, HALF_HEIGHT, ROW] = [66, 22, 66];
+const [HALF_WIDTH, HALF_HEIGHT] = [66, 22];
 const clipped = (text) => (text.length > 17 ? `${text.slice(0, 16)}…` : text);
 
 /** Where a line from a box's middle towards a point leaves the box. */
@@ -17,12 +17,12 @@ function border(box, point) {
 function arrow(from, to, kind) {
   if (!from || !to || from === to) return null;
   const [dx, dy] = [to.x - from.x, to.y - from.y];
-  const bend = 20 / Math.hypot(dx, dy);
+  const bend = 14 / Math.hypot(dx, dy);
   const middle = { x: from.x + dx / 2 + dy * bend, y: from.y + dy / 2 - dx * bend };
   return svg("path.edge", { class: kind, d: `M${border(from, middle)}Q${middle.x} ${middle.y} ${border(to, middle)}` });
 }
 
-function box({ id, x, y, label, tone }, kind) {
+function box({ id, x, y, label, tone, kind }) {
   const outline = { x: x - HALF_WIDTH, y: y - HALF_HEIGHT, width: 2 * HALF_WIDTH, height: 2 * HALF_HEIGHT };
   return svg(
     `g.${kind}.${tone}`,
@@ -36,30 +36,32 @@ function box({ id, x, y, label, tone }, kind) {
 
 /** `agents` and `plugins` each have an `id`, a `label` and a `tone`. */
 export function topology(agents, plugins, { routes, pluginIngress, plugins: bindings }) {
-  const width = Math.max(cardWidth(), 760, agents.length * 70);
-  const height = Math.max(agents.length > 2 ? 280 : 130, plugins.length * ROW + 30, agents.length * 36);
-  const left = plugins.length ? 230 : 0;
-  const reach = Math.min((width - left) / 2 - HALF_WIDTH - 30, 110 + agents.length * 45);
-  const ring = agents.map((agent, at) => {
-    const angle = Math.PI * (1 + (2 * at) / agents.length);
-    const x = (width + left) / 2 + (agents.length > 1 ? reach * Math.cos(angle) : 0);
-    return { ...agent, x, y: height / 2 + (height / 2 - HALF_HEIGHT - 18) * Math.sin(angle) };
+  const partnerOf = ({ id }) =>
+    pluginIngress.find((each) => each.plugin === id)?.ingressTo ?? bindings.find((each) => each.id === id).exposedTo[0];
+  const pluginsOf = (agent) =>
+    plugins.filter((each) => partnerOf(each) === agent).map((each) => ({ ...each, kind: "plugin" }));
+  const all = [
+    ...pluginsOf(undefined),
+    ...agents.flatMap((each) => [...pluginsOf(each.id), { ...each, kind: "agent" }]),
+  ];
+  const width = Math.max(cardWidth(), 760, all.length * 70);
+  const height = all.length > 2 ? Math.max(280, all.length * 48) : 110;
+  const reach = all.length > 1 ? Math.min(width / 2 - HALF_WIDTH - 30, 110 + all.length * 36) : 0;
+  const ring = all.map((each, at) => {
+    const angle = Math.PI * (1 + (2 * at) / all.length);
+    return { ...each, x: width / 2 + reach * Math.cos(angle), y: height / 2 + (height / 2 - 40) * Math.sin(angle) };
   });
-  const column = plugins.map((plugin, at) => ({
-    ...plugin,
-    x: 100,
-    y: height / 2 + (at - (plugins.length - 1) / 2) * ROW,
-  }));
-  const among = (boxes, id) => boxes.find((each) => each.id === id);
+  const [agent, plugin] = ["agent", "plugin"].map(
+    (kind) => (id) => ring.find((each) => each.kind === kind && each.id === id),
+  );
   const head = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 7, markerHeight: 7, orient: "auto" };
   return svg(
     "svg.topology",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Who can write to whom" },
     svg("marker", head, svg("path", { d: "M0 0L8 4L0 8z" })),
-    routes.map((route) => arrow(among(ring, route.from), among(ring, route.to))),
-    pluginIngress.map((each) => arrow(among(column, each.plugin), among(ring, each.ingressTo))),
-    bindings.map(({ id, exposedTo }) => exposedTo.map((agent) => arrow(among(ring, agent), among(column, id), "use"))),
-    ring.map((each) => box(each, "agent")),
-    column.map((each) => box(each, "plugin")),
+    routes.map((route) => arrow(agent(route.from), agent(route.to))),
+    pluginIngress.map((each) => arrow(plugin(each.plugin), agent(each.ingressTo))),
+    bindings.map(({ id, exposedTo }) => exposedTo.map((user) => arrow(agent(user), plugin(id), "use"))),
+    ring.map(box),
   );
 }

@@ -2,7 +2,7 @@
 
 import { get } from "../js/api.js";
 import { h } from "../js/dom.js";
-import { compact, count, inRun, plural, tokens, usd } from "../js/format.js";
+import { compact, count, inRun, plural, spent, tokens } from "../js/format.js";
 import { badge, card, filter, gauge, idLink, link, loaderOf, mono, more, page } from "../js/parts.js";
 import { search, table, tabs, tile, tiles, when } from "../js/parts.js";
 import { limit } from "../js/state.js";
@@ -34,8 +34,7 @@ function refusals(events, run, reasons = "wide") {
 
 function spend(rows, total, run) {
   const calls = (row) => link(["audit", "calls"], count(row.calls), { run, agent: row.principal, model: row.model });
-  const cost = (row) =>
-    row.unpriced < row.calls ? gauge(usd(row.usd), row.usd / total, "busy") : row.calls ? "no price" : "–";
+  const cost = (row) => (row.calls ? gauge(spent(row), row.usd / total, "busy") : "–");
   const columns = [
     rows[0]?.principal && ["Agent", (row) => inRun(row.principal, run)],
     ["Model", (row) => row.model || "–", "wide"],
@@ -57,7 +56,7 @@ async function summary({ run }) {
       tile("Refusals", count(totals.refusals), null, { tone: totals.refusals > 0 && "bad" }),
       tile("Model calls", count(totals.calls)),
       tile("Tokens", compact(tokens(totals))),
-      tile("Spent", usd(totals.usd), totals.unpriced > 0 && `and ${plural(totals.unpriced, "call")} with no price`),
+      tile("Spent", spent(totals), totals.unpriced > 0 && `${plural(totals.unpriced, "call")} with no known price`),
     ),
     card(["Latest refusals", all], refusals(latest, run)),
     card("Spend by model", spend(by_model, totals.usd, run)),

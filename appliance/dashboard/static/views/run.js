@@ -3,11 +3,11 @@
 import { get, getOnce } from "../js/api.js";
 import { scoreChart } from "../js/chart.js";
 import { h } from "../js/dom.js";
-import { compact, count, duration, plural, score, tokens, usd, words } from "../js/format.js";
+import { compact, count, duration, plural, score, spent, tokens, words } from "../js/format.js";
 import { lanesColumn } from "../js/lanes.js";
 import { badge, card, empty, filter, idLink, link, loaderOf, more, notice, page, search } from "../js/parts.js";
 import { series, swatch, table, tabs, tile, tiles, when } from "../js/parts.js";
-import { here, href, limit } from "../js/state.js";
+import { here, href, isHalted, limit } from "../js/state.js";
 import { attemptColumns, turnsTable } from "../js/tables.js";
 import { prose } from "../js/texts.js";
 import { runState } from "./runs.js";
@@ -34,7 +34,7 @@ function headline(run, best) {
   return tiles(
     tile("Best score", score(best?.score), direction, { to: best && href(["attempts", best.id]) }),
     tile("Attempts", count(attempts), `in ${duration(run.started, run.ended)}`),
-    tile("Spent", usd(totals.usd), `${compact(tokens(totals))} tokens, ${plural(totals.calls, "call")}`, { to: audit }),
+    tile("Spent", spent(totals), `${compact(tokens(totals))} tokens, ${plural(totals.calls, "call")}`, { to: audit }),
     tile("Refusals", count(totals.refusals), "by the policy", { to: audit, tone: totals.refusals > 0 && "bad" }),
   );
 }
@@ -42,7 +42,7 @@ function headline(run, best) {
 function agents(run) {
   return table(run.agents, [
     ["Agent", (each) => agentIn(run)(each.agent)],
-    ["State", (each) => badge(each.halted && !run.ended ? "halted" : each.state)],
+    ["State", (each) => badge(isHalted(`${run.id}/${each.agent}`) && !run.ended ? "halted" : each.state)],
     [
       "Harness",
       (each) => [words(each.runtime), each.model && ` · ${each.model}`, each.reason && h("small", {}, each.reason)],
@@ -51,7 +51,7 @@ function agents(run) {
     run.agents.some((each) => each.island) && ["Island", (each) => each.island, "number"],
     ["Best", (each) => score(each.best), "number"],
     ["Attempts", (each) => count(each.attempts), "number"],
-    ["Spent", (each) => usd(each.usd), "number"],
+    ["Spent", (each) => spent(each), "number"],
     ["Last turn", (each) => idLink("turns", each.last_turn) ?? "–"],
   ]);
 }

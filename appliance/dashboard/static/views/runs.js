@@ -1,14 +1,14 @@
 // Every run.
 
 import { get } from "../js/api.js";
-import { count, duration, score, usd } from "../js/format.js";
+import { count, duration, score, spent } from "../js/format.js";
 import { badge, card, empty, more, named, page, table, when } from "../js/parts.js";
-import { limit } from "../js/state.js";
+import { isHalted, limit } from "../js/state.js";
 
 const ENDINGS = { max_real_attempts: "made its attempts", score_threshold: "reached its score" };
 
-export function runState({ reason, halted }) {
-  if (!reason) return badge(halted ? "halted" : "running");
+export function runState({ id, reason }) {
+  if (!reason) return badge(isHalted(id) ? "halted" : "running");
   return Object.hasOwn(ENDINGS, reason) ? badge(ENDINGS[reason], "good") : badge(reason);
 }
 
@@ -19,7 +19,7 @@ export default async function runs() {
     ["State", runState],
     ["Best score", (run) => score(run.best), "number"],
     ["Attempts", (run) => count(run.attempts), "number"],
-    ["Spent", (run) => usd(run.usd), "number"],
+    ["Spent", (run) => spent(run), "number"],
     ["Took", (run) => duration(run.started, run.ended), "number"],
     ["Started", (run) => when(run.started)],
   ];

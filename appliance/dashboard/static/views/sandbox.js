@@ -17,6 +17,7 @@ const FIELDS = {
   shared_namespaces: ["Host's namespaces", list],
   links: ["Network links", list],
   routes: ["Routes", list],
+  open_ways: ["Ways to a network", list],
   cpus: ["CPU cores", count],
   memory: ["Memory", bytes],
   swap: ["Swap", (size) => (size === 0 ? "none" : bytes(size))],
@@ -27,7 +28,7 @@ function comparison(checks) {
   const shown = (side) => (check) => FIELDS[check.field][1](check[side]);
   const source = h(
     "span",
-    { title: "The host cannot see into gVisor, so our init reported this" },
+    { title: "The host cannot see into gVisor or a pod, so our init reported this" },
     badge("self-reported"),
   );
   return table(checks, [
@@ -72,6 +73,7 @@ export default async function sandbox([id]) {
     Command: mono(box.argv.join(" ")),
     Started: [when(box.started), box.ended && `, and took ${duration(box.started, box.ended)}`],
     Image: [mono(box.image.replace("sha256:", "").slice(0, 16)), ` on ${box.engine}`],
+    Node: box.observed.pod?.node,
     Policy: mono(box.policy.slice(0, 16)),
     Volume: box.observed.volume && `its size is ${box.observed.volume === "quota" ? "under a quota" : "monitored"}`,
   });

@@ -10,7 +10,9 @@ import { here, isOperator } from "../js/state.js";
 function silence(swarm, plugin) {
   if (swarm.state !== "running") return `The swarm is ${swarm.state}.`;
   if (!plugin) return `With no chat plugin, a message goes to ${swarm.agents[0].id}, and shows under Events.`;
-  return plugin.state === "running" ? "No messages yet." : `The chat plugin is ${plugin.state}.`;
+  return plugin.state === "running"
+    ? "No messages yet."
+    : `The chat plugin is not running: ${plugin.reason || plugin.state}.`;
 }
 
 export async function chat(swarm) {

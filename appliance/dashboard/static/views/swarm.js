@@ -12,6 +12,7 @@ import { turnsTable } from "../js/tables.js";
 import { topology } from "../js/topology.js";
 import { chat, plugins } from "./swarm-talk.js";
 import events from "./swarm-events.js";
+import { swarmState } from "./swarms.js";
 
 const forkLink = (swarm, id) => link(["forks", swarm.name, id], mono(id));
 
@@ -133,7 +134,7 @@ export default async function swarm([name, tab = "overview"], query) {
   const first = !found.revision && found.forks.find((fork) => fork.status === "open");
   const crumbs = [link(["swarms"], "Swarms"), found.revision ?? found.id];
   return page(
-    { title: found.name, crumbs, state: badge(found.state), about: found.description, actions: controls(found) },
+    { title: found.name, crumbs, state: swarmState(found), about: found.description, actions: controls(found) },
     first && notice("warn", "Nothing runs until its first Fork is signed: ", forkLink(found, first.id)),
     tabs(["swarms", name], TABS, tab),
     await loaderOf(TABS, tab)(found, query),

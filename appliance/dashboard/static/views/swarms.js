@@ -3,11 +3,14 @@
 import { get } from "../js/api.js";
 import { count } from "../js/format.js";
 import { badge, card, empty, mono, named, page, paged, when } from "../js/parts.js";
+import { isHalted } from "../js/state.js";
+
+export const swarmState = ({ id, state }) => badge(state === "running" && isHalted(id) ? "halted" : state);
 
 export default async function swarms() {
   const columns = [
     ["Swarm", (swarm) => named(["swarms", swarm.name], swarm.name, swarm.description), "wide"],
-    ["State", (swarm) => badge(swarm.state)],
+    ["State", (swarm) => swarmState(swarm)],
     ["Agents", (swarm) => count(swarm.agents), "number"],
     ["Revision", (swarm) => mono(swarm.revision ?? "–")],
     ["Created", (swarm) => when(swarm.created)],

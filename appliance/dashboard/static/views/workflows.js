@@ -5,10 +5,13 @@ import { diff } from "../js/diff.js";
 import { compact, count, duration, usd } from "../js/format.js";
 import { ask, operatorButton } from "../js/forms.js";
 import { badge, card, empty, more, named, page, paged, tile, when } from "../js/parts.js";
-import { href, limit } from "../js/state.js";
+import { href, isHalted, limit } from "../js/state.js";
 import { turnsTable } from "../js/tables.js";
 
-export const workState = ({ state }) => (state === "waiting" ? badge("needs an answer", "warn") : badge(state));
+export function workState({ id, state, ended }) {
+  if (!ended && isHalted(id)) return badge("halted");
+  return state === "waiting" ? badge("needs an answer", "warn") : badge(state);
+}
 
 export const costTiles = (work) => [
   tile("Took", duration(work.started, work.ended), ["started ", when(work.started)]),
