@@ -38,7 +38,7 @@ def one(ledger: Reader, name: str) -> Row:
 def side_by_side(runtime: str, envelope: Row, seen: Row) -> list[Row]:
     """Attestation decided at launch. This lays its evidence out, and `holds` would show if the two ever parted."""
     limits, pod = envelope["limits"], seen.get("pod")
-    seen = seen | (pod or {})
+    seen = seen | ({**pod, "self_reported": [*seen["self_reported"], *pod]} if pod else {})
 
     def check(field: str, wanted: Any, holds: bool | None = None) -> Row:
         return {

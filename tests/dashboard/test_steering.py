@@ -56,7 +56,8 @@ def test_an_operator_sends_stops_resumes_and_rewinds(browser, host, run):
     visitor.press("Send a message")
     page.get_by_label("Message", exact=True).fill("try 41")
     visitor.press("Send")
-    expect(visitor.card("Best attempts")).to_contain_text("try 41")
+    expect(page.locator(".tile strong").first).to_have_text("41")
+    eventually(lambda: not host.ledger().value("SELECT 1 FROM mail WHERE text LIKE '%try 41'"))  # or it comes again
 
     visitor.press("Stop")
     visitor.press("Stop the run")
