@@ -122,11 +122,15 @@ def memory(appliance: Appliance) -> Figures:
     appliance.run(appliance.scripted("try 1"))
     with provider(appliance):
         first, last = after(10_000), after(90_000)
+        from_a_sandbox(appliance, size=200_000, clients=32, count=500)
     flat = verdict("within 5%", last < 1.05 * first)
     yield "the supervisor after 10,000 calls, and after 100,000", f"{first:.0f} MB and {last:.0f} MB; {flat}"
     time.sleep(1)
     load, size = supervisor.cpu_percent(10), supervisor.memory_info().rss / 1e6
-    yield "then idle", f"{size:.0f} MB, {load:.1f}% of a core; {verdict('150 MB and 1%', size < 150 and load < 1)}"
+    yield (
+        "idle, after those and some of 200 KB",
+        f"{size:.0f} MB, {load:.1f}% of a core; {verdict('150 MB and 1%', size < 150 and load < 1)}",
+    )
 
 
 def storage(appliance: Appliance) -> Figures:

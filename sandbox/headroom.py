@@ -1,6 +1,7 @@
 """Keeps the memory promised to sandboxes within what the host has."""
 
 import asyncio
+import ctypes
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -9,6 +10,8 @@ import psutil
 from sandbox.errors import LaunchRefused
 
 HOST_SHARE = 512 << 20
+# glibc keeps what a burst of work has freed, until it is told to give that back.
+_trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", int)
 
 
 class Headroom:
@@ -50,3 +53,5 @@ class Headroom:
         finally:
             self.reserved -= memory
             self._freed.set()
+            if not self.reserved:
+                _trim_heap(0)

@@ -10,7 +10,7 @@ import typer
 from appliance.cli import output
 from appliance.cli.client import Client, NotRunning
 from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
-from appliance.errors import Failure
+from appliance.errors import BadInput, Failure
 from appliance.home import Home
 
 Engine = Annotated[Literal["podman", "docker"], typer.Option(envvar="APPLIANCE_ENGINE")]
@@ -52,9 +52,12 @@ def start(
 ) -> None:
     """Start the supervisor."""
     home = Home()
+
+    def announce(pid: int) -> None:
+        output.report(as_json, {"pid": pid, "home": str(home.root)}, f"The appliance is running in {home.root}.")
+
     if detach:
-        pid = start_detached(home, [word for word in sys.argv[2:] if word not in ("--detach", "-d")])
-        return output.report(as_json, {"pid": pid, "home": str(home.root)}, f"The appliance is running in {home.root}.")
+        return announce(start_detached(home, [word for word in sys.argv[2:] if word not in ("--detach", "-d")]))
 
     from yarl import URL
 
@@ -63,19 +66,13 @@ def start(
     from appliance.supervisor import Settings
     from sandbox.errors import SandboxError
 
-    def on_ready() -> None:
-        output.report(
-            as_json, {"pid": os.getpid(), "home": str(home.root)}, f"The appliance is running in {home.root}."
-        )
-
     exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    network = Network(
-        URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None, exempt, ca and ca.resolve()
-    )
+    address = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    settings = Settings(engine, base, index, Network(address, exempt, ca and ca.resolve()))
     shared = socket and socket.absolute()
     os.chdir("/")
     try:
-        return server.serve(home, Settings(engine, base, index, network), on_ready, shared=shared)
+        return server.serve(home, settings, lambda: announce(os.getpid()), shared=shared)
     except SandboxError as error:
         raise Failure(str(error)) from None
 
@@ -84,23 +81,18 @@ def start_detached(home: Home, options: list[str], *, mortal: bool = False) -> i
     """Its first line on stdout says that it is ready. A `mortal` one stops when this process ends."""
     import subprocess
 
-    from appliance.errors import BadInput
-
     home.create()
     with home.log.open("a+b") as log:
         known = log.tell()
-        argv = [
-            *["setpriv", "--pdeathsig", "TERM"] * mortal,
-            sys.executable,
-            "-P",
-            "-m",
-            "appliance.cli",
-            "start",
-            *options,
-        ]
+        argv = ["setpriv", "--pdeathsig", "TERM"] * mortal + [sys.executable, "-P", "-m", "appliance.cli", "start"]
         env = os.environ | {"APPLIANCE_HOME": str(home.root)}
         process = subprocess.Popen(
-            argv, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+            argv + options,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
         )
         assert process.stdout
         with process.stdout:

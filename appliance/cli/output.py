@@ -22,6 +22,12 @@ def cell(value: object, width: int = MAX_CELL) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def standing(attempt: Mapping[str, Any]) -> str:
+    """An attempt's status, with whatever makes its score count for less."""
+    caveats = [each for each in ("shared", "tune") if each in (attempt["separation"], attempt["budget_class"])]
+    return ", ".join([attempt["status"], *caveats, *["archived"] * bool(attempt.get("archived"))])
+
+
 def say(text: str = "") -> None:
     print(safe(text), flush=True)
 

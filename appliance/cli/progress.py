@@ -38,9 +38,8 @@ class Board:
         if kind == "run.started":
             return f"{data['id']} has started: {output.cell(data['name'])}, with {', '.join(data['seats'])}"
         if kind == "agents.migrated":
-            return f"{event['time'][11:19]}  " + ", ".join(
-                f"{m['agent']} moves to island {m['destination']}" for m in data["moves"]
-            )
+            moves = (f"{move['agent']} moves to island {move['destination']}" for move in data["moves"])
+            return f"{event['time'][11:19]}  {', '.join(moves)}"
         if path[0] != event["run"] or len(path) < 2:
             return None
         tally, said = self.agents[path[1]], None
@@ -48,22 +47,15 @@ class Board:
             tally.doing = "working"
         elif kind == "turn.ended":
             tally.doing = "between turns"
-            said = (
-                None
-                if data["outcome"] == "completed" or data["detail"] == "it was stopped"
-                else f"turn {data['outcome']}: {data['detail']}"
-            )
+            if data["outcome"] != "completed" and data["detail"] != "it was stopped":
+                said = f"turn {data['outcome']}: {data['detail']}"
         elif kind == "attempt.submitted":
             tally.attempts, self._titles[data["id"]] = tally.attempts + 1, data["title"]
         elif kind == "attempt.graded":
             tally.best = data["score"] if (data["status"], data["budget_class"]) == ("improved", "real") else tally.best
-            title, flags = (
-                self._titles.pop(data["id"], ""),
-                [data["status"], *{data["budget_class"], data["separation"]} & {"tune", "shared"}],
-            )
-            said = f"{output.cell(data['score'])} ({', '.join(flags)}) {title}" + f": {data['feedback']}" * (
-                data["score"] is None
-            )
+            said = f"{output.cell(data['score'])} ({output.standing(data)}) {self._titles.pop(data['id'], '')}"
+            if data["score"] is None:
+                said += f": {data['feedback']}"
         elif kind == "call.ended":
             tally.calls, tally.usd = tally.calls + 1, tally.usd + (data["usd"] or 0)
         elif kind.endswith((".denied", ".refused")):
@@ -79,23 +71,11 @@ class Board:
         from rich import box
         from rich.table import Table
 
-        board = Table(
-            "Agent",
-            "State",
-            "Attempts",
-            "Best",
-            "Calls",
-            "Spent",
-            "Refused",
-            box=box.SIMPLE_HEAD,
-            caption="Ctrl-C stops the run",
-        )
+        columns = ("Agent", "State", "Attempts", "Best", "Calls", "Spent", "Refused")
+        board = Table(*columns, box=box.SIMPLE_HEAD, caption="Ctrl-C stops the run")
         for name, each in sorted(self.agents.items(), key=lambda item: (len(item[0]), item[0])):
-            board.add_row(
-                name,
-                each.doing,
-                *map(output.cell, (each.attempts, each.best, each.calls, f"${each.usd:.2f}", each.refused)),
-            )
+            figures = (each.attempts, each.best, each.calls, f"${each.usd:.2f}", each.refused)
+            board.add_row(name, each.doing, *map(output.cell, figures))
         return board
 
 

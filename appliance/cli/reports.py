@@ -14,15 +14,8 @@ LEADERBOARD = ("id", "commit", "agent", "score", "status", "title")
 
 
 def leaderboard(found: list[dict[str, object]]) -> None:
-    def row(attempt: dict[str, object]) -> dict[str, object]:
-        flags = [
-            attempt["status"],
-            *sorted({attempt["budget_class"], attempt["separation"]} & {"tune", "shared"}, key=str),
-        ]
-        flags += ["archived"] * bool(attempt["archived"])
-        return attempt | {"commit": str(attempt["commit"])[:12], "status": ", ".join(map(str, flags))}
-
-    output.table(map(row, found), LEADERBOARD, "No attempts yet.")
+    rows = (each | {"commit": str(each["commit"])[:12], "status": output.standing(each)} for each in found)
+    output.table(rows, LEADERBOARD, "No attempts yet.")
 
 
 def attempts(

@@ -19,7 +19,7 @@ CHUNKS_PER_QUERY = 64
 CHUNK_ID = struct.Struct("<Q")
 # A long body is likely to continue the last one that had the same bytes here, past the prompt that agents share.
 LANDMARK = slice(48 << 10, 49 << 10)
-MAX_REMEMBERED, MAX_REMEMBERED_BYTES = 16, 1 << 20
+REMEMBERED_BYTES = 8 << 20
 
 
 class Mark(NamedTuple):
@@ -61,10 +61,10 @@ def store(database: sqlite3.Connection, content: bytes) -> str:
 
 
 def _remember(stored: Stored) -> None:
-    if LANDMARK.stop <= len(stored.content) <= MAX_REMEMBERED_BYTES:
+    if LANDMARK.stop <= len(stored.content) <= REMEMBERED_BYTES // 4:
         _remembered.pop(landmark := stored.content[LANDMARK], None)
         _remembered[landmark] = stored
-        if len(_remembered) > MAX_REMEMBERED:
+        while sum(len(each.content) for each in _remembered.values()) > REMEMBERED_BYTES:
             del _remembered[next(iter(_remembered))]
 
 

@@ -29,6 +29,13 @@ class Publication(BaseModel):
     """By `notes/PATH` or `skills/PATH`: the content in base64, or None to withdraw it."""
 
 
+def _is_usable(name: str) -> bool:
+    kind, *parts = name.split("/")
+    if kind not in ("notes", "skills") or not parts or len(name) > 300 or not name.isprintable():
+        return False
+    return not any(rules.objection(part.encode(), archive.FILE) for part in parts)
+
+
 class Knowledge:
     def __init__(self, view: View, store: Store) -> None:
         self._view, self._store = view, store
@@ -50,18 +57,14 @@ class Knowledge:
             raise BadInput("a file is not in base64") from None
         sizes = {name: row["size"] for name, row in self.own().items()}
         for name, content in contents.items():
-            kind, *parts = name.split("/")
-            if (
-                kind not in ("notes", "skills")
-                or not parts
-                or len(name) > 300
-                or not name.isprintable()
-                or any(rules.objection(part.encode(), archive.FILE) for part in parts)
-            ):
+            if not _is_usable(name):
                 raise BadInput(f"{name[:300]!a} is not a usable name for a note or a skill's file")
             if len(content or b"") > MAX_FILE_BYTES:
                 raise BadInput(f"{name} is larger than {MAX_FILE_BYTES >> 10} KiB")
-            sizes.pop(name, None) if content is None else sizes.update({name: len(content)})
+            if content is None:
+                sizes.pop(name, None)
+            else:
+                sizes[name] = len(content)
         if max(len(sizes), len(contents) // 2) > MAX_FILES or sum(sizes.values()) > MAX_TOTAL_BYTES:
             raise BadInput(f"an agent shares at most {MAX_FILES} files and {MAX_TOTAL_BYTES >> 20} MiB")
 
@@ -89,9 +92,8 @@ class Knowledge:
             found = []
             for row in rows:
                 lines = [line.strip() for line in self._store.get(row["blob"]).decode(errors="replace").splitlines()]
-                telling = [line for line in lines if line.startswith("description:")] + [
-                    line for line in lines if line.strip("-")
-                ]
+                descriptions = [line for line in lines if line.startswith("description:")]
+                telling = descriptions + [line for line in lines if line.strip("-")]
                 hit = next((line for line in telling if needle in line.lower()), None)
                 if hit is not None or needle in row["path"].lower():
                     found.append(
