@@ -13,12 +13,13 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from yarl import URL
 
-from appliance.api import skills, swarms
+from appliance.api import runs as run_routes
+from appliance.api import skills, swarms, workflows
 from appliance.api.audit import CallFilter, read_bodies
 from appliance.api.common import Actor, Asker, Live, note_read, reading
 from appliance.api.site import LINK_SECONDS, Site
-from appliance.dashboard import audit, frames, prose, runs, sandboxes
-from appliance.errors import Failure
+from appliance.dashboard import audit, frames, prose, rules, runs, sandboxes
+from appliance.errors import BadInput, Failure
 from appliance.ledger.reader import Reader, Row
 from appliance.repos.store import Store
 from appliance.supervisor import Supervisor
@@ -62,6 +63,20 @@ async def list_runs(live: Live, limit: Limit = 50) -> list[Row]:
 @router.get("/runs/{run}")
 async def summary(run: str, live: Live) -> Row:
     return await reading(live, lambda ledger: runs.summary(ledger, run))
+
+
+@router.post("/runs/{run}/resume")
+async def resume_run(run: str, asked: run_routes.Resumption, live: Live, actor: Actor) -> Row:
+    if not all(text.startswith(rules.LIMITS) for text in asked.overrides):
+        keys = ", ".join(each.rstrip(".") for each in rules.LIMITS)
+        raise BadInput(f"the dashboard can change only keys under {keys}; `appliance runs resume` can change more")
+    return await run_routes.resume(run, asked, live, actor)
+
+
+@router.post("/workflows/{name}/resume")
+async def resume_workflow(name: str, live: Live, actor: Actor) -> Row:
+    """With the script and the policy that it had."""
+    return await workflows.resume(name, workflows.Resumption(), live, actor)
 
 
 @router.get("/runs/{run}/scores")

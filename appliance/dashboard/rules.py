@@ -7,14 +7,17 @@ LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")  # any port, si
 
 CHANGES = re.compile(
     r"""/v1/(
-        runs/[^/]+/(mail|stop|resume)
+        runs/[^/]+/(mail|stop)
       | swarms/[^/]+/(messages|stop|resume)
-      | workflows/[^/]+/(stop|pause|resume) | asks/[^/]+/stop | questions/[^/]+/answer
+      | workflows/[^/]+/(stop|pause) | asks/[^/]+/stop | questions/[^/]+/answer
+      | ui/(runs|workflows)/[^/]+/resume
       | halt | release
     )""",
     re.VERBOSE,
 )
 """All that a browser can change. None of it names a path, so a stolen session is not an operator's account."""
+LIMITS = ("run.stop.", "policy.run_budget.", "policy.harness.models.budget.")
+"""What it may override as a run resumes. The rest of a policy could open the sandbox to the network."""
 
 COMMON_HEADERS = {
     "cross-origin-opener-policy": "same-origin",

@@ -80,6 +80,8 @@ def test_a_session_can_steer_but_can_start_nothing_and_name_no_path(browser):
         "POST /v1/runs",
         "PUT /v1/policy",
         "POST /v1/stop",
+        "POST /v1/runs/none/resume",
+        "POST /v1/workflows/none/resume",
         "POST /v1/ui/links",
         "DELETE /v1/hold",
     ):

@@ -202,6 +202,9 @@ def test_a_forks_command_stays_that_of_what_was_read(visitor, stage):
 
 def test_a_workflows_questions_are_answered_in_the_page(visitor, stage):
     visitor.open(f"/workflows/{stage.names['workflow']}")
+    visitor.press("Stop")
+    visitor.press("Stop it")
+    visitor.press("Resume")
     visitor.press("No")
     visitor.press("Answer")
     visitor.page.get_by_role("combobox").select_option(label="production")

@@ -18,7 +18,7 @@ const resumeFields = () => [
 function resume(run, { text, overrides, agent }, commit) {
   const lines = overrides.split("\n").map((line) => line.trim());
   const body = { text: text.trim() || null, overrides: lines.filter(Boolean), agent: agentsOf(run)[agent], commit };
-  return post(["runs", run.id, "resume"], body);
+  return post(["ui", "runs", run.id, "resume"], body);
 }
 
 export function steering(run) {

@@ -50,10 +50,10 @@ function questions(asked) {
 }
 
 function controls(found) {
-  const verb = (name, done) => act(() => post(["workflows", found.id, name]).then(() => done));
-  if (found.ended)
-    return found.state !== "completed" && operatorButton("Resume", verb("resume", "Resumed."), "primary");
-  return [operatorButton("Pause", verb("pause", "Paused.")), stopButton("workflows", found)];
+  const resume = act(() => post(["ui", "workflows", found.id, "resume"]).then(() => "Resumed."));
+  const pause = act(() => post(["workflows", found.id, "pause"]).then(() => "Paused."));
+  if (found.ended) return found.state !== "completed" && operatorButton("Resume", resume, "primary");
+  return [operatorButton("Pause", pause), stopButton("workflows", found)];
 }
 
 export default async function workflow([id]) {
