@@ -39,6 +39,8 @@ async def link(
     site: Annotated[Site, Depends(_site)], asker: Asker, port: Annotated[int | None, Query(ge=1024, le=65535)] = None
 ) -> Row:
     """It signs the asker in once. The first one opens the dashboard's port."""
+    if port and asker.role != "operator":
+        raise Failure("only an operator can choose the dashboard's port")
     url = await site.link(asker.uid, port)
     return {"url": url, "port": URL(url).port, "actor": asker.actor, "seconds": LINK_SECONDS}
 

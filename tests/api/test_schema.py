@@ -86,8 +86,7 @@ class Fence:
             text = str(self.value("image" if before == "images" else kind, case.path_parameters.get(name, "x"), random))
             return f"{before}/{quote(text, safe='', errors='surrogatepass').replace('.', '_')}"
 
-        path = re.sub(r"([\w{}]*)/\{(\w+)\}", segment, operation.path)
-        path = re.sub(r"()/\{(\w+)\}", segment, path)
+        path = re.sub(r"(\w*)/\{(\w+)\}", segment, operation.path)
         query = self.value(None, dict(case.query or {}), random)
         body = case.body if isinstance(case.body, dict | list | str | int | float) else None
         if isinstance(body, dict):

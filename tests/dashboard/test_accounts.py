@@ -120,6 +120,7 @@ def test_an_auditor_is_refused_every_change(host):
     changes = [each for each in operations(host) if each[0] != "GET" and each[:2] not in PART_OF_READING]
     assert statuses(host.auditor, changes) == {"403"}
     assert "may only read" in host.auditor.cli("halt", code=1).stderr
+    assert "only an operator" in host.auditor.cli("ui", "--port", 18420, code=1).stderr
     assert host.json("status")["halted"] == []
     assert f"auditor/{AUDITOR}" in {event["actor"] for event in host.events("access.denied")}
 
