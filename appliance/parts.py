@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from appliance.grading.grader import Grading
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
-from appliance.repos.store import Inspectors
+from appliance.repos.inspectors import Inspectors
 from appliance.skills.store import Skills
 from appliance.turns.loop import Turns
 

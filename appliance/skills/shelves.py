@@ -1,7 +1,6 @@
 """Skills on disk: one folder for each version, and one of hard links for each selection that is mounted."""
 
 import asyncio
-import ctypes
 import os
 import shutil
 from collections import Counter
@@ -27,21 +26,12 @@ def keep(folder: Path, graphs: Iterable[Graph]) -> None:
     try:
         for digest, graph in new.items():
             archive.unpack(graph.files, f"{draft}/{digest}")
-        _sync(folder)
+        trees.sync_file_system(folder)
         for digest in new:
             os.rename(f"{draft}/{digest}", f"{folder}/{digest}")
-        _sync(folder)
+        trees.sync_file_system(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
-            raise OSError(ctypes.get_errno(), "syncfs failed")
-    finally:
-        os.close(descriptor)
 
 
 def _link(source: str, target: str) -> None:

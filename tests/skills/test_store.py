@@ -30,6 +30,7 @@ def test_an_import_reports_every_fault_and_changes_nothing(appliance):
     assert not live(appliance, "all-")
 
 
+@pytest.mark.full
 def test_versions_are_kept_and_replaced_only_when_asked(appliance):
     imported(appliance, skill("kept", "Kneads sourdough."))
     first = live(appliance)["kept"]
@@ -143,6 +144,7 @@ def test_a_remote_library_is_fetched_in_a_sandbox_and_checked_like_any_import(ap
     assert "hunter2" not in json.dumps(appliance.events())
 
 
+@pytest.mark.full
 def test_export_replaces_only_what_it_wrote(appliance):
     project, source = appliance.new_folder(), write_files(appliance.new_folder(), skill("out") | {"out/run": "true"})
     (source / "out/run").chmod(0o755)

@@ -73,6 +73,7 @@ def test_part_of_a_repository_gives_only_its_committed_files(appliance, repo):
     ]
 
 
+@pytest.mark.full
 def test_a_failure_is_never_taken_for_an_answer(appliance):
     failed = ask(appliance, "echo half > file; echo broken >&2; exit 3", code=1)
     assert failed["state"] == "failed" and "exited with 3\nbroken" in failed["detail"] and "+half" in failed["patch"]

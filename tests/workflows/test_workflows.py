@@ -98,6 +98,7 @@ def test_twenty_children_killed_halfway_resume_without_repeating_a_finished_one(
     assert sorted(map(prompt_of, model.seen)) == sorted({f"job {n}" for n in range(20)} - finished)
 
 
+@pytest.mark.full
 def test_structured_output_is_repaired_twice_and_then_fails_the_workflow(appliance, model):
     answers = iter(['{"n": "one"}', 'Here:\n```json\n{"n": 1}\n```', "no", "still no", "never", "unasked"])
     model.reply = lambda request: next(answers)
