@@ -1,13 +1,12 @@
-"""Reads one commit of a repository that may have come from anyone."""
+"""Reads one commit of a repository that is no part of the appliance's home."""
 
-import os
 from pathlib import Path
 
 import pygit2
-from pygit2.enums import RepositoryOpenFlag
 
 from appliance.errors import BadInput
 from appliance.home import Home
+from appliance.repos.foreign import open_repository
 from appliance.skills import sources
 from appliance.tasks import seed
 
@@ -15,27 +14,7 @@ from appliance.tasks import seed
 def read(home: Home, path: Path | str, commit: str) -> seed.Seed:
     root = sources.outside(home, path)
     try:
-        repository = pygit2.Repository(root, RepositoryOpenFlag.NO_SEARCH)
-    except pygit2.GitError as error:
-        raise BadInput(f"{path} cannot be opened as a Git repository: {error}") from None
-    try:
-        if not _keeps_to_itself(root, sources.outside(home, repository.path), repository):
-            raise BadInput(f"the .git of {path} leads to another repository; `git clone` it, and give the clone")
+        sources.outside(home, open_repository(root).path)
         return seed.of_commit(root, commit)
     except (pygit2.GitError, KeyError, ValueError, RecursionError) as error:
         raise BadInput(f"{path} is damaged or incomplete: {error!r}") from None
-
-
-def _keeps_to_itself(root: Path, own: Path, repository: pygit2.Repository) -> bool:
-    """Or an archive could carry a .git that hands its agent some other repository of this host."""
-    if not own.is_relative_to(root):  # a linked worktree or a submodule, which the other side must know of
-        if (pointer := own / "gitdir").is_file():
-            return (own / os.fsdecode(pointer.read_bytes().strip())).resolve() == root / ".git"
-        return "core.worktree" in repository.config and Path(repository.workdir).resolve() == root
-    if (own / "commondir").exists():
-        return False
-    for folder, folders, names in os.walk(own):
-        folders[:] = [name for name in folders if name != "hooks"]
-        if any(os.path.islink(f"{folder}/{name}") for name in folders + names):
-            return False
-    return True

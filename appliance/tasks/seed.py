@@ -11,6 +11,7 @@ import pygit2
 
 from appliance.errors import BadInput
 from appliance.repos import rules
+from appliance.repos.foreign import open_repository
 from appliance.repos.store import entries
 from appliance.tasks.loading import Task
 from graders.archive import EXECUTABLE, FILE, LINK, Entry
@@ -126,7 +127,7 @@ def _from_folder(seed: Seed, root: Path, withheld: list[Path]) -> None:
 
 def _from_commit(seed: Seed, path: Path, commit: str, withheld: list[Path]) -> None:
     try:
-        repository = pygit2.Repository(path, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
+        repository = open_repository(path)
         found = repository.revparse_single(commit).peel(pygit2.Commit)
     except (pygit2.GitError, KeyError, ValueError):
         raise BadInput(f"{path} is not a Git repository with a commit {commit}") from None

@@ -61,6 +61,9 @@ def test_a_git_folder_cannot_lead_to_another_repository_of_the_host(appliance, r
     for folder in (pointing, linking, sharing):
         with pytest.raises(BadInput, match="leads to another repository"):
             history.read_repository(home, folder, None, print)
+    assert (
+        "leads to another repository" in appliance.cli("validate", appliance.task(), "--repo", pointing, code=2).stderr
+    )
     git(repo, "worktree", "add", "--quiet", genuine := appliance.new_folder() / "linked")
     assert "a.txt" in history.read_repository(home, genuine, None, print).files
 
