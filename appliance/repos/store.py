@@ -18,8 +18,6 @@ from appliance.repos.inspectors import Inspectors
 from graders import archive
 from sandbox import trees
 
-__all__ = ["Inspectors", "Store", "entries"]
-
 STORE = "objects.git"
 MAX_FSYNCS = 64
 MAX_DIFF = 1 << 20
