@@ -12,9 +12,11 @@ import pytest
 
 from appliance.egress.index import configured_url
 from appliance.launch import debian, recipes
+from appliance.ledger.reader import Reader
 from appliance.network import Network
 from sandbox.engines.local import LocalEngine
-from tests.support.appliance import ROOT, write_files
+from tests.docs.pages import commands
+from tests.support.appliance import ROOT, eventually, write_files
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -58,13 +60,9 @@ def test_the_demo_runs_from_an_install(tmp_path, way):
     assert_is_a_good_demo(run(venv / "bin/appliance", "demo", "--json", cwd=tmp_path, env=env))
 
 
-def documented_options(home, socket):
-    """Those of `docker run` in the manual."""
-    [command] = re.findall(
-        r"docker run (.*?) sandbox-appliance$", (ROOT / "docs/operations.md").read_text(), re.S | re.M
-    )
-    command = command.replace("/var/lib/appliance", str(home)).replace("-v /var/run/docker.sock:", f"-v {socket}:")
-    return [word for word in shlex.split(command.replace("\\\n", "")) if word not in ("--detach", "--restart=always")]
+def documented(verb):
+    [command] = (each for each in commands("operations") if each.startswith(f"docker {verb} "))
+    return command
 
 
 async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path, monkeypatch):
@@ -87,8 +85,16 @@ async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path,
         run(*build, "sandbox-appliance", "--build-arg=BASE=base", "--build-arg=TOOLS=mmdebstrap", ROOT, env=env)
 
         (home := tmp_path / "home").mkdir()
-        options = [*documented_options(home, engine.daemon.socket), "--rm", f"--env=APPLIANCE_HOME={home}"]
-        assert_is_a_good_demo(run("docker", "run", *options, "sandbox-appliance", "demo", "--json", env=env))
+        start = documented("run").replace("/var/lib/appliance", str(home))
+        start = start.replace("-v /var/run/docker.sock:", f"-e APPLIANCE_HOME={home} -v {engine.daemon.socket}:")
+        run(*shlex.split(start), env=env)
+        try:
+            status = shlex.split(documented("exec"))
+            eventually(lambda: subprocess.run(status, env=env, capture_output=True).returncode == 0)
+            assert_is_a_good_demo(run("docker", "exec", "appliance", "appliance", "demo", "--json", env=env))
+        finally:
+            run("docker", "stop", "appliance", env=env)
+        assert [*Reader.snapshot(home / "ledger").events()][-1]["type"] == "supervisor.stopped"
     finally:
         await engine.close()
         shutil.rmtree(tmp_path / "engine", ignore_errors=True)
