@@ -21,6 +21,7 @@ from appliance.ledger.tables import shape
 
 DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"
 PRAGMAS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = 33554432; -- a long read lets the write-ahead log grow, and this shrinks it again
     PRAGMA wal_autocheckpoint = 4000"""  # 16 MB: inside the reserve, and too rare to set the gateway's p99
 OUT_OF_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode

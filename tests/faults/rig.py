@@ -5,13 +5,14 @@ import os
 import subprocess
 import time
 import traceback
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from appliance.cli.client import Client
 from appliance.home import Home
+from appliance.ledger.reader import DATABASE, Reader, begin_reading
 from appliance.ledger.verify import verify_home
 from tests.support.appliance import COMMAND, Appliance
 from tests.support.disk import small_disk
@@ -34,12 +35,20 @@ class Rig(Appliance):
         super().__init__(folder, env={"APPLIANCE_HOME": str(disk / "home")})
         self.home, self.disk, self.model, self._namespace = Home(disk / "home"), disk, model, namespace
         self.client, self.kept = Client(self.home), folder / "checkpoints"
+        self._reader = None
 
     def start(self):
         argv = ["nsenter", "--mount", f"--target={self._namespace}", *COMMAND, "start", "--detach", "--json"]
         done = subprocess.run(argv, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         self.pid = json.loads(done.stdout)["pid"]
+
+    def ledger(self):
+        """Not a snapshot: one that is left open keeps the write-ahead log growing, until it fills the small disk."""
+        if not self._reader:
+            self._reader = Reader(begin_reading(self.home.ledger / DATABASE))
+            self._reader.database.commit()
+        return self._reader
 
     def __exit__(self, *_):
         self.cli("stop")
@@ -92,7 +101,9 @@ class Rig(Appliance):
     def check(self, acknowledged):
         """`acknowledged` is a checkpoint that the API gave out just before the fault."""
         until_none(self.leaks)
-        report = verify_home(self.ledger(), self.key, self.kept.read_text() + acknowledged)
+        kept = self.kept.read_text() + acknowledged
+        with closing((snapshot := Reader.snapshot(self.home.ledger)).database):
+            report = verify_home(snapshot, self.key, kept)
         assert report.ok and not report.warnings, report
         assert not (crashes := [line[-600:] for line in self.home.log.open() if "Traceback" in line]), crashes
         until_none(lambda: [each for each in self.client.ask("GET", "health")["checks"] if not each["ok"]])
