@@ -34,11 +34,12 @@ def through_door(url, body=None):
         return error.code
 """
 # gVisor's CPU clock runs on while it is throttled, so this adds up the gaps in the wall clock.
+# Short ones count too: a busy host may leave it less than its limit, and then it is never throttled.
 BUSY = """
 started = last = time.monotonic()
 paused = 0
 while (now := time.monotonic()) - started < 1.5:
-    paused, last = paused + (now - last) * (now - last > 0.02), now
+    paused, last = paused + (now - last) * (now - last > 0.002), now
 assert paused > 0.5
 """
 

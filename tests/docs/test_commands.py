@@ -82,6 +82,9 @@ class Stage:
         (self.folder / "host.yaml").write_text(policy.replace("9464", free_port()))
         self.swaps["^curl .*follow=true'"] = r"grep -q ledger.created < <(\g<0> --no-buffer 2> /dev/null)"
 
+    def performance(self):
+        self.swaps |= {r"^\.venv/bin/python": f"cd {ROOT} && python", "--count 100000": "--count 100"}
+
     def runs(self):
         self.repository("project")
         self.a_run("try 1; sleep 600", None, "--detach", agents={"count": 2})

@@ -73,7 +73,11 @@ class Rig(Appliance):
     def _half_made(self):
         """Containers that the engine's storage has and the engine does not. They have no label."""
         listing = ["podman", "ps", "--all", "--external", "--filter=name=^sandbox-", "--format={{.Names}} {{.State}}"]
-        rows = subprocess.run(listing, capture_output=True, text=True, check=True).stdout.lower().splitlines()
+        for _ in range(10):  # it fails if anyone removes a container meanwhile
+            if not (listed := subprocess.run(listing, capture_output=True, text=True)).returncode:
+                break
+        listed.check_returncode()
+        rows = listed.stdout.lower().splitlines()
         return {row for row in rows if row.endswith(" storage")}
 
     def _monitors(self):
