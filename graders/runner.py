@@ -32,6 +32,7 @@ def main() -> None:
         view.prepare(job)
     else:
         archive.unpack(archive.read(places.ARCHIVE), places.CHECKOUT)
+    os.read(0, 1)  # the host closes stdin once the candidate has its sandbox, so no clock of ours counts that wait
     report = grade(job)
     if job["sealed"]:
         report = view.review(report)

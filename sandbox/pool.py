@@ -29,7 +29,7 @@ class Spare:
     """A sandbox that is made after `REFILL_SECONDS`, or sooner if it is hurried."""
 
     def __init__(self, sandboxes: Sandboxes, spec: Spec, expiry: asyncio.TimerHandle) -> None:
-        self.hurry, self.unwanted, self.expiry = asyncio.Event(), False, expiry
+        self.hurry, self.unwanted, self.spec, self.expiry = asyncio.Event(), False, spec, expiry
         self.made = asyncio.create_task(self._make(sandboxes, spec))
 
     async def _make(self, sandboxes: Sandboxes, spec: Spec) -> Sandbox | None:
@@ -107,7 +107,10 @@ class Pool:
     async def _discard_spare(self, spare: Spare) -> None:
         spare.unwanted = True
         spare.hurry.set()
-        if sandbox := await spare.made:
+        if spare.spec.placement:  # a pod may stay pending for minutes
+            spare.made.cancel()
+        await asyncio.wait([spare.made])
+        if not spare.made.cancelled() and (sandbox := spare.made.result()):
             await self._sandboxes.discard(sandbox)
 
     def _remove(self, removal: Coroutine[Any, Any, None]) -> None:

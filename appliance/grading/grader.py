@@ -121,16 +121,15 @@ class Grading:
             stack.callback(link.close)
             job = self._grader_job(bench, checkout, principal, run, tune, link)
             grader = await stack.enter_async_context(self._launcher.launch(job, of_grader))
-            await grader.sandbox.close_stdin()
-            sessions = [grader]
+            sessions, for_candidate = [grader], self._candidate_job(bench, checkout, principal, run, link)
 
             async def start_candidate() -> None:
-                job = self._candidate_job(bench, checkout, principal, run, link)
-                sessions.append(await stack.enter_async_context(self._launcher.launch(job, of_candidate)))
+                sessions.append(await stack.enter_async_context(self._launcher.launch(for_candidate, of_candidate)))
                 await sessions[1].sandbox.close_stdin()
 
-            if is_expected := bench.sealed and bench.habit.calls_candidate:
+            if is_expected := bench.sealed and (bench.habit.calls_candidate or self._launcher.may_wait(for_candidate)):
                 await start_candidate()
+            await grader.sandbox.close_stdin()
             if seconds := bench.task.config.grader.timeout:
                 timer = asyncio.get_running_loop().call_later(seconds + GRACE_SECONDS, grader.end, "time")
                 stack.callback(timer.cancel)

@@ -158,6 +158,10 @@ class Launcher:
         else:
             session.door.caller.narrow(ceiling.grant(policy, job.role, host))
 
+    def may_wait(self, job: Job) -> bool:
+        """Whether its sandbox may be long in coming, even when its memory is reserved."""
+        return self._pod(job, job.role) is not None
+
     def _reserve(self, job: Job) -> AbstractAsyncContextManager[None]:
         policy = self.controls.effective(job.policy)
 

@@ -1,6 +1,7 @@
 """Grading on a real cluster, with the permissions of deploy/kubernetes.yaml and no more."""
 
 import json
+import time
 
 import pytest
 
@@ -150,6 +151,22 @@ def test_a_pending_pod_says_why(remote, cluster, grader, why):
     enable(remote, cluster, {"patience": 6}, grader=grader)
     said = remote.cli("validate", remote.task(), code=1).stderr
     assert "still pending" in said and why in said and why in remote.last("sandbox.queued")["reason"]
+
+
+def test_the_wait_for_a_candidates_pod_is_not_scored_and_holds_up_no_stop(remote, cluster):
+    enable(remote, cluster, candidate={"node_selector": {"late": "comer"}})
+    timed = "import time; began = time.time(); self.candidate.load('solution.py').value(); return time.time() - began"
+    run = remote.run(remote.scripted("try 1; sleep 600", None, body=timed), "--detach")
+    eventually(lambda: remote.events("sandbox.queued"))
+    time.sleep(5)
+    cluster.kubectl("label", "node", "node", "late=comer")
+    assert eventually(lambda: remote.events("attempt.graded"))[0]["data"]["score"] < 5
+
+    cluster.kubectl("label", "node", "node", "late-")
+    remote.cli("runs", "stop", run)
+    queued, run = len(remote.events("sandbox.queued")), remote.run(remote.scripted("try 1"), "--detach")
+    eventually(lambda: len(remote.events("sandbox.queued")) > queued)
+    remote.spawn("runs", "stop", run).communicate(timeout=60)
 
 
 def test_a_pod_waits_for_its_namespaces_quota(remote, cluster):
