@@ -86,4 +86,5 @@ def serve(requests: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=sys.stdin.fileno()))
+    with suppress(ConnectionError):  # the supervisor has gone, in the middle of a request
+        serve(socket.socket(fileno=sys.stdin.fileno()))
