@@ -13,12 +13,15 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
 
 from . import frames, kernel
 from .relay import Relay
+
+TYPE_CHECKING = False  # every container would pay for importing `typing`
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
 
 SOCKETS = "/run/sandbox"
 CHECK_SECONDS = 0.2

@@ -9,9 +9,12 @@ import resource
 import socket
 import struct
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+
+TYPE_CHECKING = False  # as in init
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
 
 PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_GET_NO_NEW_PRIVS = 4, 22, 39
 CGROUP = "/sys/fs/cgroup"
