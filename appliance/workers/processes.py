@@ -1,0 +1,143 @@
+"""The supervisor's handles on the workers and on their parent."""
+
+import asyncio
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from appliance.errors import Failure
+from appliance.workers import serving, wire
+from appliance.workers.confinement import Folders
+from appliance.workers.wire import Kind, TooCostly, WorkerError
+
+INHERITED = ("HOME", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH")
+NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
+PIECE = 1 << 20
+LONG_JOB_NICENESS = 5
+
+
+class Parent:
+    """It is started afresh, not forked from the supervisor, so it has none of its memory or environment."""
+
+    def __init__(self) -> None:
+        self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-s", "-c", f"from {serving.__name__} import main; main()"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                env=environment | NO_CERTIFICATES,
+                process_group=0,
+            )
+
+    def load(self, module: str) -> None:
+        self._requests.send(module.encode())
+
+    async def fork(self, module: str, folders: Folders | None) -> "Worker":
+        ours, theirs = socket.socketpair()
+        try:
+            with theirs:
+                socket.send_fds(self._requests, [module.encode()], [theirs.fileno()])
+            ours.setblocking(False)
+            [pid] = serving.PID.unpack(await _receive(ours, serving.PID.size))
+            ours.sendall(b"".join(wire.pickled(folders)))
+            return Worker(ours, pid)
+        except BaseException as error:
+            ours.close()
+            if isinstance(error, EOFError | OSError):
+                raise Failure("no worker process could be started; see the supervisor's log") from error
+            raise
+
+    def close(self) -> None:
+        """Its workers end with it."""
+        self._requests.close()
+        self.process.kill()
+        self.process.wait()
+
+
+class Worker:
+    def __init__(self, channel: socket.socket, pid: int) -> None:
+        self._channel = channel
+        self._pid = pid
+        self._process = os.pidfd_open(pid)
+        self.is_reusable = True
+
+    @property
+    def is_alive(self) -> bool:
+        ended = select.poll()
+        ended.register(self._process, select.POLLIN)
+        return not ended.poll(0)
+
+    def lower_priority(self) -> None:
+        """Only root could raise it again, so this is its last job. That also returns the memory of a long one."""
+        self.is_reusable = False
+        if self.is_alive:
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self._pid, LONG_JOB_NICENESS)
+
+    async def ask(self, message: list[bytes], expected: TypeAdapter[Any]) -> tuple[Kind, Any]:
+        """Returns an answer that has the expected type, or else a `wire.Error`."""
+        loop = asyncio.get_running_loop()
+        try:
+            for part in message:
+                for start in range(0, len(part), PIECE):
+                    await loop.sock_sendall(self._channel, memoryview(part)[start : start + PIECE])
+            heading = await _receive(self._channel, wire.HEADING.size)
+            number, marker, text_size, attached_size = wire.HEADING.unpack(heading)
+            if text_size > wire.MAX_JSON or attached_size > wire.MAX_BYTES:
+                raise WorkerError("a worker's answer is too large")
+            text = await _receive(self._channel, text_size)
+            attached = await _receive(self._channel, attached_size)
+        except (EOFError, ConnectionError):
+            raise TooCostly("it takes more time or memory than is allowed") from None
+        try:
+            kind = Kind(number)
+            if kind == Kind.END:
+                return kind, None
+            value = wire.decode(marker, text, attached)
+            return kind, (wire.ERROR if kind == Kind.ERROR else expected).validate_python(value)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise WorkerError(f"a worker's answer is malformed: {str(error)[:1000]}") from None
+
+    def close(self) -> None:
+        self._kill()
+        self._channel.close()
+        os.close(self._process)
+
+    async def end(self) -> None:
+        """Kill it and wait, so that it writes nothing into a folder that its caller is about to remove."""
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+        self._kill()
+        loop.add_reader(self._process, ended.set)
+        try:
+            with suppress(TimeoutError):  # it may be stuck on a disk
+                async with asyncio.timeout(0.5):
+                    await ended.wait()
+        finally:
+            loop.remove_reader(self._process)
+            self.close()
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._process, signal.SIGKILL)
+
+
+async def _receive(channel: socket.socket, size: int) -> bytes:
+    pieces = []
+    while size:
+        piece = await asyncio.get_running_loop().sock_recv(channel, min(size, PIECE))
+        if not piece:
+            raise EOFError
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
