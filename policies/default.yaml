@@ -1,6 +1,7 @@
 # What untrusted code may do unless you say otherwise. docs/policy.md describes every key.
 # Whatever an envelope does not list is refused: no models, no hosts, no packages.
 runtime: runc
+default_budget: {usd: 20} # for each piece of work, until you set `run_budget: {usd: N}`
 
 harness: # agents, and `appliance exec`
   limits: {cpus: 2, memory: 2GiB, pids: 512, disk: 10GiB, inodes: 500000, output: 64MiB, time: 2h, requests: 200000}

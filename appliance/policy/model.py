@@ -47,11 +47,17 @@ class Budget(Model):
     tokens: int | None = Field(None, ge=0, le=10**15)
 
 
+class DefaultBudget(Model):
+    """It stands in for a budget in dollars, and lets models with no price through."""
+
+    usd: float | None = Field(None, ge=0)
+
+
 class Models(Model):
     allow: tuple[Pattern, ...] = ()
     """Model names, where `*` is any text."""
     provider_tools: tuple[Pattern, ...] = ()
-    """Tools that run at the provider, such as `web_search*`. They are egress by another road."""
+    """What a request may ask of its provider beyond an answer, such as `web_search*`. These can send data out."""
     budget: Budget = Budget()
     """For one principal, over all its sandboxes."""
     calls_per_minute: Count | None = None
@@ -156,12 +162,39 @@ class Policy(Model):
     plugin: Envelope
     script: Envelope
     run_budget: Budget = Budget()
-    """For all the model calls of one run or swarm."""
+    """For all the model calls of one piece of work."""
+    # Left out when empty, so that a policy that was stored without it keeps its digest.
+    default_budget: DefaultBudget = Field(DefaultBudget(), exclude_if=lambda budget: budget.usd is None)
+    """For one piece of work, unless `run_budget.usd` is set or `harness.models.budget.usd` is at least as large."""
     swarm: SwarmLimits = SwarmLimits()
 
     def envelope(self, role: Role) -> Envelope:
         envelope: Envelope = getattr(self, role)
         return envelope
+
+    @property
+    def default_budget_in_force(self) -> DefaultBudget:
+        """Empty if this policy names a budget that takes its place."""
+        default, for_one_agent = self.default_budget.usd, self.harness.models.budget.usd
+        if default is None or self.run_budget.usd is not None:
+            return DefaultBudget()
+        if for_one_agent is not None and for_one_agent >= default:
+            return DefaultBudget()
+        return self.default_budget
+
+    @property
+    def work_usd(self) -> float | None:
+        """The most that one piece of work may spend. Ask it of an effective policy."""
+        return min((usd for usd in (self.run_budget.usd, self.default_budget.usd) if usd is not None), default=None)
+
+    def budget_notice(self) -> str | None:
+        """What to tell a person who starts work under this effective policy."""
+        if self.work_usd is None:
+            return None
+        if self.work_usd == self.run_budget.usd:
+            return f"Budget: ${self.work_usd:g} for this work (run_budget)."
+        remedy = "To change it, set `run_budget: {usd: N}` in a policy."
+        return f"Budget: ${self.work_usd:g} for this work, by default. {remedy}"
 
     def having(self, **parts: Model) -> "Policy":
         """`model_copy` would carry the old digest along."""
