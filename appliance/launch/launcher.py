@@ -83,6 +83,7 @@ class Launcher:
         self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
         self.engine, self._engine_for = sandboxes.engine, sandboxes.engine_for
         self._services, self.network = services, network
+        self.providers = services.gateway.providers
         self.pool, self.headroom = Pool(sandboxes), Headroom()
         self.sessions: set[Session] = set()
         self.draining = False
