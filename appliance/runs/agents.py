@@ -61,9 +61,9 @@ class Minder:
             if turn.could_not_start:
                 await self._enter("failed", turn.detail)
                 return turn.detail
-            if turn.out_of_budget:
-                await self._enter("paused", turn.out_of_budget)
-                await self._pause_for_budget(turn.out_of_budget)
+            if turn.budget_refusal:
+                await self._enter("paused", turn.budget_refusal)
+                await self._pause_for_budget(turn.budget_refusal)
             elif breaker_trips(crashes, self._rules):
                 seconds = self._rules.restart_pause_seconds
                 await self._enter("paused", f"for {seconds:g} s, after {len(crashes)} crashes. The last: {turn.detail}")

@@ -25,9 +25,15 @@ class Turn:
     outcome: Literal["completed", "failed", "interrupted"]
     """An interrupted turn is no fault of the agent's, and its mail is delivered again."""
     detail: str
-    out_of_budget: str | None = None
+    budget_refusal: str | None = None
+    """Why its last model call was refused, if that was for a budget."""
     could_not_start: bool = False
     answer: str = ""
+
+    @property
+    def out_of_budget(self) -> str | None:
+        """The refusal that cut it short. A turn that completed in spite of one stands, with its answer and work."""
+        return self.budget_refusal if self.outcome == "failed" else None
 
     @property
     def consumes_mail(self) -> bool:
