@@ -55,6 +55,9 @@ class Conversation:
         adapter.begin(prompt or as_prompt(self.given))
         try:
             while True:
+                if pause := adapter.pause:
+                    adapter.pause = 0
+                    await asyncio.sleep(pause)
                 self._stirred.clear()
                 if arrival and arrival.done() and not adapter.finished and adapter.deliver(as_prompt(arrival.result())):
                     self.given += arrival.result()

@@ -6,7 +6,8 @@ from collections import Counter
 import pytest
 
 from tests.support.appliance import EXAMPLES, eventually
-from tests.support.model import HARNESSES
+from tests.support.model import HARNESSES, Tool
+from tests.support.servers import Site, self_signed
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -117,3 +118,21 @@ def test_any_harness_that_speaks_the_protocol_is_only_configuration(appliance, m
     assert turns(appliance, run, 1)[0]["outcome"] == "completed" and any(
         b"TASK-MARK" in seen.raw for seen in model.seen
     )
+
+
+def test_claude_code_fetches_a_page_that_the_policy_allows(appliance, model, tmp_path):
+    def reply(request):
+        if len(model.seen) == 1:
+            return Tool("WebFetch", {"url": f"https://127.0.0.1:{site.port}/", "prompt": "Read it."})
+        return "Done."
+
+    model.reply = reply
+    with Site({"/": b"<p>PAGE-MARK</p>"}, self_signed(tmp_path / "site.pem")) as site:
+        models = {"allow": [HARNESSES["claude_code"][0]], "provider_tools": ["web_search*"]}
+        egress = [{"host": "127.0.0.1", "port": site.port, "private": True}]
+        policy = appliance.policy(harness={"models": models, "egress": egress})
+        trusting = {"env": {"NODE_TLS_REJECT_UNAUTHORIZED": "0"}}
+        run = start(appliance, "claude_code", "--policy", policy, runtime_options=trusting)
+        turns(appliance, run, 1)
+    assert any(b"PAGE-MARK" in seen.raw for seen in model.seen)
+    assert [each["data"] for each in appliance.events(run=run) if each["type"].endswith((".denied", ".refused"))] == []

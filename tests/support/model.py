@@ -9,12 +9,14 @@ from http.server import ThreadingHTTPServer
 from tests.support.servers import Handler, Running
 
 USAGE = {"input": 10, "output": 5, "cache_read": 30, "cache_write": 0}
+EMPTY = {"message": {"content": []}}
 
 
 @dataclass
 class Tool:
     name: str
-    arguments: dict
+    arguments: dict | str
+    """Text is the input of a custom tool, which only Responses has."""
 
 
 @dataclass
@@ -82,9 +84,17 @@ def chat(model, reply, with_usage):
     return whole, [*(head | {"object": "chat.completion.chunk"} | chunk for chunk in chunks), "[DONE]"]
 
 
-def responses(model, reply):
+def responses(model, reply, reasoning=None):
     name = secrets.token_hex(8)
-    if isinstance(reply, Tool):
+    if isinstance(reply, Tool) and isinstance(reply.arguments, str):
+        item = {
+            "type": "custom_tool_call",
+            "id": f"ctc_{name}",
+            "call_id": f"call_{name}",
+            "name": reply.name,
+            "input": reply.arguments,
+        }
+    elif isinstance(reply, Tool):
         item = {
             "type": "function_call",
             "id": f"fc_{name}",
@@ -99,22 +109,50 @@ def responses(model, reply):
             "role": "assistant",
             "content": [{"type": "output_text", "text": reply, "annotations": []}],
         }
+    item["status"] = "completed"
+    items = [reasoning, item] if reasoning else [item]
     details = {"input_tokens_details": {"cached_tokens": 30}, "output_tokens_details": {"reasoning_tokens": 2}}
     start = {"id": f"resp_{name}", "object": "response", "created_at": 0, "model": model, "output": [], "usage": None}
-    whole = start | {
+    whole = {
+        **{key: value for key, value in start.items() if key != "output"},
         "status": "completed",
-        "output": [item],
+        "output": items,
         "usage": {"input_tokens": 40, "output_tokens": 5, "total_tokens": 45, **details},
     }
+    events = [event for index, each in enumerate(items) for event in item_events(index, each)]
     return whole, [
         {"type": "response.created", "response": start},
-        *({"type": f"response.output_item.{stage}", "output_index": 0, "item": item} for stage in ("added", "done")),
+        *events,
         {"type": "response.completed", "response": whole},
     ]
 
 
+def item_events(index, item):
+    yield {"type": "response.output_item.added", "output_index": index, "item": item | EMPTY.get(item["type"], {})}
+    if item["type"] == "message":
+        [part], place = item["content"], {"item_id": item["id"], "output_index": index, "content_index": 0}
+        yield {"type": "response.content_part.added", **place, "part": part | {"text": ""}}
+        yield {"type": "response.output_text.delta", **place, "delta": part["text"]}
+    yield {"type": "response.output_item.done", "output_index": index, "item": item}
+
+
+def reasoning_for(body):
+    """Its content comes only if the request asks for it."""
+    item = {"type": "reasoning", "id": f"rs_{secrets.token_hex(8)}", "summary": []}
+    if "reasoning.encrypted_content" in body.get("include", ()):
+        item["encrypted_content"] = secrets.token_hex(64)
+    return item
+
+
 def with_prompt_tokens(answer, count):
     return json.loads(re.sub(r'("(?:input|prompt|total)_tokens": )\d+', rf"\g<1>{count}", json.dumps(answer)))
+
+
+def cut_off(answer):
+    text = json.dumps(answer).replace('"end_turn"', '"max_tokens"').replace('"stop"', '"length"')
+    incomplete = '"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "output"'
+    text = text.replace('"status": "completed", "output"', incomplete)
+    return json.loads(text.replace("response.completed", "response.incomplete"))
 
 
 def halves(text):
@@ -135,6 +173,10 @@ class ModelServer(Running, ThreadingHTTPServer):
         """May block. False cuts the stream there."""
         self.prompt_tokens = lambda request: None
         """What to report instead of the usual few."""
+        self.is_cut_off = lambda request: False
+        """Whether the answer ends at the cap on output."""
+        self.reasons = False
+        """Whether a reasoning item goes before each answer on Responses."""
 
 
 class ModelHandler(Handler):
@@ -152,13 +194,19 @@ class ModelHandler(Handler):
         self.server.seen.append(request)
         if request.path.endswith("_tokens"):
             return self.answer(b'{"input_tokens": 7}')
+        if request.path == "/v1/alpha/search":
+            return self.answer(b'{"encrypted_output": null, "output": "scripted search result"}')
         body, reply = request.body, self.server.reply(request)
         if isinstance(reply, tuple):
             return self.answer(reply[1].encode(), reply[0], location=f"{self.server.url}/elsewhere")
         if request.path == "/v1/chat/completions":
             whole, events = chat(body["model"], reply, body.get("stream_options", {}).get("include_usage", False))
+        elif request.path == "/v1/messages":
+            whole, events = messages(body["model"], reply)
         else:
-            whole, events = (messages if request.path == "/v1/messages" else responses)(body["model"], reply)
+            whole, events = responses(body["model"], reply, self.server.reasons and reasoning_for(body))
+        if self.server.is_cut_off(request):
+            whole, events = cut_off([whole, events])
         if (tokens := self.server.prompt_tokens(request)) is not None:
             whole, events = with_prompt_tokens([whole, events], tokens)
         if not body.get("stream"):

@@ -1,5 +1,7 @@
 """Asks and workflows with each real harness, against a scripted model."""
 
+import json
+
 import pytest
 
 from tests.support.appliance import write_files
@@ -71,3 +73,39 @@ def test_pi_is_not_cut_off_while_it_recovers_from_an_overflow(appliance, model):
     answers = iter([HARNESSES["pi"][1]("seq 9000"), overflow])
     model.reply = lambda request: next(answers, "Done.")
     assert appliance.json("ask", *options("pi"), "Begin.")["answer"] == "Done."
+
+
+def error(status, message):
+    return status, json.dumps({"type": "error", "error": {"type": "api_error", "message": message}})
+
+
+def test_claude_code_tries_no_other_model_after_a_refusal(appliance, model):
+    model.reply = lambda request: error(403, "Not for you.")
+    appliance.cli("ask", "--harness", "claude_code", "Begin.", code=1)
+    assert len(model.seen) == 1
+
+
+def test_it_asks_for_no_host_at_its_start(appliance, model, harness):
+    model.reply = lambda request: HARNESSES[harness][1]("sleep 3") if len(model.seen) == 1 else "Done."
+    name = appliance.json("ask", *options(harness), "Begin.")["id"]
+    assert [each for each in appliance.events(run=name) if each["type"].endswith((".denied", ".refused"))] == []
+
+
+@pytest.mark.parametrize("name", ["pi", "opencode"])
+def test_a_current_gpt_model_is_called_through_responses_with_its_reasoning(appliance, model, name):
+    model.reasons = True
+    model.reply = lambda request: HARNESSES[name][1]("true") if len(model.seen) == 1 else "Done."
+    assert appliance.json("ask", "--harness", name, "--model", "gpt-6.3-astra", "Begin.")["answer"] == "Done."
+    assert {seen.path for seen in model.seen} == {"/v1/responses"}
+    [reasoning] = [item for item in model.seen[1].body["input"] if item.get("type") == "reasoning"]
+    assert reasoning["encrypted_content"]
+
+
+@pytest.mark.parametrize(
+    ("name", "thinking", "effort"), [("claude-opus-5", "adaptive", "high"), ("claude-haiku-4-5", "enabled", None)]
+)
+def test_pi_asks_claude_to_think_in_the_form_that_the_model_takes(appliance, model, name, thinking, effort):
+    appliance.cli("ask", "--harness", "pi", "--model", name, "--effort", "high", "Begin.")
+    [seen] = model.seen
+    assert seen.body["thinking"]["type"] == thinking
+    assert seen.body.get("output_config", {}).get("effort") == effort

@@ -1,10 +1,11 @@
 """The harnesses that a task can name. A custom one is a command and an image, never a class."""
 
-from appliance.turns.harnesses.acp import Acp, OpenCode
+from appliance.turns.harnesses.acp import Acp
 from appliance.turns.harnesses.adapter import Adapter
 from appliance.turns.harnesses.claude_code import ClaudeCode
 from appliance.turns.harnesses.codex import Codex
 from appliance.turns.harnesses.command import Command
+from appliance.turns.harnesses.opencode import OpenCode
 from appliance.turns.harnesses.pi import Pi
 
 ADAPTERS: dict[str, type[Adapter]] = {

@@ -1,15 +1,9 @@
 """The Agent Client Protocol: the way in for OpenCode, and for any other harness that speaks it."""
 
-import json
 from typing import Any
 
-from appliance.door.environment import PLACEHOLDER_KEY, URL
 from appliance.turns.harnesses.adapter import WORKTREE, Brief
 from appliance.turns.harnesses.rpc import RpcAdapter
-
-SDKS = {"messages": "@ai-sdk/anthropic", "chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai"}
-LIMIT = {"context": 128_000, "output": 32_000}
-"""OpenCode knows nothing of a custom provider's models, and without a limit it never compacts ahead of time."""
 
 
 class Acp(RpcAdapter):
@@ -91,41 +85,3 @@ class Acp(RpcAdapter):
             elif status:
                 self._tools.add(tool)
         return None
-
-
-class OpenCode(Acp):
-    image = "opencode"
-    needs_command, needs_model = False, True
-
-    def argv(self) -> list[str]:
-        return ["opencode", "acp"]
-
-    def preamble(self) -> list[str]:
-        return []
-
-    def env(self) -> dict[str, str]:
-        own_server = dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1")
-        return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1", **own_server}
-
-    def files(self) -> dict[str, str]:
-        (api, model), effort = self.brief.route, self.brief.options.effort
-        options = {"effort" if api == "messages" else "reasoningEffort": effort} if effort else {}
-        provider = {
-            "npm": SDKS[api],
-            "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
-            "models": {model: {"options": options, "limit": LIMIT}},
-        }
-        helpers = {
-            each.name: {"mode": "subagent", "description": each.about, "prompt": each.prompt}
-            for each in self.brief.specialists
-        }
-        config = {
-            "model": f"gateway/{model}",
-            "provider": {"gateway": provider},
-            "permission": {"*": "allow", "webfetch": "allow" if self.brief.may_search else "deny"},
-            "agent": {"title": {"disable": True}, **helpers},
-        }
-        return {
-            ".config/opencode/opencode.json": json.dumps(config),
-            ".config/opencode/AGENTS.md": self.brief.instructions,
-        }

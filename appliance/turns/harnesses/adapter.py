@@ -5,13 +5,20 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
+from appliance.gateway.providers import Api as ProviderApi
+from appliance.turns.harnesses import families
 from sandbox.spec import Outcome
 
 WORKTREE, HOME = "/work", "/home/agent"
+
+
+def is_final(status: int) -> bool:
+    """Whether a model call that failed with this HTTP status would fail again, as a refusal would."""
+    return 400 <= status < 500 and status not in (408, 409, 429)
 
 
 class Options(BaseModel):
@@ -25,7 +32,7 @@ class Options(BaseModel):
     effort: str | None = Field(
         None, pattern=r"^[a-z]+$", validation_alias=AliasChoices("effort", "model_reasoning_effort")
     )
-    api: Literal["messages", "chat", "responses"] | None = None
+    api: families.Api | None = None
     env: dict[str, str] = {}
 
 
@@ -57,7 +64,7 @@ class Brief:
         if self.options.api:
             return self.options.api, self.model or ""
         name = re.sub(r"^(anthropic|claude|openai)/", "", self.model or "")
-        return "messages" if name.startswith("claude") else "chat", name
+        return families.api_of(name), name
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,18 @@ class Adapter(ABC):
     """Whether it reads `Brief.instructions`. If not, a driver puts them in its first mail."""
     needs_command: ClassVar[bool] = False
     needs_model: ClassVar[bool] = False
+    default_api: ClassVar[ProviderApi | None] = None
+    """For a harness that has a default model, the kind of provider that it calls."""
+    known_models: ClassVar[tuple[str, ...]] = ()
+    """The default of the version in our image, and then the others that it knows, in order of preference."""
     skills_folder: ClassVar[str] = ".agents/skills"
 
     def __init__(self, brief: Brief) -> None:
         self.brief = brief
         self.conversation = brief.conversation
         self.outbox = bytearray()
+        self.pause = 0.0
+        """Seconds to wait before the outbox is next sent."""
         self.finished = False
         """There is nothing more to send, so stdin can be closed."""
         self.ending: Ending | None = None

@@ -1,13 +1,24 @@
 """Claude Code, over its `stream-json` input and output."""
 
+import json
 from typing import Any
 
 from appliance.turns.harnesses.adapter import Adapter
+
+# Before each fetch it would ask api.anthropic.com about the host. Here the policy decides.
+SETTINGS = {"skipWebFetchPreflight": True}
 
 
 class ClaudeCode(Adapter):
     image = "claude-code"
     skills_folder = ".claude/skills"
+    default_api = "anthropic"
+    known_models = (
+        *("claude-opus-5-6", "claude-opus-5-5", "claude-opus-5", "claude-sonnet-5-5", "claude-sonnet-5"),
+        *("claude-opus-4-8", "claude-opus-4-7", "claude-opus-4-6", "claude-sonnet-4-6"),
+        *("claude-opus-4-5", "claude-sonnet-4-5", "claude-haiku-5-5", "claude-haiku-4-5"),
+        *("claude-fable-5-2", "claude-fable-5-1", "claude-fable-5"),  # dearer than the default, so last
+    )
 
     def argv(self) -> list[str]:
         brief = self.brief
@@ -16,6 +27,7 @@ class ClaudeCode(Adapter):
             "claude",
             *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
             "--dangerously-skip-permissions",  # the sandbox is the permission system
+            *("--settings", json.dumps(SETTINGS)),
             *[word for option, value in options.items() if value for word in (option, value)],
             *["--fork-session"] * bool(brief.branch and brief.conversation),
             *["--disallowedTools", "WebSearch,WebFetch"] * (not brief.may_search),
@@ -24,6 +36,7 @@ class ClaudeCode(Adapter):
     def env(self) -> dict[str, str]:
         return {
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_DISABLE_MODEL_ACCESS_FALLBACK": "1",  # or it answers a 403 by trying other models
             "BASH_DEFAULT_TIMEOUT_MS": "3600000",
             "BASH_MAX_TIMEOUT_MS": "3600000",
         }

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from appliance.door.environment import URL
-from appliance.turns.harnesses.adapter import WORKTREE, Brief
+from appliance.turns.harnesses.adapter import WORKTREE, Brief, is_final
 from appliance.turns.harnesses.rpc import RpcAdapter
 
 CONFIG = """\
@@ -23,18 +23,43 @@ name = "gateway"
 base_url = "{url}/v1"
 env_key = "OPENAI_API_KEY"
 wire_api = "responses"
-stream_max_retries = 0 # it would retry a refusal too
+supports_standalone_web_search = true # the only search that its newer models are offered
 """
+RETRY_PAUSES = (2, 4, 8, 16, 32)
+"""In seconds. Together they outlast a rate limit by the minute."""
+
+
+def _status(error: dict[str, Any]) -> int | None:
+    """The HTTP status behind one of its errors. `codexErrorInfo` is a name, or else `{name: details}`."""
+    info = error.get("codexErrorInfo")
+    if not isinstance(info, dict):
+        return None
+    return next((details.get("httpStatusCode") for details in info.values()), None)
+
+
+def _is_congestion(error: dict[str, Any]) -> bool:
+    return _status(error) == 429 or error.get("codexErrorInfo") in ("rateLimitExceeded", "serverOverloaded")
+
+
+def _ignore(_answer: Any) -> None:
+    pass
 
 
 class Codex(RpcAdapter):
     image = "codex"
+    default_api = "openai"
+    known_models = (
+        *("gpt-6.3-astra", "gpt-6.2-sol", "gpt-6.2-astra", "gpt-6.1-terra", "gpt-6.1-sol", "gpt-6-astra"),
+        *("gpt-6-sol", "gpt-6-luna", "gpt-5.6-sol", "gpt-5.6-terra", "gpt-5.6-luna", "gpt-5.5"),
+    )
 
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
         self._turn: str | None = None
         self._unsent: list[str] = []
         self._steering = 0
+        self._retries = 0
+        self._must_retry = False
 
     def argv(self) -> list[str]:
         return ["codex", "app-server"]
@@ -72,16 +97,18 @@ class Codex(RpcAdapter):
         self._carry_on()
 
     def _carry_on(self) -> None:
-        """With no turn running: start one if mail is left over, and otherwise finish."""
-        if self._turn or self._steering:
+        """With no turn running: start one for a retry or for mail that is left over, and otherwise finish."""
+        if self._turn or self._steering or self.finished:
             return None
-        if not self._unsent:
+        if not self._unsent and not self._must_retry:
             return self.finish(True)
-        text, self._unsent = "\n".join(self._unsent), []
-        self.ask("turn/start", self._input(text) | {"effort": self.brief.options.effort}, lambda _: None)
+        text = "\n".join(self._unsent)
+        self._unsent = []
+        self._must_retry = False
+        self.ask("turn/start", self._input(text) | {"effort": self.brief.options.effort}, _ignore)
 
     def _input(self, text: str) -> dict[str, Any]:
-        return {"threadId": self.conversation, "input": [{"type": "text", "text": text}]}
+        return {"threadId": self.conversation, "input": [{"type": "text", "text": text}] if text else []}
 
     def deliver(self, text: str) -> bool:
         def answered(unsent: list[str]) -> None:
@@ -95,14 +122,29 @@ class Codex(RpcAdapter):
         return bool(self._turn)
 
     def hear(self, method: str, params: Any) -> None:
-        if not method.startswith(("turn/", "item/")) or params.get("threadId") != self.conversation:  # a subagent's
+        if self.finished or not isinstance(params, dict) or params.get("threadId") != self.conversation:  # a subagent's
             return
-        if method == "item/completed" and params["item"]["type"] == "agentMessage":
-            self.said = [str(params["item"]["text"])]
+        if method == "item/completed" and params["item"]["type"] != "userMessage":
+            self._retries = 0
+            if params["item"]["type"] == "agentMessage":
+                self.said = [str(params["item"]["text"])]
         elif method == "turn/started":
             self._turn = params["turn"]["id"]
-        elif method == "turn/completed" and params["turn"]["status"] == "completed":
-            self._turn = None
-            self._carry_on()
         elif method == "turn/completed":
-            self.finish(False, (params["turn"].get("error") or {}).get("message", params["turn"]["status"]))
+            self._turn_ended(params["turn"])
+        elif method == "error" and is_final(_status(params["error"]) or 0):
+            # It would ask five times more.
+            self.ask("turn/interrupt", {"threadId": self.conversation, "turnId": self._turn}, _ignore, _ignore)
+            self.finish(False, params["error"].get("additionalDetails") or params["error"]["message"])
+
+    def _turn_ended(self, turn: dict[str, Any]) -> None:
+        """It retries a broken stream by itself, but a 429 only if that has a Retry-After."""
+        error = turn.get("error") or {}
+        if turn["status"] != "completed":
+            if not _is_congestion(error) or self._retries == len(RETRY_PAUSES):
+                return self.finish(False, error.get("message", turn["status"]))
+            self.pause = RETRY_PAUSES[self._retries]
+            self._retries += 1
+            self._must_retry = True
+        self._turn = None
+        self._carry_on()

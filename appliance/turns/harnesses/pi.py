@@ -1,12 +1,28 @@
 """Pi, in its RPC mode."""
 
 import json
+import re
 from typing import Any
 
 from appliance.door.environment import PLACEHOLDER_KEY, URL
-from appliance.turns.harnesses.adapter import Adapter, Brief
+from appliance.turns.harnesses import families
+from appliance.turns.harnesses.adapter import HOME, Adapter, Brief, is_final
 
 APIS = {"messages": "anthropic-messages", "chat": "openai-completions", "responses": "openai-responses"}
+LONGEST_ANSWER = 32_000
+"""The most that Pi asks for. Its default is half that, which thinking can use up."""
+
+# Pi gives a budget of thinking tokens to every Claude newer than itself. So it is told that those models do not
+# think, and this extension asks for their thinking instead.
+THINKING_FILE = ".pi/adaptive-thinking.js"
+THINKING = """\
+export default (pi) =>
+  pi.on("before_provider_request", ({ payload }) => ({
+    ...payload,
+    thinking: { type: "adaptive", display: "summarized" },
+    output_config: { effort: "%s" },
+  }));
+"""
 
 
 class Pi(Adapter):
@@ -17,10 +33,16 @@ class Pi(Adapter):
         super().__init__(brief)
         self._running = self._will_retry = False
         self._problem: str | None = None
+        api, model = brief.route
+        self._is_adaptive = api == "messages" and families.thinks_adaptively(model)
 
     def argv(self) -> list[str]:
         brief = self.brief
-        options = {"--thinking": brief.options.effort, "--fork" if brief.branch else "--session": brief.conversation}
+        options = {"--fork" if brief.branch else "--session": brief.conversation}
+        if not self._is_adaptive:
+            options["--thinking"] = brief.options.effort
+        elif self._adaptive_effort:
+            options["--extension"] = f"{HOME}/{THINKING_FILE}"
         return [
             "pi",
             *("--mode", "rpc", "--offline", "--provider", "gateway", "--model", brief.route[1]),
@@ -33,13 +55,35 @@ class Pi(Adapter):
             "baseUrl": URL if api == "messages" else f"{URL}/v1",
             "api": APIS[api],
             "apiKey": PLACEHOLDER_KEY,
-            "models": [{"id": model, "reasoning": bool(self.brief.options.effort)}],
+            "models": [self._model_settings(model)],
         }
-        return {
+        files = {
             ".pi/agent/models.json": json.dumps({"providers": {"gateway": provider}}),
-            ".pi/agent/settings.json": json.dumps({"retry": {"enabled": False}}),  # the next turn is the retry
+            ".pi/agent/settings.json": json.dumps({"retry": {"enabled": True}}),
             ".pi/agent/AGENTS.md": self.brief.instructions,
         }
+        if self._adaptive_effort:
+            files[THINKING_FILE] = THINKING % self._adaptive_effort
+        return files
+
+    @property
+    def _adaptive_effort(self) -> str | None:
+        """In Anthropic's words, which lack two of Pi's."""
+        effort = self.brief.options.effort
+        if not self._is_adaptive or effort == "off":
+            return None
+        return "low" if effort == "minimal" else effort
+
+    def _model_settings(self, model: str) -> dict[str, Any]:
+        settings: dict[str, Any] = {"id": model, "reasoning": bool(self.brief.options.effort)}
+        if self._is_adaptive:
+            settings |= {"reasoning": False, "maxTokens": LONGEST_ANSWER}
+        elif families.is_openai_reasoner(model):
+            # With no effort too. Otherwise it sends reasoning back by id alone, and the provider has not stored it.
+            settings |= {"reasoning": True, "maxTokens": LONGEST_ANSWER, "thinkingLevelMap": {"xhigh": "xhigh"}}
+        if families.sees_images(model):
+            settings["input"] = ["text", "image"]
+        return settings
 
     def begin(self, prompt: str) -> None:
         self.send({"type": "get_state"})
@@ -65,6 +109,14 @@ class Pi(Adapter):
                     self.finish(not self._problem, self._problem)
             case {"type": "agent_start"}:
                 self._running, self._will_retry = True, False
+            case {"type": "auto_retry_start", "errorMessage": error}:
+                self._will_retry = True
+                status = re.match(r"\d{3}\b", error)
+                if status and is_final(int(status[0])):  # it retries whatever mentions 500, such as a budget of 5000
+                    self.send({"type": "abort_retry"})
+            case {"type": "auto_retry_end", "success": False}:
+                self._will_retry = False
+                self.send({"type": "get_state", "id": "last"})
             case {"type": "compaction_end"}:  # after an overflow, it goes on by itself
                 self._will_retry = bool(self._problem and message.get("willRetry"))
                 self.send({"type": "get_state", "id": "last"})

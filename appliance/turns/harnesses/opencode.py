@@ -1,0 +1,67 @@
+"""OpenCode, over the Agent Client Protocol."""
+
+import json
+from typing import Any
+
+from appliance.door.environment import PLACEHOLDER_KEY, URL
+from appliance.turns.harnesses import families
+from appliance.turns.harnesses.acp import Acp
+
+SDKS = {"messages": "@ai-sdk/anthropic", "chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai"}
+LIMIT = {"context": 128_000, "output": 32_000}
+"""OpenCode knows nothing of a custom provider's models, and without a limit it never compacts ahead of time."""
+
+# At every start it installs its plugin library from npm, unless its folder looks as if that has been done.
+ALREADY_INSTALLED = {
+    ".config/opencode/node_modules/.keep": "",
+    ".config/opencode/package-lock.json": json.dumps(
+        {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
+    ),
+}
+
+
+class OpenCode(Acp):
+    image = "opencode"
+    needs_command, needs_model = False, True
+
+    def argv(self) -> list[str]:
+        return ["opencode", "acp"]
+
+    def preamble(self) -> list[str]:
+        return []
+
+    def env(self) -> dict[str, str]:
+        own_server = dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1")
+        return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1", **own_server}
+
+    def files(self) -> dict[str, str]:
+        api, model = self.brief.route
+        provider = {
+            "npm": SDKS[api],
+            "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
+            "models": {model: self._model_settings()},
+        }
+        helpers = {
+            each.name: {"mode": "subagent", "description": each.about, "prompt": each.prompt}
+            for each in self.brief.specialists
+        }
+        config = {
+            "model": f"gateway/{model}",
+            "provider": {"gateway": provider},
+            "permission": {"*": "allow", "webfetch": "allow" if self.brief.may_search else "deny"},
+            "agent": {"title": {"disable": True}, **helpers},
+        }
+        return {
+            ".config/opencode/opencode.json": json.dumps(config),
+            ".config/opencode/AGENTS.md": self.brief.instructions,
+            **ALREADY_INSTALLED,
+        }
+
+    def _model_settings(self) -> dict[str, Any]:
+        api, model = self.brief.route
+        settings: dict[str, Any] = {"limit": LIMIT, "reasoning": families.is_openai_reasoner(model)}
+        if effort := self.brief.options.effort:
+            settings["options"] = {"effort" if api == "messages" else "reasoningEffort": effort}
+        if families.sees_images(model):
+            settings["modalities"] = {"input": ["text", "image"], "output": ["text"]}
+        return settings
