@@ -1,6 +1,7 @@
 """YAML that people write: read within limits, validated, and every fault reported with its file and line."""
 
 import difflib
+import stat
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,15 +10,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from appliance import yamltext
 from appliance.errors import BadInput
+from appliance.yamltext import Key as Key
+from appliance.yamltext import dotted
 
-MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256 << 10, 50_000, 32
+MAX_BYTES = 256 << 10
 
-Key = tuple[str | int, ...]
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -39,7 +39,7 @@ class Document:
         return self.places[key]
 
     def fault(self, key: Key, message: str) -> BadInput:
-        return BadInput(f"{self.place(key)}: {dotted(key)}: {message}")
+        return BadInput(f"{self.place(key)}: {dotted(key)[:300]}: {message[:2000]}")
 
     def over(self, base: "Document") -> "Document":
         """Mappings merge key by key. Anything else, lists included, is replaced."""
@@ -54,20 +54,18 @@ class Document:
 
     def validate(self, model: type[M]) -> M:
         try:
-            return model.model_validate(self.data)
+            result = model.model_validate(self.data)
         except ValidationError as invalid:
-            faults = [str(self.fault(error["loc"], _explain(model, error))) for error in invalid.errors()]
-            raise BadInput("\n".join(faults[:20])) from None
-
-
-def dotted(key: Key) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".") or "top level"
+            faults = [self.fault(error["loc"], _explain(model, error)) for error in invalid.errors()[:20]]
+            raise BadInput("\n".join(map(str, faults))) from None
+        for key in _booleans_as_numbers(self.data, result, ()):
+            raise self.fault(key, "expected a number, found true or false")
+        return result
 
 
 def read(path: Path) -> Document:
     try:
-        with path.open("rb") as file:
-            source = file.read(MAX_BYTES + 1)
+        source = read_bytes(path, MAX_BYTES)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
     data, places = parse(source, str(path))
@@ -81,41 +79,53 @@ def read(path: Path) -> Document:
 def parse(source: bytes, name: str) -> tuple[Any, dict[Key, str]]:
     if len(source) > MAX_BYTES:
         raise BadInput(f"{name}: larger than the limit of {MAX_BYTES >> 10} KiB")
-    places: dict[Key, str] = {(): name}
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    try:
-        root = yaml.compose(source)
-        if root is None:
-            return None, places
-        for count, (key, line) in enumerate(_walk(root, (), name)):
-            if count > MAX_VALUES or len(key) > MAX_DEPTH:
-                raise BadInput(f"{name}:{line}: expands past {MAX_VALUES} values or {MAX_DEPTH} levels")
-            places[key] = f"{name}:{line}"
-        return yaml.constructor.construct_document(root), places
-    except MarkedYAMLError as error:
-        at = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        hint += "; it has no-break spaces, so type them again" * ("\u00a0".encode() in source)
-        raise BadInput(f"{name}{at}: not valid YAML: {error.problem or error.context}{hint}") from None
-    except (YAMLError, ValueError) as error:
-        raise BadInput(f"{name}: not valid UTF-8 YAML: {str(error).splitlines()[0]}") from None
+    data, lines = yamltext.load(source, name)
+    return data, {(): name} | {key: f"{name}:{line}" for key, line in lines.items()}
 
 
-def _walk(node: Node, key: Key, name: str) -> Iterator[tuple[Key, int]]:
-    children: list[tuple[str | int, Node, Node]] = []
-    if isinstance(node, MappingNode):
-        children = [(str(label.value), label, value) for label, value in node.value]
-    elif isinstance(node, SequenceNode):
-        children = [(index, item, item) for index, item in enumerate(node.value)]
-    lines: dict[str | int, int] = {}
-    for part, label, value in children:
-        line = label.start_mark.line + 1
-        if part in lines:
-            raise BadInput(f"{name}:{line}: {dotted((*key, part))} is repeated; merge it with line {lines[part]}")
-        lines[part] = line
-        yield (*key, part), line
-        yield from _walk(value, (*key, part), name)
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Raises: OSError. BadInput, past the limit, or for a named pipe or a device, which might never end."""
+    is_from_the_shell = path.is_relative_to("/dev")  # /dev/stdin, or `<(...)`
+    if not is_from_the_shell and not stat.S_ISREG(path.stat().st_mode):
+        raise BadInput(f"{path}: not a regular file")
+    with path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise BadInput(f"{path}: larger than the limit of {limit >> 10} KiB")
+    return content
+
+
+def check_json(data: Any, name: str) -> None:
+    """Hold parsed JSON to the limits of YAML."""
+    level = [data]
+    count = 0
+    for _ in range(yamltext.MAX_DEPTH + 1):
+        count += len(level)
+        if count > yamltext.MAX_VALUES:
+            break
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return
+    raise BadInput(f"{name}: it passes {yamltext.MAX_VALUES} values or {yamltext.MAX_DEPTH} levels")
+
+
+def _booleans_as_numbers(written: Any, read: Any, key: Key) -> Iterator[Key]:
+    """Pydantic takes `true` for 1."""
+    if isinstance(read, BaseModel):
+        read = {field.alias or name: getattr(read, name) for name, field in type(read).model_fields.items()}
+    if isinstance(written, bool) and type(read) in (int, float):
+        yield key
+    elif isinstance(written, dict) and isinstance(read, dict):
+        for name in filter(read.__contains__, written):
+            yield from _booleans_as_numbers(written[name], read[name], (*key, name))
+    elif isinstance(written, list) and isinstance(read, list | tuple):
+        for index, (item, value) in enumerate(zip(written, read, strict=False)):
+            yield from _booleans_as_numbers(item, value, (*key, index))
 
 
 def _merge(base: Any, over: Any) -> Any:
@@ -125,7 +135,7 @@ def _merge(base: Any, over: Any) -> Any:
 
 
 def suggest(word: str, known: Sequence[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
+    close = difflib.get_close_matches(word[:100].lower(), known, n=1)
     return f"did you mean `{close[0]}`?" if close else f"expected one of {', '.join(known)}"
 
 

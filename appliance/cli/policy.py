@@ -61,16 +61,14 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print what work would get, with the host's ceiling applied. With no file, the host policy."""
-    from ruamel.yaml import YAML
+    from appliance import yamltext
 
     effective = _effective(file or policy)
     shown = (effective if file or policy else _host() or effective).model_dump(mode="json")
     if as_json:
         return output.emit(shown)
     output.say(f"# digest {effective.digest}")
-    yaml = YAML()
-    yaml.default_flow_style, yaml.width = None, 120
-    yaml.dump(shown, sys.stdout)
+    sys.stdout.write(yamltext.dump(shown))
 
 
 def diff(

@@ -1,6 +1,7 @@
 """Policies are ordered by what they permit: find what two have in common, and how one differs from another."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -46,10 +47,13 @@ def _meet(name: str, first: Any, second: Any) -> Any:
     if isinstance(first, BaseModel):
         return meet(first, second)
     if isinstance(first, tuple):
-        common = list(dict.fromkeys(rule for a in first for b in second for rule in _overlap(a, b)))
-        return tuple(rule for rule in common if not _covered(rule, [other for other in common if other != rule]))
+        ceiling = _Rules(second)
+        common = list(dict.fromkeys(rule for a in first for b in ceiling.near(a) for rule in _overlap(a, b)))
+        others = _Rules(common)
+        return tuple(rule for rule in common if not others.cover(rule, besides=rule))
     if isinstance(first, dict):  # forwards: the same place, under whatever name
-        return {name: rule for name, rule in first.items() if _covered(rule, list(second.values()))}
+        places = _Rules(list(second.values()))
+        return {name: rule for name, rule in first.items() if places.cover(rule)}
     return min(first, second, key=_width)
 
 
@@ -77,8 +81,40 @@ def _overlap(a: Any, b: Any) -> list[Any]:
     return globs.intersect(a, b)
 
 
-def _covered(rule: Any, rules: Sequence[Any]) -> bool:
-    return any(_overlap(rule, other) == [rule] for other in rules)
+def _name(rule: Any) -> str:
+    """What a rule's pattern is matched against. A folder or an approver may overlap any other."""
+    if isinstance(rule, Destination):
+        return rule.host
+    if isinstance(rule, Package):
+        return rule.name
+    return rule if isinstance(rule, str) and not rule.startswith("/") else "*"
+
+
+class _Rules:
+    """A list indexed by name, so that comparing two long ones does not try every pair."""
+
+    def __init__(self, rules: Sequence[Any]) -> None:
+        self._rules = rules
+        self._patterns: list[tuple[int, str]] = []
+        self._exact = defaultdict[str, list[int]](list)
+        for at, name in enumerate(map(_name, rules)):
+            if "*" in name:
+                self._patterns.append((at, name))
+            else:
+                self._exact[name].append(at)
+
+    def above(self, rule: Any) -> list[Any]:
+        """Those whose names match all that its name does, in their order."""
+        name = _name(rule)
+        found = [at for at, pattern in self._patterns if globs.matches(pattern, name)]
+        return [self._rules[at] for at in sorted(found + self._exact.get(name, []))]
+
+    def near(self, rule: Any) -> Sequence[Any]:
+        """Those that may overlap it."""
+        return self._rules if "*" in _name(rule) else self.above(rule)
+
+    def cover(self, rule: Any, besides: Any = None) -> bool:
+        return any(_overlap(rule, each) == [rule] for each in self.above(rule) if each is not besides)
 
 
 def changes(before: Policy, after: Policy) -> list[Change]:
@@ -117,4 +153,5 @@ def _beyond(rules: Any, texts: Any, others: Any) -> list[Any]:
     """The written form of each of `rules` that `others` do not cover."""
     if isinstance(rules, dict):
         rules, texts, others = list(rules.values()), [{k: v} for k, v in texts.items()], list(others.values())
-    return [text for rule, text in zip(rules, texts, strict=True) if not _covered(rule, others)]
+    known = _Rules(others)
+    return [text for rule, text in zip(rules, texts, strict=True) if not known.cover(rule)]

@@ -1,5 +1,6 @@
 """Policy files: presets, `extends`, a task's narrowing, and the schema for editors."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,10 @@ from appliance.policy.model import ROLES, Policy
 PRESETS = ("strict", "default", "research")
 DEFAULT = (BUNDLED / "policies" / "default.yaml").resolve()
 MAX_EXTENDS = 16
+MAX_IN_A_POLICY = 20_000, 10_000
+MAX_IN_A_TASK = 1000, 1000
+"""Entries in all lists together, and characters in those that have a `*`. The supervisor itself compares policies."""
+MAX_LOCKS = 16
 
 
 def load(name: str) -> Policy:
@@ -22,29 +27,50 @@ def load(name: str) -> Policy:
     for key in HOST_ONLY:
         if key in document.data:
             raise document.fault((key,), "only the host policy may set this; use `appliance policy apply`")
-    return document.validate(Policy)
+    return _within(document, *MAX_IN_A_POLICY).validate(Policy)
 
 
 def load_host(name: str) -> HostPolicy:
-    return _read(_locate(name, Path()), ()).validate(HostPolicy)
+    return _within(_read(_locate(name, Path()), ()), *MAX_IN_A_POLICY).validate(HostPolicy)
 
 
 def narrow(policy: Policy, overlay: Document) -> Policy:
     """Apply a task's `policy` section, which names no other file and may only take away."""
-    narrowed = overlay.over(Document(policy.model_dump(mode="json"), {})).validate(Policy)
+    narrowed = _within(overlay, *MAX_IN_A_TASK).over(Document(policy.model_dump(mode="json"), {})).validate(Policy)
     faults = [
         f"{overlay.place(tuple(change.key.removesuffix('[]').split('.')))}: a task cannot widen the policy: {change}"
         for change in compare.changes(policy, narrowed)
         if change.direction == "wider"
     ]
     if faults:
-        raise BadInput("\n".join(faults))
+        raise BadInput("\n".join(faults[:20]))
     return narrowed
 
 
+def _within(document: Document, max_entries: int, max_characters: int) -> Document:
+    entries, characters = _size(document.data)
+    if entries > max_entries or characters > max_characters:
+        raise BadInput(
+            f"{document.place(())}: the policy lists {entries} entries, with {characters} characters in patterns; "
+            f"the limits are {max_entries} and {max_characters}"
+        )
+    return document
+
+
+def _size(value: Any) -> tuple[int, int]:
+    """Of a policy as it is written: the entries in its lists, and the characters in those that have a `*`."""
+    if isinstance(value, str):
+        return 0, len(value) if "*" in value else 0
+    if isinstance(value, dict):
+        parts = [_size(item) for name, item in value.items() if name != "hashes"]
+    else:
+        parts = [(len(value), 0), *map(_size, value)] if isinstance(value, list) else []
+    return sum(entries for entries, _ in parts), sum(characters for _, characters in parts)
+
+
 def _locate(name: str, folder: Path) -> Path:
-    path = BUNDLED / "policies" / f"{name}.yaml" if name in PRESETS else folder / Path(name).expanduser()
-    if not path.exists():
+    path = BUNDLED / "policies" / f"{name}.yaml" if name in PRESETS else folder / os.path.expanduser(name)
+    if not os.path.exists(path):
         raise BadInput(f"{path}: no such policy file; the presets are {', '.join(PRESETS)}")
     return path.resolve() if name in PRESETS else path
 
@@ -70,15 +96,20 @@ def _expand_locks(document: Document, folder: Path) -> None:
     for role in ROLES:
         match document.data.get(role):
             case {"packages": list(entries)}:
+                if sum(map(_is_lock, entries)) > MAX_LOCKS:
+                    raise document.fault((role, "packages"), f"it names more than {MAX_LOCKS} lock files")
                 try:
                     document.data[role]["packages"] = [rule for entry in entries for rule in _expand(entry, folder)]
                 except (OSError, ValueError) as error:
                     raise document.fault((role, "packages"), f"cannot read the lock file: {error}") from None
 
 
+def _is_lock(entry: Any) -> bool:
+    return isinstance(entry, dict) and list(entry) == ["lock"]
+
+
 def _expand(entry: Any, folder: Path) -> list[Any]:
-    is_lock = isinstance(entry, dict) and list(entry) == ["lock"]
-    return locks.read(folder / str(entry["lock"])) if is_lock else [entry]
+    return locks.read(folder / str(entry["lock"])) if _is_lock(entry) else [entry]
 
 
 def schema() -> dict[str, Any]:

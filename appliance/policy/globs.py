@@ -1,7 +1,6 @@
 """Patterns in which `*` stands for any text, and nothing else is special."""
 
 import re
-from fnmatch import fnmatchcase
 from functools import cache
 
 MAX_STARS = 4
@@ -15,19 +14,39 @@ def check(pattern: str) -> str:
 
 def matches(pattern: str, text: str) -> bool:
     """Given another pattern as `text`, this tells whether `pattern` matches all that it does."""
-    return fnmatchcase(text, pattern)
+    if "*" not in pattern:
+        return pattern == text
+    first, *middle, last = pattern.split("*")
+    position, end = len(first), len(text) - len(last)
+    if position > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for part in middle:
+        found = text.find(part, position, end)
+        if found < 0:
+            return False
+        position = found + len(part)
+    return True
+
+
+def _ends_agree(first: str, second: str) -> bool:
+    """Two patterns with `*` have a text in common exactly when their fixed beginnings and endings do."""
+    heads = sorted((first.partition("*")[0], second.partition("*")[0]), key=len)
+    tails = sorted((first.rpartition("*")[2], second.rpartition("*")[2]), key=len)
+    return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])
 
 
 def intersect(first: str, second: str) -> list[str]:
     """Patterns that together match exactly the texts that both of these match."""
-    if "*" not in first + second:
-        return [first] if first == second else []
+    if "*" not in first:
+        return [first] if matches(second, first) else []
+    if "*" not in second:
+        return [second] if matches(first, second) else []
 
     @cache
     def both(a: str, b: str) -> frozenset[str]:
         if matches(a, b) or matches(b, a):
             return frozenset({b if matches(a, b) else a})
-        if "*" not in a or "*" not in b:
+        if "*" not in a or "*" not in b or not _ends_agree(a, b):
             return frozenset()
         if a[0] == b[0] == "*":
             found = {"*" + rest.lstrip("*") for rest in both(a[1:], b) | both(a, b[1:])}

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Collection
+from collections.abc import Container
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
@@ -45,7 +45,7 @@ def canonical_pattern(pattern: str) -> str:
     return "*." + canonical(pattern[2:]) if pattern.startswith("*.") else canonical(pattern)
 
 
-def is_public(address: Address, own: Collection[Address] = ()) -> bool:
+def is_public(address: Address, own: Container[Address] = ()) -> bool:
     """`own` are this host's addresses, which are never public whatever their range."""
     if isinstance(address, IPv6Address):
         if address.ipv4_mapped or address in NAT64:

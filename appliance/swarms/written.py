@@ -13,8 +13,7 @@ from appliance.errors import BadInput
 def read(path: Path) -> Document:
     if not path.is_file():
         raise BadInput(f"there is no file {path}")
-    with path.open("rb") as file:
-        return parse(file.read(documents.MAX_BYTES + 1), str(path))
+    return parse(documents.read_bytes(path, documents.MAX_BYTES), str(path))
 
 
 def parse(source: bytes, name: str) -> Document:
@@ -27,6 +26,8 @@ def parse(source: bytes, name: str) -> Document:
         raise BadInput(f"{name}: larger than the limit of {documents.MAX_BYTES >> 10} KiB")
     try:
         data = json.loads(source, object_pairs_hook=once_each)
+        documents.check_json(data, name)
+        json.dumps(data, allow_nan=False, ensure_ascii=False).encode()  # it has no NaN and no half of a character
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{name}: not valid JSON: {error}") from None
     if not isinstance(data, dict):

@@ -51,7 +51,7 @@ def test_a_file_changes_only_what_it_names(load):
         ("runtime:\u00a0runc\nharness: {}", "no-break spaces"),
         ("- a", "found a list"),
         ("a: !!python/object/apply:os.getpid []", "not valid YAML"),
-        ("a: &a [1, *a]", "expands past"),
+        ("a: &a [1, *a]", "names no anchor"),
         ("a: " + "[" * 5000, "depth"),
         ("#" * 300_000, "larger than"),
         ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)), "expands past"),
