@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from appliance.ids import new_id
-from appliance.ledger.writer import Fact, Ledger
+from appliance.ledger.writer import Blobs, Fact, Ledger
 from appliance.policy.decide import Grant
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Caller:
     _recorded: Counter[Refusal] = field(default_factory=Counter)
 
     def record(
-        self, kind: str, data: Mapping[str, Any], blobs: Mapping[str, bytes] | None = None
+        self, kind: str, data: Mapping[str, Any], blobs: Blobs | None = None
     ) -> asyncio.Future[None]:
         origin = {"sandbox": self.sandbox, "turn": self.turn}
         return self.ledger.append(Fact(kind, self.principal, {**data, **origin}, self.run, blobs or {}))

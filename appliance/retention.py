@@ -20,11 +20,19 @@ async def purge(ledger: Ledger, actor: str, *, older_than: int | None = None, su
     count: int = ledger.value("SELECT count(*) FROM blob_uses WHERE time < ? OR subject = ?", before, subject)
     if count:
         await ledger.append(Fact("blobs.purged", actor, {"id": subject, "before": before, "count": count}))
-        ledger.forget_overwritten()
+    await _sweep(ledger)
     return count
 
 
+async def _sweep(ledger: Ledger) -> None:
+    """Delete what has been purged. If the supervisor ends first, the next one does it."""
+    if purged := ledger.setting("unswept"):
+        await ledger.sweep()
+        await ledger.append(Fact("blobs.swept", "appliance", {"until": int(purged)}))
+
+
 async def enforce(ledger: Ledger, controls: Controls) -> None:
+    await _sweep(ledger)
     while True:
         if controls.host and controls.host.retention and ledger.setting("hold") is None:
             try:

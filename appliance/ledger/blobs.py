@@ -4,13 +4,15 @@ A conversation resends its history with every call. Chunks end between the objec
 array, so the same messages give the same chunks wherever in a body they stand.
 """
 
+from dataclasses import dataclass
+from appliance import workers
 import hashlib
 import re
 import sqlite3
 import struct
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 MIN_CHUNK, MAX_CHUNK = 2 << 10, 256 << 10
@@ -20,6 +22,28 @@ CHUNK_ID = struct.Struct("<Q")
 # A long body is likely to continue the last one that had the same bytes here, past the prompt that agents share.
 LANDMARK = slice(48 << 10, 49 << 10)
 REMEMBERED_BYTES = 8 << 20
+QUICK_BYTES = 256 << 10
+"""The most that is hashed and compressed on the event loop."""
+SLICE_BYTES, SLICE_ROWS = 1 << 20, 256
+"""The most of a large body that is written or deleted in one step."""
+
+
+class Piece(NamedTuple):
+    start: int
+    end: int
+    hash: bytes
+
+
+@dataclass(eq=False)
+class Kept:
+    """A large body whose chunks are stored already. They are safe from a sweep for as long as this object lives."""
+
+    digest: str
+    size: int
+    ids: list[int]
+
+    def __len__(self) -> int:
+        return self.size
 
 
 class Mark(NamedTuple):
@@ -46,7 +70,38 @@ def split(content: bytes, start: int = 0) -> Iterator[memoryview]:
         start = end
 
 
-def store(database: sqlite3.Connection, content: bytes) -> str:
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+async def digest(content: bytes) -> str:
+    """Its SHA-256, from a worker if it is large."""
+    return sha256(content) if len(content) <= QUICK_BYTES else await workers.run(sha256, content)
+
+
+def outline(content: bytes) -> tuple[str, list[Piece]]:
+    """Its digest, and its chunks."""
+    pieces = []
+    start = 0
+    for chunk in split(content):
+        pieces.append(Piece(start, start + len(chunk), hashlib.sha256(chunk).digest()))
+        start += len(chunk)
+    return sha256(content), pieces
+
+
+def is_quick_to_store(database: sqlite3.Connection, content: bytes) -> bool:
+    """Whether it is small, or adds little to a conversation that was stored a moment ago."""
+    if len(content) <= QUICK_BYTES:
+        return True
+    marks, _ = _known_start(database, content)
+    return bool(marks) and len(content) - marks[-1].end <= QUICK_BYTES
+
+
+def store(database: sqlite3.Connection, content: bytes | Kept) -> str:
+    if isinstance(content, Kept):
+        packed = struct.pack(f"<{len(content.ids)}Q", *content.ids)
+        database.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", (content.digest, _compress(packed)))
+        return content.digest
     marks, ids = _known_start(database, content)
     end, total = (marks[-1].end, marks[-1].hash.copy()) if marks else (0, hashlib.sha256())
     for chunk in (chunks := list(split(content, end))):
@@ -82,13 +137,32 @@ def _ids_of(database: sqlite3.Connection, digest: str) -> bytes | None:
     return zlib.decompress(rows[0][0]) if rows else None
 
 
+def chunks_of(database: sqlite3.Connection, digest: str) -> list[int]:
+    return [each for (each,) in CHUNK_ID.iter_unpack(_ids_of(database, digest) or b"")]
+
+
+def ids_by_hash(database: sqlite3.Connection, names: list[bytes]) -> dict[bytes, int]:
+    return dict(database.execute(f"SELECT hash, id FROM chunks WHERE hash IN ({','.join('?' * len(names))})", names))
+
+
+def insert_chunk(database: sqlite3.Connection, name: bytes, compressed: bytes) -> int:
+    cursor = database.execute("INSERT OR IGNORE INTO chunks VALUES (NULL, ?, ?)", (name, compressed))
+    if cursor.rowcount and cursor.lastrowid:
+        return cursor.lastrowid
+    return ids_by_hash(database, [name])[name]
+
+
 def _store_chunks(database: sqlite3.Connection, chunks: list[memoryview]) -> list[int]:
     names = [hashlib.sha256(chunk).digest() for chunk in chunks]
-    ids = dict(database.execute(f"SELECT hash, id FROM chunks WHERE hash IN ({','.join('?' * len(names))})", names))
+    ids = ids_by_hash(database, names)
     for name, chunk in zip(names, chunks, strict=True):
         if name not in ids:
-            ids[name] = database.execute("INSERT INTO chunks VALUES (NULL, ?, ?)", (name, _compress(chunk))).lastrowid
+            ids[name] = insert_chunk(database, name, _compress(chunk))
     return [ids[name] for name in names]
+
+
+def compress_each(chunks: list[bytes]) -> list[bytes]:
+    return [_compress(chunk) for chunk in chunks]
 
 
 def _compress(data: bytes | memoryview) -> bytes:
@@ -109,12 +183,7 @@ def load(database: sqlite3.Connection, digest: str) -> bytes | None:
     return b"".join(zlib.decompress(data) for (data,) in rows)
 
 
-def sweep(database: sqlite3.Connection) -> None:
-    """Delete the blobs that no event needs any more, and the chunks that were theirs alone."""
+def delete(digests: Iterable[str], chunks: Iterable[int], database: sqlite3.Connection) -> None:
     _remembered.clear()
-    database.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM blob_uses)")
-    database.execute("CREATE TEMP TABLE live (id INTEGER PRIMARY KEY)")
-    for (ids,) in database.execute("SELECT chunks FROM blobs"):
-        database.executemany("INSERT OR IGNORE INTO live VALUES (?)", CHUNK_ID.iter_unpack(zlib.decompress(ids)))
-    database.execute("DELETE FROM chunks WHERE id NOT IN live")
-    database.execute("DROP TABLE live")
+    database.executemany("DELETE FROM blobs WHERE digest = ?", ((each,) for each in digests))
+    database.executemany("DELETE FROM chunks WHERE id = ?", ((each,) for each in chunks))

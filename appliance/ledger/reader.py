@@ -1,5 +1,7 @@
 """Queries. They need no supervisor, and never hold one up."""
 
+import os
+from contextlib import suppress
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
@@ -105,6 +107,14 @@ class Reader:
         return value
 
     def checkpoint(self) -> str:
+        """A commit can be read just before it is durable. If a crash undid it, it would look like a fork."""
+        note = self._head()
+        path = self.value("SELECT file FROM pragma_database_list WHERE name = 'main'")
+        with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as log:
+            os.fdatasync(log.fileno())
+        return note
+
+    def _head(self) -> str:
         return str(self.value("SELECT checkpoint FROM head"))
 
     def public_key(self) -> str:
@@ -204,8 +214,12 @@ class Reader:
 
     def blobs_of(self, subject: str) -> dict[str, bytes]:
         """The bodies or logs of the thing with this id that have not been purged."""
-        uses = self.rows("SELECT name, digest FROM blob_uses WHERE subject = ? ORDER BY seq", subject)
-        return {use["name"]: self.blob(use["digest"]) or b"" for use in list(uses)}
+        return {name: self.blob(digest) or b"" for name, digest in self.digests_of(subject).items()}
+
+    def digests_of(self, subject: str, until: int | None = None) -> dict[str, str]:
+        """Those of `blobs_of`, up to the event `until`."""
+        clause, parameters = where({"subject = ?": subject, "seq <= ?": until})
+        return dict(self.database.execute(f"SELECT name, digest FROM blob_uses{clause} ORDER BY seq", parameters))
 
     def usage(self, by: Sequence[str], **filters: Any) -> list[Row]:
         """Totals for each group of calls. `by` are keys of GROUPS."""

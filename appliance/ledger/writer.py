@@ -1,9 +1,15 @@
 """Appending. Every transaction carries a new signed checkpoint, so nothing acknowledged is unsigned."""
 
+from contextlib import suppress
+from concurrent.futures import Future
+from functools import partial
+from appliance.ledger.blobs import Kept
+from appliance.ledger.disk import LOG_BYTES, Disk
+from appliance.ledger.storing import Storage
 import asyncio
 import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,10 +26,12 @@ from appliance.ledger.reserve import STEP_BYTES, Reserve
 from appliance.ledger.tables import shape
 
 DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"
-PRAGMAS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-    PRAGMA journal_size_limit = 33554432; -- a long read lets the write-ahead log grow, and this shrinks it again
-    PRAGMA wal_autocheckpoint = 4000"""  # 16 MB: inside the reserve, and too rare to set the gateway's p99
+PRAGMAS = f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+    PRAGMA journal_size_limit = {LOG_BYTES}"""
+WAITS_LEFT_TO_DISK = "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0"
+EMPTYING_TRIES = 20
 OUT_OF_SPACE = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE")
+Blobs = Mapping[str, bytes | Kept]
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -40,11 +48,31 @@ class Fact:
     data: Mapping[str, Any]
     """`id`, where there is one, names the thing that the fact is about."""
     run: str | None = None
-    blobs: Mapping[str, bytes] = field(default_factory=dict)
+    blobs: Blobs = field(default_factory=dict)
+    """Pass one that may be large through `Ledger.keep` first."""
+
+
+Change = Callable[[sqlite3.Connection], None]
+"""It is made again, with the same result, if its transaction is rolled back for the sake of another."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """One that is written, and on its way to the disk."""
+
+    synced: Future[None]
+    waiters: list[asyncio.Future[None]]
+    size: int
+    checkpoint: str
 
 
 def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def _when_done(work: Future[None], callback: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    work.add_done_callback(lambda _: loop.call_soon_threadsafe(callback))
 
 
 class Ledger(Reader):
@@ -56,53 +84,73 @@ class Ledger(Reader):
     def __init__(self, folder: Path, key_folder: Path, *, restorer: str | None = None) -> None:
         """With a `restorer`, this is a copy: it goes on under a new origin, and a new key if its own is missing."""
         folder.mkdir(0o700, exist_ok=True)
+        self.folder = folder
         self._key_folder, self.reserve = key_folder, Reserve(folder / "reserve")
         if self.reserve.free_bytes() < STEP_BYTES:
             self.reserve.spend()
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
         self.write_error: str | None = None
         """Why a commit failed, if one has since the start."""
-        self._batch: list[tuple[tuple[Fact, ...], asyncio.Future[None]]] = []
+        self._batch: list[tuple[Change, asyncio.Future[None]]] = []
+        self._syncing: Commit | None = None
+        self._is_copying = False
+        self._is_broken = False
+        self._storage = Storage(folder, self.database, self._change)
         self._grown = asyncio.Event()
         try:
             self.database.executescript(PRAGMAS)
             self._open(check_format(self.database, folder / DATABASE), restorer)
+            self.database.executescript(WAITS_LEFT_TO_DISK)
+            self._disk = Disk(folder / DATABASE)
         except BaseException as error:
             self.database.close()
             if isinstance(error, sqlite3.Error):
                 raise Failure(f"cannot open {folder / DATABASE}: {self._explain(error)}") from None
             raise
         self.committed = self._tree.size
+        self._note = self._durable_note = self._head()
         self.has_room()
 
     def append(self, *facts: Fact) -> asyncio.Future[None]:
         """Record `facts` together or not at all.
 
         Queries see them at once, so a check followed by an append cannot be raced. Await the result
-        before acting on them: appends made in one pass of the event loop share one commit.
+        before acting on them: appends made while the disk is busy with one commit share the next.
         """
-        loop = asyncio.get_running_loop()
-        durable = loop.create_future()
-        if not self._batch:
-            loop.call_soon(self._commit)
-        self._batch.append((facts, durable))
-        try:
-            self._stage(facts)
-        except Exception as error:
-            self._recover(error, culprit=durable)
-        return durable
+        return self._change(partial(self._add_events, facts, timestamp()))
+
+    async def keep(self, content: bytes) -> bytes | Kept:
+        """Get a body ready for `Fact.blobs`, so that recording it takes no time. A small one is returned as it is."""
+        return content if blobs.is_quick_to_store(self.database, content) else await self._storage.keep(content)
+
+    async def keep_all(self, contents: Mapping[str, bytes]) -> Blobs:
+        if sum(map(len, contents.values())) <= blobs.QUICK_BYTES:
+            return dict(contents)
+        return {name: await self._storage.keep(content) for name, content in contents.items()}
+
+    async def settled(self) -> None:
+        """Wait until other processes can read all that has been appended."""
+        if self._batch:
+            await self.append()
+
+    def checkpoint(self) -> str:
+        """The last one that is on the disk. A later one could be lost, and would then look like a fork."""
+        return self._durable_note
 
     def rotate_key(self, actor: str) -> None:
         """The old key endorses the new one in the log, so whoever trusts either can verify all of it."""
-        self._commit()
+        self._flush()
         successor = keys.create(self._key_folder / keys.NEXT)
         public = keys.to_pem(successor.public_key())
         endorsement = self.key.sign(keys.handover(self._previous, public)).hex()
         try:
-            self._stage((Fact("key.rotated", actor, {"key": public, "endorsement": endorsement}),))
+            rotated = Fact("key.rotated", actor, {"key": public, "endorsement": endorsement})
+            self._stage(partial(self._add_events, [rotated], timestamp()))
             self.key = successor
             self._sign_and_commit()
-        except sqlite3.Error as error:
+            self._disk.sync().result()
+            self.committed, self._durable_note = self._tree.size, self._note
+        except (sqlite3.Error, OSError) as error:
             self.database.rollback()
             raise LedgerError(f"the key was not rotated: {error}") from None
         finally:
@@ -117,16 +165,41 @@ class Ledger(Reader):
         """Without room, work in hand is recorded and no more is begun."""
         return self.reserve.has_room()
 
-    def forget_overwritten(self) -> None:
-        """Empty the write-ahead log, which still holds what a purge has just deleted."""
-        self._commit()
-        self.database.executescript(
-            "PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 5000"
-        )
+    async def sweep(self) -> None:
+        """Delete the bodies that have been purged, from the write-ahead log too."""
+        await self._storage.sweep()
+        for _ in range(EMPTYING_TRIES):
+            with suppress(sqlite3.Error):  # so that next to nothing is left for the loop to wait for
+                await asyncio.wrap_future(self._disk.copy_log())
+            if self._empty_log():
+                return
+            await asyncio.sleep(0.05)
+
+    def _empty_log(self) -> bool:
+        """False while another process is reading from it."""
+        self._flush()
+        self.database.execute("PRAGMA busy_timeout = 0")
+        try:
+            return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self.database.execute("PRAGMA busy_timeout = 5000")
 
     def close(self) -> None:
-        self._commit()
+        self._flush()
+        self._disk.close()
         self.database.close()
+
+    def _change(self, change: Change) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        durable = loop.create_future()
+        if not self._batch:
+            loop.call_soon(self._commit)
+        self._batch.append((change, durable))
+        try:
+            self._stage(change)
+        except Exception as error:
+            self._recover(error, culprit=durable)
+        return durable
 
     def _open(self, found: int, restorer: str | None) -> None:
         """Create, restore or upgrade the ledger in one transaction, so that a crash leaves it as it was."""
@@ -147,11 +220,11 @@ class Ledger(Reader):
             self._load_head(keys.from_pem(named))
             if restorer:
                 self._origin = origin
-                facts.append(Fact("ledger.restored", restorer, birth | {"checkpoint": self.checkpoint()}))
+                facts.append(Fact("ledger.restored", restorer, birth | {"checkpoint": self._head()}))
             if not is_current:
                 facts.append(Fact("ledger.upgraded", "appliance", {"format": tables.FORMAT, "from": found}))
         if facts:
-            self._stage(tuple(facts))
+            self._stage(partial(self._add_events, facts, timestamp()))
             self._sign_and_commit()
 
     def _load_head(self, signer: Ed25519PublicKey | None = None) -> None:
@@ -167,25 +240,28 @@ class Ledger(Reader):
             raise Failure(f"the ledger's checkpoint is wrong: {error}; see `appliance audit verify`") from None
         self._origin, self._previous = signed.origin, merkle.leaf_hash(line).hex()
 
-    def _stage(self, facts: tuple[Fact, ...]) -> None:
+    def _stage(self, change: Change) -> None:
+        if self._is_broken:
+            raise OSError(f"{self.write_error}; restart the appliance")
         if not self.database.in_transaction:
             self.database.execute("BEGIN")
+        change(self.database)
+
+    def _add_events(self, facts: Sequence[Fact], time: str, database: sqlite3.Connection) -> None:
         for fact in facts:
             event = {
                 "seq": self._tree.size + 1,
-                "time": timestamp(),
+                "time": time,
                 "type": fact.type,
                 "actor": fact.actor,
                 "run": fact.run,
                 "data": fact.data,
-                "blobs": {name: blobs.store(self.database, content) for name, content in fact.blobs.items()},
+                "blobs": {name: self._storage.store(content) for name, content in fact.blobs.items()},
                 "prev": self._previous,
             }
             line = _encode(event).encode()
-            self.database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (*tables.index_columns(event), line))
-            tables.apply(self.database, event)
-            if fact.type == "blobs.purged":
-                blobs.sweep(self.database)
+            database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (*tables.index_columns(event), line))
+            tables.apply(database, event)
             leaf = merkle.leaf_hash(line)
             self._tree.add(leaf)
             self._previous = leaf.hex()
@@ -196,18 +272,70 @@ class Ledger(Reader):
             "REPLACE INTO head (rowid, checkpoint, peaks) VALUES (1, ?, ?)", (note, b"".join(self._tree.peaks))
         )
         self.database.execute("COMMIT")
+        self._note = note
 
     def _commit(self) -> None:
+        """Unless the disk is busy, in which case this is called again when it is done."""
+        if self._syncing or self._is_copying:
+            return
+        if commit := self._write_batch():
+            _when_done(commit.synced, partial(self._on_synced, commit))
+
+    def _write_batch(self) -> Commit | None:
         while self._batch:
             try:
                 self._sign_and_commit()
             except sqlite3.Error as error:
                 self._recover(error, culprit=None)
                 continue
-            self.committed = self._tree.size
-            self._finish(None)
+            waiters = [durable for _, durable in self._batch]
+            self._batch = []
+            self._syncing = Commit(self._disk.sync(), waiters, self._tree.size, self._note)
+            return self._syncing
+        return None
+
+    def _on_synced(self, commit: Commit) -> None:
+        if commit is not self._syncing:  # `_flush` has seen to it
+            return
+        self._acknowledge(commit)
+        if self._disk.is_log_long:
+            self._is_copying = True
+            _when_done(self._disk.copy_log(), self._on_copied)
+        self._commit()
+
+    def _on_copied(self) -> None:
+        self._is_copying = False
+        if self._batch:  # its transaction began before the copy ended, and would not start the log again
+            self._restage()
+        self._commit()
+
+    def _acknowledge(self, commit: Commit) -> None:
+        """After a failed sync the kernel may have dropped what was written, so nothing more is built on it."""
+        error = commit.synced.exception()
+        self._syncing = None
+        if error:
+            self.write_error = self._explain(error)
+            self._is_broken = True
+            self._restage()
+        else:
+            self.committed, self._durable_note = commit.size, commit.checkpoint
             self._grown.set()
             self._grown = asyncio.Event()
+        self._finish(commit.waiters, error)
+
+    def _flush(self) -> None:
+        """Make all that has been appended durable, waiting here for the disk."""
+        while commit := self._syncing or self._write_batch():
+            self._acknowledge(commit)
+
+    def _restage(self) -> None:
+        self.database.rollback()
+        self._load_head()
+        try:
+            for change, _ in self._batch:
+                self._stage(change)
+        except Exception as error:
+            self._recover(error, culprit=None)
 
     def _recover(self, error: Exception, culprit: asyncio.Future[None] | None) -> None:
         """Roll back, and stage again whatever still has a chance."""
@@ -222,20 +350,20 @@ class Ledger(Reader):
                 culprit = None
             else:
                 self.write_error = self._explain(error)
-                self._finish(error)
+                self._finish([durable for _, durable in self._batch], error)
+                self._batch = []
             try:
-                for facts, _ in self._batch:
-                    self._stage(facts)
+                for change, _ in self._batch:
+                    self._stage(change)
                 return
             except Exception as again:
                 error = again
 
-    def _explain(self, error: Exception) -> str:
+    def _explain(self, error: BaseException) -> str:
         return "the disk is full; free some space" if self.reserve.free_bytes() < STEP_BYTES else str(error)
 
-    def _finish(self, error: Exception | None) -> None:
-        batch, self._batch = self._batch, []
-        for _, durable in batch:
+    def _finish(self, waiters: list[asyncio.Future[None]], error: BaseException | None) -> None:
+        for durable in waiters:
             if durable.cancelled():
                 continue
             if error:

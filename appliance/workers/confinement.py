@@ -16,9 +16,9 @@ from appliance.workers import landlock
 NOBODY = 65534
 PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
 CAPABILITY_VERSION = 0x20080522
-CAP_DAC_OVERRIDE, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT = 1, 6, 7, 18
-KEPT_BY_ROOT = (CAP_DAC_OVERRIDE, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT)
-"""To read the folders that operators name, and to call `jail`."""
+CAP_DAC_OVERRIDE, CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT = 1, 5, 6, 7, 18
+KEPT_BY_ROOT = (CAP_DAC_OVERRIDE, CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT)
+"""To read the folders that operators name, and to `jail` a child and end it."""
 KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/sys"))
 _libc = ctypes.CDLL(None, use_errno=True)
 

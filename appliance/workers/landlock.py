@@ -9,6 +9,7 @@ from contextlib import suppress
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 ASK_VERSION, PATH_BENEATH = 1, 1
 EXECUTE, READ_FILE, READ_DIR, MAKE_CHAR, MAKE_BLOCK = 1 << 0, 1 << 2, 1 << 3, 1 << 6, 1 << 11
+BIND_AND_CONNECT_TCP = ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -22,12 +23,17 @@ def is_available() -> bool:
 
 
 def restrict(readable: Iterable[str], writable: Iterable[str]) -> None:
-    """From now on, read and write only below these paths, run no program, and trace no process outside."""
+    """From now on, read and write only below these paths, run no program, and trace no process outside.
+
+    Newer kernels also take away TCP, and signals to processes outside.
+    """
     if not is_available():
         return
     rights = 15 if _version() >= 3 else 14  # the third version added truncation
     handled = ((1 << rights) - 1) & ~READ_DIR
-    ruleset = _call(CREATE_RULESET, struct.pack("Q", handled), ctypes.c_size_t(8), 0)
+    network = BIND_AND_CONNECT_TCP if _version() >= 4 else 0
+    scopes = ABSTRACT_SOCKETS_AND_SIGNALS if _version() >= 6 else 0
+    ruleset = _call(CREATE_RULESET, struct.pack("QQQ", handled, network, scopes), ctypes.c_size_t(24), 0)
     try:
         for path in readable:
             with suppress(OSError):  # it has gone, or is closed to us anyway

@@ -62,6 +62,11 @@ def encode(kind: Kind, value: Any) -> list[bytes]:
     attached: list[bytes] = []
     size = 0
 
+    def as_pairs(item: Any) -> Any:
+        if isinstance(item, dict) and isinstance(next(iter(item), None), tuple):
+            return {key: list(item.items())}
+        return item
+
     def plain(item: Any) -> Any:
         nonlocal size
         if isinstance(item, bytes | bytearray):
@@ -71,7 +76,7 @@ def encode(kind: Kind, value: Any) -> list[bytes]:
         if isinstance(item, BaseModel):
             return item.model_dump(mode="json", by_alias=True, exclude_unset=True)
         if dataclasses.is_dataclass(item):
-            return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+            return {field.name: as_pairs(getattr(item, field.name)) for field in dataclasses.fields(item)}
         if isinstance(item, set | frozenset):
             return list(item)
         if isinstance(item, PurePath):
@@ -88,17 +93,19 @@ def decode(marker: bytes, text: bytes, attached: bytes) -> Any:
     key = marker.hex()
     left = len(attached)
 
-    def with_bytes(item: dict[str, Any]) -> Any:
+    def unmarked(item: dict[str, Any]) -> Any:
         nonlocal left
         if key not in item:
             return item
+        if isinstance(item[key], list):
+            return {tuple(name): value for name, value in item[key]}
         content = attached[item[key] : item["end"]]
         left -= len(content)
         if left < 0:
             raise ValueError("it refers to more bytes than it has")
         return content
 
-    return json.loads(text, object_hook=with_bytes if key.encode() in text else None)
+    return json.loads(text, object_hook=unmarked if key.encode() in text else None)
 
 
 @cache

@@ -48,7 +48,9 @@ EFFECTS = {
     "environment.built": "REPLACE INTO settings VALUES ('environment/' || :id, :volume)",
     "halt.engaged": "INSERT OR IGNORE INTO halts VALUES (:scope, :time)",
     "halt.released": "DELETE FROM halts WHERE scope = :scope",
-    "blobs.purged": "DELETE FROM blob_uses WHERE time < :before OR subject = :id",
+    "blobs.purged": """DELETE FROM blob_uses WHERE time < :before OR subject = :id;
+        REPLACE INTO settings VALUES ('unswept', :seq)""",
+    "blobs.swept": "DELETE FROM settings WHERE name = 'unswept' AND value = CAST(:until AS TEXT)",
     "hold.placed": "REPLACE INTO settings VALUES ('hold', :reason)",
     "hold.lifted": "DELETE FROM settings WHERE name = 'hold'",
     "sandbox.started": "INSERT INTO sandboxes VALUES (:id, :run, :actor, :role)",
