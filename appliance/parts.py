@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from appliance.grading.grader import Grading
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
-from appliance.repos.inspectors import Inspectors
 from appliance.skills.store import Skills
 from appliance.turns.loop import Turns
 
@@ -16,5 +15,4 @@ class Parts:
     images: Images
     grading: Grading
     turns: Turns
-    inspectors: Inspectors
     skills: Skills

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from appliance import retention
+from appliance import retention, workers
 from appliance.background import cancel_all
 from appliance.door.door import Services
 from appliance.egress.mirror import Mirror
@@ -29,7 +29,6 @@ from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.parts import Parts
-from appliance.repos.inspectors import Inspectors
 from appliance.runs.runs import Runs
 from appliance.skills.store import Skills
 from appliance.swarms.swarms import Swarms
@@ -46,6 +45,8 @@ from sandbox.engines.local import EngineName, LocalEngine
 from sandbox.errors import SandboxError
 from sandbox.sandboxes import Sandboxes
 
+COMMON_JOBS = ("appliance.repos.store", "appliance.tasks.importing", "appliance.workflows.history")
+"""Modules that the workers' parent imports while the engine starts."""
 log = logging.getLogger(__name__)
 
 
@@ -93,6 +94,8 @@ class Supervisor:
 async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]:
     """The caller holds the home's lock."""
     async with AsyncExitStack() as stack:
+        workers.pool.start(_folders_for_workers(home), COMMON_JOBS)
+        stack.callback(workers.pool.close)
         ledger = Ledger(home.ledger, home.keys)
         stack.callback(ledger.close)
         engine = LocalEngine(settings.engine, home.engine)
@@ -109,15 +112,14 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         cluster = Kubernetes(Checkpoint.claimed(ledger.checkpoint()).origin.rpartition("/")[2], home.scratch)
         stack.push_async_callback(cluster.close)
         launcher = Launcher(Sandboxes(engine, home.volumes, cluster), ledger, controls, services, network)
-        images, inspectors = Images(engine, ledger), Inspectors()
-        stack.callback(inspectors.close)
+        images = Images(engine, ledger)
         for close in (gateway.close, proxy.close, launcher.pool.close):
             stack.push_async_callback(close)
         if settings.base:
             await images.add(BASE, settings.base, "appliance")
         grading = Grading(home, launcher, images)
         skills = Skills(home, launcher, images)
-        parts = Parts(launcher, images, grading, Turns(home, launcher), inspectors, skills)
+        parts = Parts(launcher, images, grading, Turns(home, launcher), skills)
         runs, swarms, workflows = drivers = Runs(home, parts), Swarms(home, parts), Workflows(home, parts)
         for driver in drivers:
             stack.push_async_callback(driver.close)
@@ -132,6 +134,11 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         for driver in drivers:
             driver.resume_interrupted()
         yield supervisor
+
+
+def _folders_for_workers(home: Home) -> workers.Folders:
+    writable = home.runs, home.swarms, home.workflows, home.skills, home.cache
+    return workers.Folders(secret=(home.keys, home.providers), writable=writable, temporary=home.scratch)
 
 
 async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:

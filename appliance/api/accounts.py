@@ -1,5 +1,6 @@
 """Who is asking, and whether they may. The kernel names the account; nothing in a request does."""
 
+from appliance import workers
 import asyncio
 import grp
 import os
@@ -128,6 +129,7 @@ class Gate:
         account = scope["state"]["account"] = await self.account(scope["state"]["uid"])
         if reason := account.objection(method, path):
             return await self.refusals.answer(account.actor, reason, 403, scope)(scope, receive, send)
+        workers.charge_to(account.actor)
         if is_change(method, path):
             note(self._ledger, Fact("change.requested", account.actor, _describe(scope)))
 

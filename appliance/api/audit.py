@@ -1,23 +1,23 @@
 """The ledger."""
 
 import asyncio
-import json
-from base64 import b64encode
-from collections.abc import AsyncIterator, Iterator
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
-from appliance import retention
+from appliance import retention, workers
 from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
+from appliance.api.jobs import Json, pieces
 from appliance.errors import BadInput, NotFound
 from appliance.grading import receipts
-from appliance.ledger import export, revisions
+from appliance.ledger import bodies as stored
+from appliance.ledger import revisions
 from appliance.ledger.attestation import Attestation
-from appliance.ledger.reader import GROUPS, Reader
+from appliance.ledger.reader import GROUPS
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
 from appliance.supervisor import Supervisor
@@ -85,9 +85,11 @@ async def calls(
     after: Seq = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
 ) -> list[dict[str, Any]]:
-    if grep is not None:
-        await note_read(live, actor, wanted.call or wanted.run or EVERYTHING)
-    return await reading(live, lambda ledger: list(islice(ledger.calls(grep=grep, after=after, **dict(wanted)), limit)))
+    filters: dict[str, Any] = dict(wanted, after=after)
+    if grep is None:
+        return await reading(live, lambda ledger: list(islice(ledger.calls(**filters), limit)))
+    await note_read(live, actor, wanted.call or wanted.run or EVERYTHING)
+    return await workers.run(stored.search, live.home.ledger, grep, filters, limit, limits=workers.BULK)
 
 
 @router.get("/usage")
@@ -98,17 +100,20 @@ async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = 
     return await reading(live, lambda ledger: ledger.usage(groups, **dict(wanted)))
 
 
-async def read_bodies(live: Supervisor, actor: str, name: str) -> dict[str, bytes]:
-    run, kept = await reading(live, lambda ledger: (ledger.story(name)[0]["run"], ledger.blobs_of(name)))
-    if kept:
+async def note_bodies_read(live: Supervisor, actor: str, name: str) -> int:
+    """Returns the last event whose bodies the record of this read covers."""
+    run = await reading(live, lambda ledger: ledger.story(name)[0]["run"])
+    last: int = live.ledger.value("SELECT coalesce(max(seq), 0) FROM blob_uses WHERE subject = ?", name)
+    if last:
         await note_read(live, actor, name, run)
-    return kept
+    return last
 
 
-@router.get("/bodies/{name}")
-async def bodies(name: str, live: Live, actor: Actor) -> dict[str, str]:
+@router.get("/bodies/{name}", response_model=dict[str, str])
+async def bodies(name: str, live: Live, actor: Actor) -> Json:
     """The request and response of a call, or the logs of anything else, in base64."""
-    return {label: b64encode(content).decode() for label, content in (await read_bodies(live, actor, name)).items()}
+    last = await note_bodies_read(live, actor, name)
+    return Json(await pieces(stored.in_base64, live.home.ledger, name, last))
 
 
 @router.post("/reads")
@@ -130,22 +135,15 @@ async def record_earlier_reads(live: Supervisor) -> None:
 @router.get("/export", response_class=Lines)
 async def export_ledger(live: Live, actor: Actor, bodies: bool = False) -> Lines:
     """Each line has the name of a `file` and its next `piece` in base64. The checkpoint comes last."""
-
-    def lines() -> Iterator[str]:
-        ledger = Reader.snapshot(live.home.ledger)
-        with closing(ledger.database):
-            for name, content in export.parts(ledger, bodies=bodies):
-                yield json.dumps({"file": name, "piece": b64encode(content).decode()}) + "\n"
-
     if bodies:
         await note_read(live, actor, EVERYTHING)
-    return Lines(lines())
+    return Lines(await pieces(stored.export_lines, live.home.ledger, bodies))
 
 
 @router.get("/things/{name}")
 async def story(name: str, live: Live) -> list[dict[str, Any]]:
     """Every event about the thing with this id."""
-    return live.ledger.story(name)
+    return await reading(live, lambda ledger: ledger.story(name))
 
 
 @router.get("/checkpoint")

@@ -1,5 +1,7 @@
 """One command in the harness envelope."""
 
+from appliance import workers
+from appliance.api.jobs import pieces, requested
 from base64 import b64encode
 from typing import Any
 
@@ -35,7 +37,7 @@ async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
         async def forward(stream: Stream, data: bytes) -> None:
             await progress.send({stream: b64encode(data).decode()})
 
-        policy = live.launcher.controls.requested(asked.policy)
+        policy = await requested(live, asked.policy)
         is_ours = asked.image in live.images.names()
         image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
         job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv), spares_for=SPARES)

@@ -1,5 +1,7 @@
 """The supervisor itself, and what applies to all its work: the host policy, halts and images."""
 
+from appliance import workers
+from appliance.api.jobs import pieces, requested
 import os
 from typing import Any
 
@@ -80,7 +82,7 @@ async def host_policy(live: Live) -> dict[str, Any] | None:
 
 @router.put("/policy")
 async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> dict[str, Any]:
-    policy = files.load_host(choice.policy or "default")
+    policy = await workers.run(files.load_host, choice.policy or "default")
     changes = await live.launcher.controls.apply(policy, actor)
     live.launcher.enforce()
     live.launcher.pool.drain(lambda _: True)
@@ -134,7 +136,7 @@ async def build_image(name: str, build: ImageBuild, live: Live, actor: Actor) ->
 async def doctor(choice: PolicyChoice, live: Live) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
         controls = live.launcher.controls
-        policy = controls.effective(controls.requested(choice.policy))
+        policy = controls.effective(await requested(live, choice.policy))
         image = await live.images.resolve(BASE, say)
         with live.scratch() as folder:
             checks = await conformance.examine(live.launcher, policy, image, folder, new_id("doctor", 4), say)

@@ -1,28 +1,26 @@
 """Tasks, runs and attempts."""
 
-import asyncio
-from base64 import b64encode
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
+from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read, reading
 from appliance.api.host import PolicyChoice
+from appliance.api.jobs import Json, pieces, requested
 from appliance.dashboard import runs as views
-from appliance.errors import BadInput
-from appliance.grading import validation
+from appliance.grading import candidates, validation
 from appliance.ids import new_id
-from appliance.ledger.reader import Reader, Row
+from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
-from appliance.policy import files
 from appliance.policy.model import Policy
 from appliance.repos.store import Store
 from appliance.runs import heartbeats, lineage, plan
 from appliance.runs.runs import Origin
 from appliance.supervisor import Supervisor
-from appliance.tasks import loading, seed, snapshot
+from appliance.tasks import importing, snapshot
 from appliance.tasks.loading import Task
 
 router = APIRouter(tags=["runs"])
@@ -53,30 +51,31 @@ class Message(BaseModel):
     agent: str | None = None
 
 
-def _load(live: Supervisor, asked: TaskChoice, say: Progress) -> tuple[Task, Policy]:
-    task = loading.load(asked.task, asked.overrides)
+async def _load(live: Supervisor, asked: TaskChoice, say: Progress) -> tuple[Task, Policy]:
+    task, policy = await importing.load(asked.task, asked.overrides, await requested(live, asked.policy))
     if task.unused:
         say(f"not used here: {', '.join(task.unused)}")
-    policy = live.launcher.controls.requested(asked.policy)
-    return task, files.narrow(policy, task.document.section("policy")) if task.config.policy else policy
+    return task, policy
 
 
 @router.post("/validate", response_class=Lines)
 async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        (task, policy), name = _load(live, asked, say), new_id("validation", 4)
+        task, policy = await _load(live, asked, say)
+        name = new_id("validation", 4)
         plan.heartbeats(task)
         with live.scratch() as folder:
-            taken, found = await asyncio.to_thread(snapshot.take, task, folder, asked.repo, asked.commit)
+            found = await importing.take(task, folder, asked.repo, asked.commit)
+            taken = found.snapshot
             bench = await live.grading.prepare(taken, policy, name, say)
-            submitted = original = list(found.files.values())
+            submitted = original = folder / snapshot.SEED
             if asked.candidate:
-                submitted = list((await asyncio.to_thread(seed.of_folder, asked.candidate)).files.values())
-                if forbidden := validation.forbidden_changes(bench, original, submitted):
-                    raise BadInput(
-                        f"the candidate changes {', '.join(forbidden[:10])}, which task.editable does not cover"
-                    )
-            result = await validation.grade_files(live.grading, bench, submitted, name)
+                submitted = folder / "candidate"
+                patterns = task.config.task.editable
+                await workers.run(
+                    candidates.from_folder, asked.candidate, original, patterns, submitted, limits=workers.BULK
+                )
+            result = await live.grading.grade(bench, submitted, name)
             probes = await validation.probe(live.grading, bench, submitted, result, name, say) if asked.probe else None
         answer = {
             "id": name,
@@ -85,11 +84,12 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
             "feedback": result.feedback,
             "probes": probes,
         }
-        await live.ledger.append(Fact("task.validated", actor, answer | {"digests": taken.digests}, blobs=result.logs))
+        kept = await live.ledger.keep_all(result.logs)
+        await live.ledger.append(Fact("task.validated", actor, answer | {"digests": taken.digests}, blobs=kept))
         await live.launcher.pool.settle()
         logs = {name: log[-4000:].decode(errors="replace") for name, log in result.logs.items()}
         return answer | {
-            "visible": sorted(found.files),
+            "visible": found.paths,
             "left_out": found.left_out,
             "unused": task.unused,
             "hidden": taken.hidden,
@@ -102,7 +102,8 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
 @router.post("/runs", response_class=Lines)
 async def start(asked: TaskChoice, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, str]:
-        return {"run": await live.runs.start(*_load(live, asked, say), Origin(asked.repo, asked.commit), actor, say)}
+        task, policy = await _load(live, asked, say)
+        return {"run": await live.runs.start(task, policy, Origin(asked.repo, asked.commit), actor, say)}
 
     return as_job(live, work)
 
@@ -189,24 +190,15 @@ async def attempt(name: str, live: Live, actor: Actor) -> dict[str, Any]:
     """With its diff, and the commits that it was built on, nearest first."""
     row = views.attempt(live.ledger, name)
 
-    def describe(ledger: Reader) -> Row:
-        line = lineage.ancestors(views.bases_of(ledger, row["run"]), row["commit"])
-        diff = Store(live.home.runs / row["run"] / "git").patch(row["base"], row["commit"])
-        return row | {"lineage": line, "diff": diff}
-
     await note_read(live, actor, row["id"], row["run"])
-    return await reading(live, describe)
+    line = await reading(live, lambda ledger: lineage.ancestors(views.bases_of(ledger, row["run"]), row["commit"]))
+    diff = await workers.run(Store(live.home.runs / row["run"] / "git").patch, row["base"], row["commit"])
+    return row | {"lineage": line, "diff": diff}
 
 
-@router.get("/attempts/{name}/pack")
-async def pack(name: str, live: Live, actor: Actor) -> dict[str, str]:
+@router.get("/attempts/{name}/pack", response_model=dict[str, str])
+async def pack(name: str, live: Live, actor: Actor) -> Json:
     """Its commit and history as a Git pack with its index, by file name and in base64."""
     row = views.attempt(live.ledger, name)
-
-    def build() -> dict[str, str]:
-        with live.scratch() as folder:
-            Store(live.home.runs / row["run"] / "git").pack(row["commit"], None, folder)
-            return {path.name: b64encode(path.read_bytes()).decode() for path in folder.iterdir()}
-
     await note_read(live, actor, row["id"], row["run"])
-    return await asyncio.to_thread(build)
+    return Json(await pieces(Store(live.home.runs / row["run"] / "git").pack_as_json, row["commit"]))

@@ -1,5 +1,6 @@
 """Serves the API for as long as the supervisor runs."""
 
+from appliance.api.bounds import Bounds, TooLarge
 import asyncio
 import gc
 import os
@@ -41,8 +42,13 @@ async def _failure(request: Request, error: Exception) -> JSONResponse:
 async def _invalid(_request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
     # FastAPI's own answer quotes the input, and that may be a key.
-    faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors())
+    faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()[:20])
     return _error("; ".join(faults), 400)
+
+
+async def _too_large(_request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, TooLarge)
+    return _error(error.detail, error.status_code)
 
 
 def application(supervisor: Supervisor) -> FastAPI:
@@ -53,6 +59,7 @@ def application(supervisor: Supervisor) -> FastAPI:
     for kind in (Failure, SandboxError, OSError, ValueError):
         app.add_exception_handler(kind, _failure)
     app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(TooLarge, _too_large)
     return app
 
 
@@ -72,7 +79,7 @@ async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None], s
     async with supervise(home, settings) as supervisor, AsyncExitStack() as stack:
         await audit.record_earlier_reads(supervisor)
         app = application(supervisor)
-        gate = Gate(app, supervisor)
+        gate = Gate(Bounds(app), supervisor)
         app.state.site = Site(gate, supervisor.ledger, settings.network.listeners)
         stack.push_async_callback(app.state.site.close)
         await stack.enter_async_context(listening(gate, [_bind(*each) for each in modes.items()], http=PeerProtocol))

@@ -1,5 +1,8 @@
 """Skills, libraries and drafts."""
 
+from appliance.skills import reading
+from appliance import workers
+from appliance.api.jobs import pieces, requested
 import asyncio
 import json
 from base64 import b64encode
@@ -65,11 +68,11 @@ async def list_skills(live: Live, mode: Mode | None = None) -> list[dict[str, An
 @router.post("", response_class=Lines)
 async def import_skills(asked: Import, live: Live, actor: Actor) -> Lines:
     async def work(_say: Progress) -> dict[str, Any]:
-        reading = await live.skills.import_(asked.folders, actor, overwrite=asked.overwrite)
+        staged = await live.skills.import_(asked.folders, actor, overwrite=asked.overwrite)
         shown = {"name", "digest", "role", "skills"}
         return {
-            "skills": [each.skill.model_dump(include=shown) for each in reading.graphs],
-            "warnings": reading.warnings,
+            "skills": [each.model_dump(include=shown) for each in staged.skills],
+            "warnings": staged.warnings,
         }
 
     return as_job(live, work)
@@ -89,9 +92,8 @@ async def search(
 @router.get("/named/{name}")
 async def show(name: str, live: Live, digest: str | None = None) -> dict[str, Any]:
     skill = live.skills.version(name, digest)
-    files = {entry.path: entry.content for entry in await asyncio.to_thread(live.skills.files_of, skill)}
-    text = files[PAGE].decode("utf-8-sig")
-    return skill.model_dump() | {"text": text, "paths": list(files), "versions": _versions(live, name)}
+    page, paths = await workers.run(reading.outline, live.skills.folder_of(skill))
+    return skill.model_dump() | {"text": page.decode("utf-8-sig"), "paths": paths, "versions": _versions(live, name)}
 
 
 def _versions(live: Live, name: str) -> list[dict[str, Any]]:
@@ -122,20 +124,8 @@ async def files(live: Live, mode: Mode = "researcher", name: str | None = None) 
     """A line for each skill, the router included, with each file's path, mode and base64. Then one that says `done`."""
     selection = Selection([live.skills.version(name)], routed=False) if name else live.skills.select(mode)
 
-    def line(name: str, entries: list[Entry]) -> str:
-        return (
-            json.dumps({"name": name, "files": [(*each[:2], b64encode(each.content).decode()) for each in entries]})
-            + "\n"
-        )
-
-    def lines() -> Iterator[str]:
-        yield from (line(name, live.skills.files_of(skill)) for name, skill in selection.skills.items())
-        if selection.routed:
-            pages = routing.pages(selection.skills.values(), "../../..")
-            yield line(ROUTER, [Entry(path, FILE, text.encode()) for path, text in pages.items()])
-        yield '{"done": true}\n'
-
-    return Lines(lines())
+    folders = {name: live.skills.folder_of(skill) for name, skill in selection.skills.items()}
+    return Lines(await pieces(reading.lines, selection, folders))
 
 
 @router.get("/router")
@@ -161,7 +151,7 @@ async def list_libraries(live: Live) -> list[dict[str, Any]]:
 @router.post("/libraries", response_class=Lines)
 async def install(asked: Install, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        name, policy = asked.name or libraries.name_for(asked.source), live.launcher.controls.requested(asked.policy)
+        name, policy = asked.name or libraries.name_for(asked.source), await requested(live, asked.policy)
         path = "/".join(Path("/", asked.path).parts[1:])
         wanted = libraries.Library(name=name, source=asked.source, ref=asked.ref or "HEAD", path=path)
         return await libraries.install(live.skills, wanted, policy, actor, say, force=asked.force)
@@ -172,7 +162,7 @@ async def install(asked: Install, live: Live, actor: Actor) -> Lines:
 @router.post("/libraries/{name}/update", response_class=Lines)
 async def update(name: str, asked: Update, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        known, policy = libraries.named(live.skills, name), live.launcher.controls.requested(asked.policy)
+        known, policy = libraries.named(live.skills, name), await requested(live, asked.policy)
         wanted = known.model_copy(update={"ref": asked.ref or known.ref})
         return await libraries.update(live.skills, wanted, policy, actor, say, force=asked.force)
 
@@ -200,7 +190,7 @@ async def check(name: str, asked: PolicyChoice, live: Live, actor: Actor) -> Lin
     """Run its checks again. By default, under the policy that its Creator had."""
 
     async def work(say: Progress) -> dict[str, Any]:
-        policy = live.launcher.controls.requested(asked.policy) if asked.policy else None
+        policy = await requested(live, asked.policy) if asked.policy else None
         await live.workflows.check_draft(name, policy, actor, say)
         return drafts.named(live.skills, name)
 

@@ -1,5 +1,8 @@
 """Swarms, their Forks and their plugins."""
 
+from collections.abc import AsyncIterator
+from appliance import workers
+from appliance.api.jobs import pieces, requested
 import asyncio
 import json
 import os
@@ -10,7 +13,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, Field
 
-from appliance.api.common import Actor, Asker, Lines, Live, Progress, Seq, as_job, note_read
+from appliance.api.common import Actor, Asker, Lines, Live, Progress, Seq, as_job, explain, note_read
 from appliance.api.host import PolicyChoice
 from appliance.errors import Failure
 from appliance.ledger.reader import Row
@@ -80,7 +83,8 @@ class Listening(BaseModel):
 @router.post("", response_class=Lines)
 async def create(asked: Creation, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> Row:
-        given, policy = snapshots.Snapshot.open(asked.snapshot), live.launcher.controls.requested(asked.policy)
+        given = await snapshots.Snapshot.open(asked.snapshot)
+        policy = await requested(live, asked.policy)
         name = asked.name or given.manifest.name
         return {"name": name, "fork": await live.swarms.create(given, name, policy, asked.owner, actor, say)}
 
@@ -140,16 +144,22 @@ async def until_idle(swarm: Named, live: Live, fork: str | None = None) -> Lines
 async def export_swarm(swarm: Named, live: Live, actor: Actor, called: str, source: str | None = None) -> Lines:
     """Each file of a Snapshot: of Main as it is now, or of a Revision, proposal or Fork."""
 
-    async def work(progress: Progress) -> None:
-        made, heads = swarm.contents(source)
-        origin = {"revisionId": swarm.journal.row["revision"], "agentHeads": heads}
-        about = {"name": called, "description": report.summary(swarm)["description"], "source": origin}
-        await note_read(live, actor, source or swarm.journal.swarm, swarm.journal.swarm)
-        entries = snapshots.export(swarm.resources, made, heads, about)
-        while entry := await asyncio.to_thread(next, entries, None):
-            await progress.send({"path": entry.path, "mode": entry.mode, "content": b64encode(entry.content).decode()})
+    async def lines() -> AsyncIterator[bytes]:
+        ending: Row = {"result": None}
+        try:
+            made, heads = swarm.contents(source)
+            origin = {"revisionId": swarm.journal.row["revision"], "agentHeads": heads}
+            about = {"name": called, "description": report.summary(swarm)["description"], "source": origin}
+            await note_read(live, actor, source or swarm.journal.swarm, swarm.journal.swarm)
+            export = snapshots.export(swarm.resources, made, heads, about)
+            async with workers.stream(export.lines, limits=workers.BULK) as stream:
+                async for piece in stream:
+                    yield piece
+        except Exception as error:
+            ending = explain(error, live.home)
+        yield json.dumps(ending).encode() + b"\n"
 
-    return as_job(live, work)
+    return Lines(lines())
 
 
 @router.post("/{name}/proposals", response_class=Lines)
@@ -169,7 +179,7 @@ async def propose(swarm: Named, asked: Proposing, live: Live, actor: Actor) -> L
 @router.post("/{name}/forks", response_class=Lines)
 async def make_fork(swarm: Named, asked: Forking, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> Row:
-        policy = live.launcher.controls.requested(asked.policy) if asked.policy else None
+        policy = await requested(live, asked.policy) if asked.policy else None
         fork = await swarm.fork(asked.source, policy, asked.keep_edits, actor, say)
         return {"fork": fork, "source": swarm.journal.fork(fork)["sourceId"]}
 

@@ -1,5 +1,7 @@
 """Login links, and answers in the shape of the dashboard's views. These may change from one version to the next."""
 
+from appliance import workers
+from appliance.api.jobs import Json, pieces
 import asyncio
 import json
 import os
@@ -15,7 +17,7 @@ from yarl import URL
 
 from appliance.api import runs as run_routes
 from appliance.api import skills, swarms, workflows
-from appliance.api.audit import CallFilter, read_bodies
+from appliance.api.audit import CallFilter, note_bodies_read
 from appliance.api.common import Actor, Asker, Live, note_read, reading
 from appliance.api.site import LINK_SECONDS, Site
 from appliance.dashboard import audit, frames, prose, rules, runs, sandboxes
@@ -104,13 +106,8 @@ async def notes(run: str, live: Live, limit: Limit = 50) -> list[Row]:
 @router.get("/runs/{run}/notes/{blob}")
 async def note(run: str, blob: str, live: Live, actor: Actor) -> list[Any]:
     found = runs.note(live.ledger, run, blob)
-
-    def read(_: Reader) -> list[prose.Node]:
-        text = Store(live.home.runs / run / "git").get(blob).decode(errors="replace")
-        return prose.parse(text) if found["path"].lower().endswith(".md") else [["pre", text]]
-
     await note_read(live, actor, f"{run}/{found['agent']}/{found['path']}", run)
-    return await reading(live, read)
+    return await workers.run(prose.note, Store(live.home.runs / run / "git"), blob, found["path"])
 
 
 @router.get("/attempts/{name}")
@@ -123,10 +120,11 @@ async def turn(name: str, live: Live) -> Row:
     return await reading(live, lambda ledger: runs.turn(ledger, name))
 
 
-@router.get("/texts/{name}")
-async def texts(name: str, live: Live, actor: Actor) -> list[Row]:
+@router.get("/texts/{name}", response_model=list[Row])
+async def texts(name: str, live: Live, actor: Actor) -> Json:
     """A call's conversation, or the logs of anything else."""
-    return await asyncio.to_thread(audit.texts, await read_bodies(live, actor, name), name.startswith("call-"))
+    last = await note_bodies_read(live, actor, name)
+    return Json(await pieces(audit.texts_as_json, live.home.ledger, name, last))
 
 
 @router.get("/work")
@@ -207,12 +205,12 @@ async def sandbox(name: str, live: Live) -> Row:
 @router.get("/skills/{name}")
 async def skill(name: str, live: Live, digest: str | None = None) -> Row:
     found = await skills.show(name, live, digest)
-    found["page"] = await asyncio.to_thread(prose.parse, found.pop("text"))
+    found["page"] = await workers.run(prose.parse, found.pop("text"))
     return found
 
 
 async def _framed(html: str) -> HTMLResponse:
-    return HTMLResponse((await asyncio.to_thread(frames.disarm, html)).encode(errors="replace"))
+    return HTMLResponse((await workers.run(frames.disarm, html)).encode(errors="replace"))
 
 
 @router.get("/frames/{name}/{plugin}", response_class=HTMLResponse)

@@ -1,5 +1,8 @@
 """Asks and workflows."""
 
+from appliance.workflows.history import History
+from appliance import workers
+from appliance.api.jobs import pieces, requested
 import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -84,16 +87,16 @@ class Patch(StreamingResponse):
     media_type = "text/x-diff"
 
 
-def _wish(live: Supervisor, asked: Crew) -> Wish:
+async def _wish(live: Supervisor, asked: Crew) -> Wish:
     options = Options.model_validate(asked.model_dump(include={"command", "image", "effort"}))
     apis = {provider.api for provider in live.gateway.providers.all.values()}
     harness = plan.choose_harness(asked.harness, asked.model, options, apis)
-    policy = live.launcher.controls.requested(asked.policy)
+    policy = await requested(live, asked.policy)
     return Wish(asked.mode, harness, asked.model, options, policy, asked.repo, asked.commit)
 
 
-def _new_policy(live: Supervisor, asked: PolicyChoice) -> Policy | None:
-    return live.launcher.controls.requested(asked.policy) if asked.policy else None
+async def _new_policy(live: Supervisor, asked: PolicyChoice) -> Policy | None:
+    return await requested(live, asked.policy) if asked.policy else None
 
 
 @router.post("/asks", response_class=Lines)
@@ -101,7 +104,7 @@ async def ask(asked: Ask, live: Live, actor: Actor) -> Lines:
     """The result comes once it has started."""
 
     async def work(say: Progress) -> dict[str, str]:
-        return {"id": await live.workflows.ask(_wish(live, asked), asked.prompt, actor, say)}
+        return {"id": await live.workflows.ask(await _wish(live, asked), asked.prompt, actor, say)}
 
     return as_job(live, work)
 
@@ -122,7 +125,7 @@ async def resume_ask(name: str, asked: FollowUp, live: Live, actor: Actor) -> di
     """`after` is where to follow its events from."""
     report.row(live.ledger, name, "ask")
     after = live.ledger.committed
-    await live.workflows.ask_again(name, asked.prompt, _new_policy(live, asked), actor)
+    await live.workflows.ask_again(name, asked.prompt, await _new_policy(live, asked), actor)
     return {"id": name, "after": after}
 
 
@@ -132,7 +135,7 @@ async def start(asked: Start, live: Live, actor: Actor) -> Lines:
 
     async def work(say: Progress) -> dict[str, str]:
         settings = asked.model_dump(exclude=set(Crew.model_fields))
-        return {"id": await live.workflows.start(_wish(live, asked), settings, actor, say)}
+        return {"id": await live.workflows.start(await _wish(live, asked), settings, actor, say)}
 
     return as_job(live, work)
 
@@ -154,7 +157,7 @@ async def resume(name: str, asked: Resumption, live: Live, actor: Actor) -> dict
     report.row(live.ledger, name, "workflow")
     after = live.ledger.committed
     changes = asked.model_dump(exclude_unset=True, exclude={"policy"})
-    await live.workflows.resume(name, changes, _new_policy(live, asked), actor)
+    await live.workflows.resume(name, changes, await _new_policy(live, asked), actor)
     return {"id": name, "after": after}
 
 
@@ -185,9 +188,10 @@ async def patch(
     name: str, live: Live, actor: Actor, child: Annotated[int | None, Query(ge=1, le=10**9)] = None
 ) -> Patch:
     """All that it changed, or that one child of a workflow did."""
-    parts = report.patch(live.home, live.ledger, name, child)
+    before, after = report.span(live.ledger, name, child)
+    history = History.of(live.home, name)
     await note_read(live, actor, name, name)
-    return Patch(parts)
+    return Patch(await pieces(history.whole_patch, before, after))
 
 
 @router.post("/questions/{name}/answer")

@@ -1,11 +1,13 @@
 """What the audit views show."""
 
+from pathlib import Path
+from appliance.workers import chunks
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from appliance.errors import NotFound
-from appliance.ledger import transcript
+from appliance.ledger import bodies, transcript
 from appliance.ledger.reader import USAGE, Reader, Row, call_filter, where
 
 MAX_GROUPS = 200
@@ -79,6 +81,10 @@ def call(ledger: Reader, name: str) -> Row:
         "had_bodies": any(event["blobs"] for event in story),
         "reads": [{"actor": each["actor"], "time": each["time"]} for each in reads],
     }
+
+
+def texts_as_json(folder: Path, subject: str, until: int) -> Iterator[bytes]:
+    return chunks.as_json(texts(bodies.of(folder, subject, until), subject.startswith("call-")))
 
 
 def texts(kept: dict[str, bytes], is_call: bool) -> list[Row]:

@@ -1,5 +1,7 @@
 """Untrusted Markdown as a tree of text and a few plain tags. It never becomes HTML, and its links lead nowhere."""
 
+from typing import Any
+from appliance.repos.store import Store
 import re
 
 from markdown_it import MarkdownIt
@@ -14,8 +16,8 @@ FRONT_MATTER = re.compile(r"---\r?\n.*?\n---\r?\n", re.DOTALL)
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
-def parse(text: str) -> list[Node]:
-    """A very long text is left as it is."""
+def parse(text: str) -> list[Any]:
+    """A list of nodes. A very long text is left as it is."""
     text = text.removeprefix("\ufeff")
     if len(text) > MAX_CHARACTERS:
         return [["pre", text]]
@@ -25,6 +27,11 @@ def parse(text: str) -> list[Node]:
     except RecursionError:
         return [["pre", text]]
     return [["pre", front[0].strip("-\r\n")], *body] if front else body
+
+
+def note(store: Store, blob: str, path: str) -> list[Any]:
+    text = store.get(blob).decode(errors="replace")
+    return parse(text) if path.lower().endswith(".md") else [["pre", text]]
 
 
 def _children(node: SyntaxTreeNode, depth: int = 0) -> list[Node]:

@@ -1,5 +1,6 @@
 """One door: a Unix socket that belongs to one sandbox, and the services behind it."""
 
+from appliance import workers
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -86,6 +87,7 @@ class Door:
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         if not self.open or not self.caller.count_requests():
             return web.Response(status=429)
+        workers.charge_to(self.caller.principal)
         self.caller.adopt(cast(asyncio.Task[Any], asyncio.current_task()))
         try:
             if request.headers.get("expect", "").lower() == "100-continue":

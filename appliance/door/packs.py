@@ -1,6 +1,6 @@
 """Commits cross the door as packs."""
 
-import asyncio
+from appliance import workers
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -31,8 +31,9 @@ async def received(caller: Caller, request: web.BaseRequest, store: Store, index
 
 async def send(request: web.BaseRequest, store: Store, commit: str, have: str | None) -> web.StreamResponse:
     """The caller may see both commits."""
-    pieces, response = store.stream(commit, have), web.StreamResponse()
-    while piece := await asyncio.to_thread(next, pieces, b""):
-        await response.prepare(request)  # once there is something to send, so that a failure before it is reported
-        await response.write(piece)
+    response = web.StreamResponse()
+    async with workers.stream(store.stream, commit, have, limits=workers.BULK) as pieces:
+        async for piece in pieces:
+            await response.prepare(request)  # once there is something to send, so that a failure before is reported
+            await response.write(piece)
     return response

@@ -1,5 +1,6 @@
 """What a driver's routes at the door have in common."""
 
+from pathlib import Path
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
@@ -29,10 +30,19 @@ async def body_of(request: web.BaseRequest, limit: int) -> bytes:
     return await request.read()
 
 
+async def save_body(request: web.BaseRequest, path: Path, limit: int) -> None:
+    """For a worker to read."""
+    with path.open("wb") as file:
+        while chunk := await request.content.read(1 << 20):
+            if file.tell() + len(chunk) > limit:
+                raise BadInput(f"this is more than {limit >> 20} MiB")
+            file.write(chunk)
+
+
 def one_at_a_time(answerers: Mapping[str, Answerer], lock: asyncio.Lock | None = None) -> Routes:
     """Routes below /coral, by `METHOD name`.
 
-    One agent must not fill the supervisor's threads or memory, even by hanging up and asking again.
+    One agent must not fill the supervisor's memory. If it hangs up, a read is cancelled and a change is finished.
     """
     queue = lock or asyncio.Lock()
 
@@ -42,6 +52,9 @@ def one_at_a_time(answerers: Mapping[str, Answerer], lock: asyncio.Lock | None =
             return result if isinstance(result, web.StreamResponse) else web.json_response(result)
 
         async def serve(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
+            if request.method == "GET":
+                async with queue:
+                    return await answer(caller, request)
             await queue.acquire()
             task = caller.spawn(answer(caller, request))
             task.add_done_callback(lambda _: queue.release())

@@ -1,19 +1,19 @@
 """Packs that leave the host. libgit2 spends most of its time on a search for deltas, so those for a door have none."""
 
+import fcntl
 import hashlib
 import os
 import struct
-import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
 import pygit2
 
+from appliance.workers.chunks import CHUNK
+
 HEADER, COUNT = struct.Struct("!4sII"), struct.Struct("!I")
-CHUNK = 1 << 20
-_packing_a_seed = threading.Lock()
 
 
 def objects(repository: pygit2.Repository, tip: str, have: str | None) -> list[pygit2.Oid]:
@@ -55,14 +55,11 @@ def stream(repository: pygit2.Repository, tip: str, have: str | None, cache: Pat
         have = str(next(commit.id for commit in repository.walk(tip) if not commit.parent_ids))
         seed = _seed(repository, have, cache / f"seed-{have}")
         [count] = COUNT.unpack(next(seed))
-    later, checksum, piece = objects(repository, tip, have), hashlib.sha1(), bytearray()
+    later, checksum = objects(repository, tip, have), hashlib.sha1()
     for part in chain([HEADER.pack(b"PACK", 2, count + len(later))], seed, _entries(repository, later)):
         checksum.update(part)
-        piece += part
-        if len(piece) >= CHUNK:
-            yield bytes(piece)
-            piece.clear()
-    yield bytes(piece) + checksum.digest()
+        yield part
+    yield checksum.digest()
 
 
 def _entries(repository: pygit2.Repository, names: list[pygit2.Oid]) -> Iterator[bytes]:
@@ -72,7 +69,8 @@ def _entries(repository: pygit2.Repository, names: list[pygit2.Oid]) -> Iterator
 def _seed(repository: pygit2.Repository, commit: str, path: Path) -> Iterator[bytes]:
     """The number of its entries, and then their bytes."""
     if not path.exists():
-        with _packing_a_seed:
+        with path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
                 names = objects(repository, commit, None)
                 with (draft := path.with_suffix(".draft")).open("wb") as output:

@@ -1,28 +1,41 @@
-"""Checks one incoming pack, in a process of its own that holds no keys.
+"""Checks one incoming pack, in a process that a worker forks for it alone.
 
-It confines itself to the run's folder, and writes either the objects that the commit needs or the
+That process is jailed in the run's folder, and writes either the objects that the commit needs or the
 reason for refusing it. The pack itself is never kept.
 """
 
 import os
-import resource
+import signal
 import struct
+import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pygit2
 from pygit2.enums import ObjectType
 
 from appliance.repos import rules
+from appliance.workers import confinement
 
 RECORD = struct.Struct("!BI")
 """Kind and size. The kind is a Git object type, or one of the two below."""
 ACCEPTED, REFUSED = 0, 255
 INDEX_START = b"\xfftOc\0\0\0\2"
-NOBODY = 65534
-LIMITS = {resource.RLIMIT_AS: 2 << 30, resource.RLIMIT_CPU: 60, resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    store: str
+    incoming: str
+    """This and `store` are folders within `folder`."""
+    tip: str
+    base: str | None
+    sizes: Mapping[str, int]
 
 
 class Refused(Exception):
@@ -159,27 +172,41 @@ def check_index(index: bytes, pack_size: int) -> None:
         raise ValueError("the index points outside the pack")
 
 
-def confine(folder: str) -> None:
-    os.chdir(folder)
-    if os.geteuid() == 0:
-        os.chroot(".")
-        os.setgroups([])
-        os.setgid(NOBODY)
-        os.setuid(NOBODY)
-    for limit, value in {**LIMITS, resource.RLIMIT_NPROC: 0}.items():
-        resource.setrlimit(limit, (value, value))
+@contextmanager
+def checker(job: Job) -> Iterator[BinaryIO]:
+    """What the process writes. It is killed when the block ends."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.dup2(writing, 1)
+            os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # among them the worker's channel to the supervisor
+            pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
+            confinement.jail(job.folder, confinement.ORDINARY)
+            with open(1, "wb") as output:
+                _check(job, output)
+        except BrokenPipeError:
+            pass
+        except Exception:
+            sys.excepthook(*sys.exc_info())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    try:
+        with open(reading, "rb") as verdict:
+            yield verdict
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
 
 
-def main(job: Mapping[str, Any], output: BinaryIO) -> None:
+def _check(job: Job, output: BinaryIO) -> None:
     def emit(kind: int, data: bytes) -> None:
         output.writelines((RECORD.pack(kind, len(data)), data))
 
-    pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
-    confine(job["folder"])
     try:
-        for index in Path(job["incoming"]).glob("pack/*.idx"):
+        for index in Path(job.incoming).glob("pack/*.idx"):
             check_index(index.read_bytes(), index.with_suffix(".pack").stat().st_size)
-        for kind, data in Inspection(job["store"], job["incoming"], job["base"], job["sizes"]).objects(job["tip"]):
+        for kind, data in Inspection(job.store, job.incoming, job.base, job.sizes).objects(job.tip):
             emit(kind, data)
     except Refused as refusal:
         emit(REFUSED, str(refusal).encode())
@@ -187,4 +214,3 @@ def main(job: Mapping[str, Any], output: BinaryIO) -> None:
         emit(REFUSED, b"the pack is damaged")
     else:
         emit(ACCEPTED, b"")
-    output.flush()

@@ -1,26 +1,31 @@
-"""One run's commits. The methods block, so callers run them in threads."""
+"""One run's commits. The methods block, so the supervisor runs them in workers."""
 
 import hashlib
 import os
+import shutil
 import stat
 import tempfile
-import weakref
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Annotated, BinaryIO
 
 import pygit2
+from pydantic import Field
 from pygit2.enums import FileMode, ObjectType
 
 from appliance.errors import BadInput
-from appliance.repos import packing, quarantine, rules
-from appliance.repos.inspectors import Inspectors
+from appliance.repos import diffs, packing, quarantine, rules
+from appliance.repos.checkouts import NO_CHECKOUT, LastCheckout, Places
+from appliance.workers import chunks
 from graders import archive
 from sandbox import trees
 
 STORE = "objects.git"
 MAX_FSYNCS = 64
-MAX_DIFF = 1 << 20
+Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
+"""As a worker must return one, since it goes into paths."""
 
 
 def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pygit2.Object]]:
@@ -33,33 +38,35 @@ def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pyg
             yield path, entry.filemode, entry
 
 
-class Checkout:
-    """An open archive, and the size and offset of each blob in it. Copying one is far quicker than inflating it."""
+def _loose(name: str) -> str:
+    return f"{name[:2]}/{name[2:]}"
 
-    def __init__(self) -> None:
-        self.blobs: dict[str, tuple[int, int]] = {}
-        self._descriptor = -1
 
-    def open(self, path: Path) -> None:
-        """It stays readable once the path is removed, for as long as any thread holds this object."""
-        self._descriptor = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def read(self, blob: str) -> bytes | None:
-        return os.pread(self._descriptor, *self.blobs[blob]) if blob in self.blobs else None
+def _accepted(verdict: BinaryIO) -> Iterator[tuple[ObjectType, bytes]]:
+    """The objects that a checker passes. Raises: BadInput, unless it ends by accepting the commit."""
+    while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
+        kind, size = quarantine.RECORD.unpack(header)
+        data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
+        if kind == quarantine.ACCEPTED:
+            return
+        if kind == quarantine.REFUSED:
+            raise BadInput(f"the commit is refused: {data[:1000].decode(errors='replace')}")
+        yield ObjectType(kind), data
+    raise BadInput("the commit is refused: checking it crashed, or took more time or memory than is allowed")
 
 
 class Store:
     """`folder` holds nothing but the repository and packs in quarantine: it is all that the checker sees."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        """The last checkout is kept in `scratch`, a folder of its own that does not outlive the supervisor."""
         self._folder = folder
-        self._latest = Checkout()
+        self._last = scratch and LastCheckout(scratch)
 
     def _open(self) -> pygit2.Repository:
         return pygit2.Repository(self._folder / STORE, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
 
-    def seed(self, files: Iterable[archive.Entry]) -> str:
+    def seed(self, files: Iterable[archive.Entry]) -> Commit:
         """Make the repository if need be, and a root commit that is the same for the same files."""
         repository = pygit2.init_repository(self._folder / STORE, bare=True)
         index = pygit2.Index()
@@ -75,7 +82,7 @@ class Store:
         objects = self._folder / STORE / "objects"
         if written is None or len(written) > MAX_FSYNCS:
             return trees.sync_file_system(objects)
-        files = [objects / name[:2] / name[2:] for name in written]
+        files = [objects / _loose(name) for name in written]
         for path in {*files, *(file.parent for file in files), objects}:
             descriptor = os.open(path, os.O_RDONLY)
             try:
@@ -91,21 +98,31 @@ class Store:
             (packs := Path(folder, "pack")).mkdir()
             yield packs
 
-    def receive(self, inspectors: Inspectors, packs: Path, tip: str, base: str | None) -> None:
-        """Raises: BadInput, if the commit is refused."""
-        job = {"folder": str(self._folder), "store": STORE, "incoming": packs.parent.name, "tip": tip, "base": base}
-        sizes = {name: size for name, (size, _) in self._latest.blobs.items()}
-        database, written = self._open().odb, list[str]()
-        with inspectors.inspect(job | {"sizes": sizes}) as verdict:
-            while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
-                kind, size = quarantine.RECORD.unpack(header)
-                data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
-                if kind == quarantine.ACCEPTED:
-                    return self._flush(written)
-                if kind == quarantine.REFUSED:
-                    raise BadInput(f"the commit is refused: {data[:1000].decode(errors='replace')}")
-                written.append(str(database.write(ObjectType(kind), data)))
-        raise BadInput("the commit is refused: checking it crashed, or took more time or memory than is allowed")
+    def receive(self, packs: Path, tip: str, base: str | None, room: int | None = None) -> int:
+        """Returns the bytes of disk that the commit added, at most `room`. Raises: BadInput, with nothing stored."""
+        sizes = {name: size for name, (size, _) in self._last_checkout()[1].items()}
+        job = quarantine.Job(self._folder, STORE, packs.parent.name, tip, base, sizes)
+        checked = trees.make_folder(packs.parent / "checked")
+        waiting = pygit2.Odb(str(checked))
+        stored = self._open().odb
+        names: dict[str, None] = {}
+        added = 0
+        with quarantine.checker(job) as verdict:
+            for kind, data in _accepted(verdict):
+                name = str(waiting.write(kind, data))
+                if name not in names and name not in stored:
+                    added += (checked / _loose(name)).stat().st_blocks * 512
+                names[name] = None
+                if room is not None and added > room:
+                    raise BadInput("the commit is refused: it needs more than is left of your limit on disk")
+            for name in names:  # each comes after all that it refers to
+                target = self._folder / STORE / "objects" / _loose(name)
+                target.parent.mkdir(exist_ok=True)
+                with suppress(FileExistsError):
+                    os.link(checked / _loose(name), target)
+            self._flush(list(names))
+        shutil.rmtree(checked)
+        return added
 
     def pack(self, tip: str, have: str | None, destination: Path) -> Path:
         """A compact pack, with its index beside it, of `tip` and its history less what comes with `have`."""
@@ -115,9 +132,16 @@ class Store:
         builder.write(destination)
         return next(destination.glob("*.pack"))
 
+    def pack_as_json(self, tip: str) -> Iterator[bytes]:
+        """The pack of its whole history and the index, by file name and in base64."""
+        with self.incoming() as folder:
+            self.pack(tip, None, folder)
+            files = {path.name: b64encode(path.read_bytes()).decode() for path in folder.iterdir()}
+        return chunks.as_json(files)
+
     def stream(self, tip: str, have: str | None) -> Iterator[bytes]:
         """The same objects in a larger pack with no index, which is many times quicker to make."""
-        yield from packing.stream(self._open(), tip, have, self._folder)
+        return chunks.in_chunks(packing.stream(self._open(), tip, have, self._folder))
 
     def files(self, commit: str) -> Iterator[archive.Entry]:
         tree = self._open()[commit].peel(pygit2.Tree)
@@ -125,18 +149,33 @@ class Store:
 
     def check_out(self, commit: str, path: Path) -> str:
         """Write `commit` as an archive, reading only the blobs that the last one lacks. Returns its SHA-256."""
-        before, after, total, end = self._latest, Checkout(), hashlib.sha256(), 0
+        last, known = self._last_checkout()
+        places: Places = {}
+        total = hashlib.sha256()
+        end = 0
         path.unlink(missing_ok=True)  # it may be the last one
-        with path.open("wb", buffering=1 << 18) as file:
+        with ExitStack() as stack:
+            try:
+                before = stack.enter_context(last.open("rb")).fileno()
+            except FileNotFoundError:
+                known = {}
+            file = stack.enter_context(path.open("wb", buffering=1 << 18))
             for name, mode, entry in entries(self._open()[commit].peel(pygit2.Tree)):
-                content = before.read(blob := str(entry.id)) or entry.read_raw()
+                blob = str(entry.id)
+                content = os.pread(before, *known[blob]) if blob in known else entry.read_raw()
                 for part in (archive.heading(name, mode, len(content)), content):
                     end += file.write(part)
                     total.update(part)
-                after.blobs[blob] = len(content), end - len(content)
-        after.open(path)
-        self._latest = after
+                places[blob] = len(content), end - len(content)
+        if self._last:
+            self._last.replace(path, places)
         return total.hexdigest()
+
+    def _last_checkout(self) -> tuple[Path, Places]:
+        return self._last.read() if self._last else NO_CHECKOUT
+
+    def unpack(self, commit: str, folder: Path) -> None:
+        archive.unpack(self.files(commit), str(folder))
 
     def put(self, content: bytes) -> str:
         self._flush([name := str(self._open().create_blob(content))])
@@ -146,17 +185,16 @@ class Store:
         return self._open().odb.read(blob)[1]
 
     def changed(self, before: str, after: str) -> list[str]:
-        deltas = self._diff(before, after).deltas
-        return [os.fsdecode(delta.new_file.raw_path) for delta in deltas]
+        _, old, new = self._trees(before, after)
+        return [os.fsdecode(delta.new_file.raw_path) for delta in old.diff_to_tree(new).deltas]
 
     def patch(self, before: str, after: str) -> str:
-        text = bytearray()
-        for patch in self._diff(before, after):
-            text += patch.data if patch else b""
-            if len(text) > MAX_DIFF:
-                return text[:MAX_DIFF].decode(errors="replace") + "\n[cut at 1 MiB]\n"
-        return text.decode(errors="replace")
+        return diffs.shown(*self._trees(before, after))
 
-    def _diff(self, before: str, after: str) -> pygit2.Diff:
+    def whole_patch(self, before: str, after: str) -> Iterator[bytes]:
+        """In pieces of even size."""
+        return chunks.in_chunks(diffs.whole(*self._trees(before, after)))
+
+    def _trees(self, before: str, after: str) -> tuple[pygit2.Repository, pygit2.Tree, pygit2.Tree]:
         repository = self._open()
-        return repository[before].peel(pygit2.Tree).diff_to_tree(repository[after].peel(pygit2.Tree))
+        return repository, repository[before].peel(pygit2.Tree), repository[after].peel(pygit2.Tree)

@@ -1,5 +1,6 @@
 """A run's attempts: queued, graded, and recorded in one step with the heartbeats and migration that they cause."""
 
+from appliance import workers
 import asyncio
 import logging
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from appliance.grading.queue import FairQueue
 from appliance.grading.results import Result
 from appliance.launch.controls import Interrupted
 from appliance.ledger.reader import Row
-from appliance.ledger.writer import Fact
+from appliance.ledger.writer import Blobs, Fact
 from appliance.parts import Parts
 from appliance.repos.store import Store
 from appliance.runs import heartbeats, islands, prompts, standing
@@ -27,7 +28,8 @@ class Attempts:
     def __init__(self, plan: Plan, parts: Parts, changed: asyncio.Event) -> None:
         self._plan, self._parts, self._changed = plan, parts, changed
         self._ledger, self._direction = parts.launcher.ledger, plan.task.config.grader.direction
-        self.store, self.inspectors = Store(plan.task.folder / "git"), parts.inspectors
+        self.scratch = parts.skills.home.scratch / plan.id
+        self.store = Store(plan.task.folder / "git", self.scratch)
         self.pending: dict[str, tuple[Row, asyncio.Event]] = {}
         self._queue = FairQueue()
         self._held: set[asyncio.Task[None]] = set()
@@ -94,26 +96,28 @@ class Attempts:
 
     async def _grade(self, bench: Bench, attempt: Row) -> None:
         checkout, tune = self._plan.task.folder / f"checkout-{attempt['id']}", attempt["budget_class"] == "tune"
+        workers.charge_to(self._principal(attempt))
         for pause in (*RETRY_SECONDS, None):
             try:
                 self._parts.launcher.controls.check(self._principal(attempt))
-                digest = await asyncio.to_thread(self.store.check_out, attempt["commit"], checkout)
+                digest = await workers.run(self.store.check_out, attempt["commit"], checkout, limits=workers.BULK)
                 result = await self._parts.grading.grade(
                     bench, checkout, self._principal(attempt), run=self._plan.id, tune=tune
                 )
+                logs = await self._ledger.keep_all(result.logs)
             except Interrupted:
                 raise
             except (SandboxError, Failure, OSError) as error:
                 if pause is None:
                     ours = Result(None, f"the appliance could not grade this, so it may be submitted again: {error}")
-                    return await self._record(attempt | {"status": "error"}, ours)
+                    return await self._record(attempt | {"status": "error"}, ours, {})
                 await asyncio.sleep(pause)
             else:
-                return await self._count(attempt, replace(result, private=result.private | {"checkout": digest}))
+                return await self._count(attempt, replace(result, private=result.private | {"checkout": digest}), logs)
             finally:
                 checkout.unlink(missing_ok=True)
 
-    async def _count(self, attempt: Row, result: Result) -> None:
+    async def _count(self, attempt: Row, result: Result, logs: Blobs) -> None:
         agent, direction = attempt["agent"], self._direction
         mine = self.standings[agent]
         budget_class = "grader_error" if result.problem in ("grader_error", "timeout") else attempt["budget_class"]
@@ -134,18 +138,18 @@ class Attempts:
         result = replace(result, private=result.private | {"heartbeats": [beat.name for beat in fired]})
         try:
             await self._record(
-                attempt | {"status": status, "budget_class": budget_class}, result, mail + notices, moves
+                attempt | {"status": status, "budget_class": budget_class}, result, logs, mail + notices, moves
             )
         except Failure:
             self.standings[agent] = before
             raise
 
-    async def _record(self, attempt: Row, result: Result, mail: Sequence[Mail] = (), also: Sequence[Fact] = ()) -> None:
+    async def _record(self, attempt: Row, result: Result, logs: Blobs, mail: Sequence[Mail] = (), also: Sequence[Fact] = ()) -> None:
         run, author = self._plan.id, self._principal(attempt)
         attempt = attempt | {"score": result.score, "feedback": result.feedback}
         data = {key: attempt[key] for key in ("id", "status", "score", "feedback", "budget_class")}
         data |= {"separation": self._plan.task.config.grader.separation, **result.private}
-        graded = Fact("attempt.graded", f"{author}/grader", data, run, result.logs)
+        graded = Fact("attempt.graded", f"{author}/grader", data, run, logs)
         mail = [Mail(author, "result", prompts.result(attempt)), *mail]
         entry = self.pending.pop(attempt["id"])
         try:

@@ -1,5 +1,6 @@
 """Turns a pack from an agent into a recorded attempt, or refuses it."""
 
+from appliance import workers
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,12 +36,12 @@ def check_open(attempts: Attempts, view: View, tune: bool) -> None:
 
 async def accept(attempts: Attempts, view: View, submission: Submission, packs: Path) -> Row:
     commit, base, patterns = submission.commit, view.commit(submission.base), view.plan.task.config.task.editable
-    await asyncio.to_thread(attempts.store.receive, attempts.inspectors, packs, commit, base)
-    changed = await asyncio.to_thread(attempts.store.changed, base, commit)
-    if not changed and not _may_repeat(_by_commit(view, base), submission.tune):
-        raise BadInput("nothing has changed since the last attempt")
+    await workers.run(attempts.store.receive, packs, commit, base, limits=workers.BULK)
     # The base has passed this check, so only what differs from it can fail.
-    if forbidden := editable.frozen(changed, patterns):
+    has_changes, forbidden = await workers.run(editable.check_commit, attempts.store, base, commit, patterns)
+    if not has_changes and not _may_repeat(_by_commit(view, base), submission.tune):
+        raise BadInput("nothing has changed since the last attempt")
+    if forbidden:
         names = ", ".join(map(ascii, forbidden[:10])) + ", ..." * (len(forbidden) > 10)
         raise BadInput(f"this changes {names}, and the task lets you change only {', '.join(patterns)}")
     if _by_commit(view, commit):  # a retry, by a client that missed our answer

@@ -1,5 +1,6 @@
 """The agent API: what `coral` asks for at a harness's door. Nothing here accepts a score."""
 
+from appliance import documents, workers
 import asyncio
 
 from aiohttp import web
@@ -8,10 +9,10 @@ from pydantic import BaseModel, Field
 from appliance.caller import Caller
 from appliance.door import packs
 from appliance.door.door import Routes
-from appliance.door.serving import one_at_a_time, parsed
+from appliance.door.serving import body_of, one_at_a_time, parsed
 from appliance.errors import Failure
 from appliance.ledger.reader import Row
-from appliance.runs import heartbeats, intake
+from appliance.runs import details, heartbeats, intake
 from appliance.runs.attempts import Attempts
 from appliance.runs.knowledge import Kind, Knowledge, Publication
 from appliance.runs.view import View
@@ -100,17 +101,14 @@ class AgentApi:
         if asked.wait and (pending := self._attempts.pending.get(attempt["id"])):
             await pending[1].wait()
             attempt = self._view.attempt(attempt["id"])
-        answer = shown(attempt)
-        if asked.diff:
-            async with self._busy:
-                answer["diff"] = await asyncio.to_thread(self._store.patch, attempt["base"], attempt["commit"])
-        if asked.logs and attempt["graded"]:
-            answer["logs"] = {
-                name: log.decode(errors="replace")
-                for name, log in caller.ledger.blobs_of(attempt["id"]).items()
-                if name.startswith("eval_logs/") or (name == "candidate" and not self._view.plan.task.hidden)
-            }
-        return web.json_response(answer)
+        if not asked.diff and not asked.logs:
+            return web.json_response(shown(attempt))
+        store = self._store if asked.diff else None
+        ledger = caller.ledger.folder if asked.logs and attempt["graded"] else None
+        async with self._busy:
+            await caller.ledger.settled()
+            body = await workers.run(details.as_json, shown(attempt), store, ledger, self._view.plan.task.hidden)
+        return web.Response(body=body, content_type="application/json")
 
     async def _parent(self, caller: Caller, request: web.BaseRequest) -> str:
         parent = self._view.parent(parsed(Pack, request).commit)
@@ -149,7 +147,7 @@ class AgentApi:
 
     async def _change_heartbeats(self, caller: Caller, request: web.BaseRequest) -> list[Row]:
         """Its own alone: a prompt for another agent would be a way to command it."""
-        change = parsed(heartbeats.Change, request, await request.read())
+        change = parsed(heartbeats.Change, request, await body_of(request, documents.MAX_BYTES))
         if caller.count_requests(100):  # each change is recorded with every prompt in full
             await heartbeats.apply(caller.ledger, self._view.plan, [self._view.agent], change, caller.principal)
         return await self._heartbeats(caller, request)

@@ -1,5 +1,7 @@
 """One run, from its plan to its end."""
 
+import shutil
+from appliance import workers
 import asyncio
 import logging
 
@@ -71,6 +73,7 @@ class Run:
                 prepared, self.attempts = None, Attempts(self.plan, self._parts, self._changed)
                 raise
 
+        workers.charge_to(self.plan.id)
         pool, detail = self._parts.launcher.pool, ""
         try:
             reason = await self._parts.launcher.controls.despite_a_full_disk(attempt)
@@ -99,7 +102,6 @@ class Run:
 
     async def _work(self, bench: Bench, jobs: dict[str, Job]) -> str:
         plan, parts = self.plan, self._parts
-        parts.inspectors.warm()
         minders = [Minder(View(self._ledger, plan, name), parts, self.attempts, job) for name, job in jobs.items()]
         agents = [asyncio.create_task(minder.work(position)) for position, minder in enumerate(minders)]
         tasks = [
@@ -126,3 +128,4 @@ class Run:
             return "stopped"
         finally:
             await cancel_all(tasks)
+            await asyncio.to_thread(shutil.rmtree, self.attempts.scratch, ignore_errors=True)

@@ -18,7 +18,7 @@ from appliance.runs import lineage, prompts, standing
 from appliance.runs import plan as planning
 from appliance.runs.plan import Plan
 from appliance.runs.run import Prepared, Run, prepare
-from appliance.tasks import snapshot
+from appliance.tasks import importing
 from appliance.tasks.loading import Task
 from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.mail import Mail
@@ -48,23 +48,22 @@ class Runs:
         self._parts.launcher.controls.check(name)
         folder = self._home.runs / name
         try:
-            taken, seed = await asyncio.to_thread(snapshot.take, task, folder, origin.repository, origin.commit)
-            if origin.repository and seed.left_out:
-                say(f"left out of the seed: {', '.join(seed.left_out[:20])}")
-            commit = await asyncio.to_thread(Store(folder / "git").seed, seed.files.values())
+            imported = await importing.take(task, folder, origin.repository, origin.commit, Store(folder / "git"))
+            if origin.repository and imported.left_out:
+                say(f"left out of the seed: {', '.join(imported.left_out[:20])}")
             plan = Plan(
                 id=name,
-                task=taken,
+                task=imported.snapshot,
                 policy=policy,
-                seed=commit,
-                origin=seed.origin,
+                seed=str(imported.seed),
+                origin=imported.origin,
                 seats=seats,
                 heartbeats=heartbeats,
                 stop=config.run.stop,
             )
             prepared = await prepare(plan, self._parts, say)
         except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             raise
         stored = plan.moved_to(Path()).model_dump(mode="json", by_alias=True)
         islands = {agent: at % config.islands.count for at, agent in enumerate(seats)}

@@ -1,5 +1,9 @@
 """What Creators write. A draft is fixed by its digests, checked in sandboxes, and live only once it is approved."""
 
+from aiohttp import web
+from appliance import workers
+from appliance.door.serving import save_body
+from appliance.skills.staging import Staged
 import asyncio
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,18 +20,14 @@ from appliance.launch.launcher import Job
 from appliance.ledger.reader import Row, where
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
-from appliance.skills import graphs, sources
+from appliance.skills import examining, staging
 from appliance.skills.graphs import PAGE, Graph, Reading, Skill
 from appliance.skills.store import Change, Skills, clashes
 from graders.archive import EXECUTABLE, Entry
 from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
 
-FOLDER = "/drafts"
-MAX_FILES, MAX_BYTES, MAX_CHECKS, CHECK_SECONDS, MAX_LOG = 2000, 32 << 20, 32, 600, 64 << 10
-MAX_MARKDOWN = 2 << 20
-"""It is parsed on the host, at worst at ten seconds a MiB."""
-INTERPRETERS = {".py": ["python3"], ".sh": ["sh", "-e"]}
+CHECK_SECONDS, MAX_LOG = 600, 64 << 10
 IN_A_COPY = f'cp -R {INPUTS}/skills /tmp/skills && cd "/tmp/skills/$0" && exec "$@"'
 OPEN = ("unchecked", "failed", "ready")
 
@@ -42,38 +42,21 @@ class Bench:
     """The repository that it was distilled from, in a folder that no sandbox can write."""
 
 
-def checks_of(files: Sequence[Entry]) -> dict[str, list[str]]:
-    """The command for each file that is directly in a `checks` folder, and is a program."""
-    paths = ((Path(entry.path), entry.mode) for entry in files)
-    return {
-        str(path): [*INTERPRETERS.get(path.suffix, []), f"./{path}"]
-        for path, mode in paths
-        if path.parent.name == "checks" and (path.suffix in INTERPRETERS or mode == EXECUTABLE)
-    }
+async def examine(store: Skills, request: web.BaseRequest, *, keep: bool) -> Staged:
+    """Of the files that a Creator sends. With `keep`, sound ones go on the disk, without being live."""
+    async with store.staging() as folder:
+        await save_body(request, folder / "received", examining.MAX_BYTES)
+        staged = await workers.run(staging.from_draft, folder / "received", folder if keep else None)
+        if keep and not staged.faults:
+            await store.shelve(folder, staged.skills)
+    return staged
 
 
-def examine(entries: Sequence[Entry]) -> Reading:
-    """The rules for an import, and those that a Creator must keep besides."""
-    if sum(len(entry.content) for entry in entries if entry.path.lower().endswith(".md")) > MAX_MARKDOWN:
-        return Reading(faults=[f"{FOLDER}: a draft has at most {MAX_MARKDOWN >> 20} MiB of Markdown"])
-    reading = graphs.read([sources.of_entries(FOLDER, entries)])
-    for graph in reading.graphs:
-        place, line = f"{FOLDER}/{graph.skill.name}", graph.pages[PAGE].lines.get("metadata.disco-role", 1)
-        if graph.skill.role != "operating":  # or a Creator could write the instructions of later Creators
-            reading.fault(f"{place}/{PAGE}", [(line, "a draft's role must be operating")])
-        if not checks_of(graph.files):
-            reading.faults.append(f"{place}: it needs a check, such as checks/example.py, that exits with 0")
-    if sum(len(checks_of(graph.files)) for graph in reading.graphs) > MAX_CHECKS:
-        reading.faults.append(f"{FOLDER}: a draft has at most {MAX_CHECKS} checks")
-    return reading
-
-
-async def stage(store: Skills, entries: Sequence[Entry], author: str, run: str) -> list[Fact]:
+async def stage(store: Skills, request: web.BaseRequest, author: str, run: str) -> list[Fact]:
     """Keep the files, and return the fact that makes them a draft, unless they are the author's last one."""
-    reading = await asyncio.to_thread(examine, entries)
-    sound: Sequence[Graph] = () if reading.faults else reading.graphs
-    await store.shelve(sound)
-    data = {"skills": [each.skill.model_dump(mode="json") for each in sound], "faults": reading.faults}
+    staged = await examine(store, request, keep=True)
+    sound = [] if staged.faults else staged.skills
+    data = {"skills": [each.model_dump(mode="json") for each in sound], "faults": staged.faults}
     if (last := last_of(store, author)) and data.items() <= last.items():
         return []
     return [Fact("draft.submitted", author, {"id": new_id("draft", 4), **data}, run)]
@@ -109,13 +92,15 @@ async def check(store: Skills, name: str, bench: Bench, actor: str) -> None:
     command = Command((), {"SOURCE": f"{INPUTS}/source"}, inputs=inputs | {"source": bench.source})
     results, logs = [], {}
     for skill in _skills(draft):
-        for path, argv in checks_of(await asyncio.to_thread(store.files_of, skill)).items():
+        checks = await workers.run(examining.checks_in, store.folder_of(skill))
+        for path, argv in checks.items():
             each = replace(command, argv=["sh", "-c", IN_A_COPY, skill.name, *argv])
             job = Job(f"{draft['run']}/{name}", "script", bench.policy, bench.image, each, draft["run"])
             result, logs[f"{skill.name}/{path}"] = await _run(store, job)
             results.append({"name": f"{skill.name}/{path}", **result})
     data = {"id": name, "checks": results, "passed": all(each["passed"] for each in results)}
-    await store.ledger.append(Fact("draft.checked", actor, data, draft["run"], logs))
+    kept = await store.ledger.keep_all(logs)
+    await store.ledger.append(Fact("draft.checked", actor, data, draft["run"], kept))
 
 
 async def _run(store: Skills, job: Job) -> tuple[dict[str, Any], bytes]:
@@ -152,22 +137,12 @@ async def describe(store: Skills, name: str) -> Row:
     """With all that approving it would change."""
     draft, live = named(store, name), store.select().skills
 
-    def compare(skill: Skill) -> Iterator[str]:
-        before = store.files_of(live[skill.name]) if skill.name in live else []
-        return _diff(skill.name, before, store.files_of(skill))
-
+    versions = [
+        (each.name, store.folder_of(live[each.name]) if each.name in live else None, store.folder_of(each))
+        for each in _skills(draft)
+    ]
     return draft | {
         "replaces": [each.name for each in _skills(draft) if live.get(each.name, each).digest != each.digest],
-        "diff": await asyncio.to_thread(lambda: "".join(line for each in _skills(draft) for line in compare(each))),
+        "diff": (await workers.run(examining.diff, versions)).decode(errors="replace"),
         "logs": {check: log.decode(errors="replace") for check, log in store.ledger.blobs_of(name).items()},
     }
-
-
-def _diff(name: str, before: Sequence[Entry], after: Sequence[Entry]) -> Iterator[str]:
-    old, new = ({entry.path: entry.content for entry in side} for side in (before, after))
-    for path in sorted(old.keys() | new.keys()):
-        if old.get(path) != new.get(path):
-            patch = pygit2.Patch.create_from(
-                old.get(path), new.get(path), f"{name}/{path}", f"{name}/{path}", flag=DiffOption.FORCE_TEXT
-            )
-            yield patch.data.decode(errors="replace")

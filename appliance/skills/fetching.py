@@ -1,5 +1,7 @@
 """One commit of a library. Git talks to a remote only from inside a sandbox, which hands us plain files."""
 
+from pathlib import Path
+from appliance.door.serving import save_body
 import asyncio
 import re
 
@@ -21,22 +23,17 @@ from sandbox.live import Capture
 from sandbox.spec import Command
 
 
-async def fetch(store: Skills, source: str, ref: str, policy: Policy, say: Say) -> tuple[str, list[Entry]]:
-    """The commit that `ref` names, and its files."""
-    if source.startswith("/"):
-        found = await asyncio.to_thread(repositories.read, store.home, source, ref)
-        if found.left_out:
-            say(f"left out: {', '.join(found.left_out[:20])}")
-        return str(found.origin), list(found.files.values())
-
-    received: list[tuple[str, list[Entry]]] = []
+async def from_address(store: Skills, source: str, ref: str, policy: Policy, target: Path, say: Say) -> str:
+    """Returns the commit that `ref` names, and writes its files to `target` as the sandbox packed them."""
+    received: list[str] = []
     lock = asyncio.Lock()
 
     async def take(_caller: Caller, request: web.BaseRequest) -> web.Response:
         async with lock:
             if not re.fullmatch("[0-9a-f]{40,64}", commit := request.query.get("commit", "")) or received:
                 raise BadInput("this takes one commit, once")
-            received.append((commit, await sources.receive(request, sources.MAX_FILES, sources.MAX_BYTES)))
+            await save_body(request, target, sources.MAX_BYTES)
+            received.append(commit)
         return web.json_response(None)
 
     # Naming the address is the operator's leave to reach it. The host's ceiling still applies.

@@ -33,7 +33,7 @@ class Skill(Model):
     """One version of a graph, as the ledger has it."""
 
     name: str
-    digest: str
+    digest: str = Field(pattern="^[0-9a-f]{64}$")
     role: Role
     description: str
     listed: bool

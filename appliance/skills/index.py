@@ -4,6 +4,7 @@ It holds versions by digest, and a search names those that it may see. So a vers
 goes live, and a turn searches exactly what it has mounted.
 """
 
+from graders.archive import FILE, Entry
 import re
 import sqlite3
 import threading
@@ -14,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from appliance.skills.graphs import PAGE, Skill
+from appliance.skills.graphs import PAGE, Skill, pages_of
 from appliance.skills.manifest import Manifest
 
 MAX_WORDS, MAX_INDEXED = 24, 64 << 10
@@ -53,20 +54,13 @@ def terms(query: str) -> list[str]:
 
 
 class Index:
-    """The methods block, and may be called from any thread. `among` has the digest of each name that may be seen."""
+    """The methods block, so they run in workers. `among` has the digest of each name that may be seen."""
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._path, self._lock = path, threading.Lock()
-        self._reader = sqlite3.connect(path, check_same_thread=False)
-        self._reader.executescript(SCHEMA)
-        rows = self._reader.execute("SELECT id, digest, name, path, description FROM pages")
-        self._pages = {row[0]: Page(*row[1:]) for row in rows}
-        self.versions = {(page.root, page.digest) for page in self._pages.values()}
+        self._path = path
 
     def add(self, graphs: Iterable[tuple[Skill, Mapping[str, Manifest]]]) -> None:
-        added: dict[int, Page] = {}
-        with closing(sqlite3.connect(self._path)) as database, database:
+        with closing(self._create()) as database, database:
             for skill, pages in graphs:
                 for path, found in pages.items():
                     name = skill.name if path == PAGE else f"{skill.name}/{found.name}"
@@ -74,30 +68,52 @@ class Index:
                     number = database.execute("INSERT INTO pages VALUES (NULL, ?, ?, ?, ?)", page).lastrowid or 0
                     texts = (number, name, found.description, found.body[:MAX_INDEXED])
                     database.execute("INSERT INTO words (rowid, name, description, body) VALUES (?, ?, ?, ?)", texts)
-                    added[number] = page
-        self._pages = self._pages | added
-        self.versions |= {(page.root, page.digest) for page in added.values()}
+
+    def fill(self, versions: Iterable[tuple[Skill, Path]]) -> None:
+        """Add those that it lacks, from their folders."""
+        with closing(self._create()) as database:
+            known = set(database.execute("SELECT name, digest FROM pages"))
+        self.add(
+            (skill, pages_of(skill.name, _pages_in(folder)))
+            for skill, folder in versions
+            if (skill.name, skill.digest) not in known
+        )
 
     def search(self, query: str, among: Mapping[str, str], limit: int) -> list[Page]:
         """Pages with every word, best first. Failing that, those whose name and description have most of them."""
         words = terms(query)
         if not words:
             return []
-        with self._lock:
-            if found := list(islice(self._visible(self._numbers(RANKED, " ".join(words)), among), limit)):
+        with closing(sqlite3.connect(self._path)) as database:
+            ranked = (number for (number,) in database.execute(RANKED, (" ".join(words),)))
+            if found := list(islice(_visible(database, ranked, among), limit)):
                 return found
             matching = "SELECT rowid FROM words WHERE words MATCH '{name description}: ' || ?"
-            votes = Counter(number for word in words for number in self._numbers(matching, word))
-        best = (number for number, count in votes.most_common() if 2 * count > len(words))
-        return list(islice(self._visible(best, among), limit))
+            votes = Counter(number for word in words for (number,) in database.execute(matching, (word,)))
+            best = (number for number, count in votes.most_common() if 2 * count > len(words))
+            return list(islice(_visible(database, best, among), limit))
 
     def named(self, name: str, among: Mapping[str, str]) -> list[Page]:
         """The page of exactly this name, or else the sub-skills that have it."""
-        pages = list(self._visible(self._pages, among))
-        return [page for page in pages if page.name == name] or [p for p in pages if p.name.endswith(f"/{name}")]
+        query = "SELECT id FROM pages WHERE name = ?1 OR substr(name, -length(?1) - 1) = '/' || ?1"
+        with closing(sqlite3.connect(self._path)) as database:
+            pages = list(_visible(database, (number for (number,) in database.execute(query, (name,))), among))
+        return [page for page in pages if page.name == name] or pages
 
-    def _numbers(self, query: str, match: str) -> list[int]:
-        return [number for (number,) in self._reader.execute(query, (match,)).fetchall()]
+    def _create(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        database = sqlite3.connect(self._path)
+        database.executescript(SCHEMA)
+        return database
 
-    def _visible(self, numbers: Iterable[int], among: Mapping[str, str]) -> Iterator[Page]:
-        return (page for page in map(self._pages.get, numbers) if page and among.get(page.root) == page.digest)
+
+def _pages_in(folder: Path) -> Iterator[Entry]:
+    for path in sorted(folder.rglob(PAGE)):
+        if path.is_file():
+            yield Entry(str(path.relative_to(folder)), FILE, path.read_bytes())
+
+
+def _visible(database: sqlite3.Connection, numbers: Iterable[int], among: Mapping[str, str]) -> Iterator[Page]:
+    query = "SELECT digest, name, path, description FROM pages WHERE id = ?"
+    pages = (Page(*database.execute(query, (number,)).fetchone()) for number in numbers)
+    return (page for page in pages if among.get(page.root) == page.digest)

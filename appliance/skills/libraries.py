@@ -1,5 +1,8 @@
 """Libraries: collections of skills that are installed from Git, and kept up to date."""
 
+from pathlib import Path
+from appliance import workers
+from appliance.skills import staging
 import asyncio
 import re
 from collections.abc import Mapping
@@ -92,11 +95,27 @@ async def install(
 async def update(
     store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
 ) -> dict[str, Any]:
-    commit, files = await fetching.fetch(store, wanted.source, wanted.ref, policy, say)
-    reading = await asyncio.to_thread(lambda: graphs.read([sources.of_entries(wanted.name, files, wanted.path)]))
-    for warning in reading.warnings:
-        say(warning)
-    incoming = [graph.skill.model_copy(update={"library": wanted.name}) for graph in reading.sound()]
+    async with store.staging() as folder:
+        if wanted.source.startswith("/"):
+            place = store.home, wanted.source, wanted.ref, wanted.name, wanted.path
+            commit, left_out, staged = await workers.run(staging.from_repository, *place, folder, limits=workers.BULK)
+            if left_out:
+                say(f"left out: {', '.join(left_out)}")
+        else:
+            received = folder / "received"
+            commit = await fetching.from_address(store, wanted.source, wanted.ref, policy, received, say)
+            staged = await workers.run(
+                staging.from_archive, received, wanted.name, wanted.path, folder, limits=workers.BULK
+            )
+        for warning in staged.warnings:
+            say(warning)
+        return await _replace(store, wanted, commit, staged.sound(), folder, actor, force=force)
+
+
+async def _replace(
+    store: Skills, wanted: Library, commit: str, skills: list[Skill], folder: Path, actor: str, *, force: bool
+) -> dict[str, Any]:
+    incoming = [skill.model_copy(update={"library": wanted.name}) for skill in skills]
     library = wanted.model_copy(update={"commit": commit, "skills": {each.name: each.digest for each in incoming}})
     backup: dict[str, str] = {}
 
@@ -124,7 +143,7 @@ async def update(
             [fact] if found or library != known else [],
         )
 
-    return _summary(library, await store.change(decide, actor, reading.graphs), backup)
+    return _summary(library, await store.change(decide, actor, folder), backup)
 
 
 async def uninstall(store: Skills, name: str, actor: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Skills on disk: one folder for each version, and one of hard links for each selection that is mounted."""
 
+from appliance import workers
 import asyncio
 import os
 import shutil
@@ -17,21 +18,27 @@ from sandbox import trees
 TARGET = "/skills"
 
 
-def keep(folder: Path, graphs: Iterable[Graph]) -> None:
+def keep(folder: Path, staging: Path, digests: Iterable[str]) -> None:
     """Each version is whole on the disk before it gets its name, and has its name before this returns."""
-    new = {graph.skill.digest: graph for graph in graphs if not (folder / graph.skill.digest).exists()}
-    if not new:
-        return
-    draft = trees.make_folder(folder) / f".draft-{os.urandom(8).hex()}"
-    try:
-        for digest, graph in new.items():
-            archive.unpack(graph.files, f"{draft}/{digest}")
-        trees.sync_file_system(folder)
-        for digest in new:
-            os.rename(f"{draft}/{digest}", f"{folder}/{digest}")
-        trees.sync_file_system(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+    new = {digest for digest in digests if not (folder / digest).exists()}
+    trees.sync_file_system(trees.make_folder(folder))
+    for digest in new:
+        os.rename(f"{staging}/{digest}", f"{folder}/{digest}")
+    trees.sync_file_system(folder)
+
+
+def build(folder: Path, in_use: set[str], selection: Selection, versions: Path, own: Graph) -> None:
+    for old in trees.make_folder(folder).iterdir():
+        if old.name not in in_use:
+            shutil.rmtree(old)
+    with trees.building(folder / selection.id) as draft:
+        for name, skill in selection.skills.items():
+            if skill == own.skill:
+                archive.unpack(own.files, f"{draft}/{name}")
+            else:
+                _link(f"{versions}/{skill.digest}", f"{draft}/{name}")
+        for path, text in router.pages(selection.skills.values(), TARGET).items() if selection.routed else ():
+            trees.write(draft / ROUTER / path, text.encode())
 
 
 def _link(source: str, target: str) -> None:
@@ -65,18 +72,5 @@ class Shelves:
         async with self._lock:
             if selection.id not in self._built:
                 self._built &= current | set(+self._users)
-                await asyncio.to_thread(self._build, selection)
+                await workers.run(build, self._folder, self._built, selection, self._versions, self._own, limits=workers.BULK)
                 self._built.add(selection.id)
-
-    def _build(self, selection: Selection) -> None:
-        for old in trees.make_folder(self._folder).iterdir():
-            if old.name not in self._built:
-                shutil.rmtree(old)
-        with trees.building(self._folder / selection.id) as draft:
-            for name, skill in selection.skills.items():
-                if skill == self._own.skill:
-                    archive.unpack(self._own.files, f"{draft}/{name}")
-                else:
-                    _link(f"{self._versions}/{skill.digest}", f"{draft}/{name}")
-            for path, text in router.pages(selection.skills.values(), TARGET).items() if selection.routed else ():
-                trees.write(draft / ROUTER / path, text.encode())

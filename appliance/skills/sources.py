@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from aiohttp import web
-
 from appliance.errors import BadInput
 from appliance.home import Home
 from appliance.tasks.seed import NEVER_SEEDED
@@ -70,6 +68,11 @@ def of_folder(root: Path) -> Source:
     return Source(str(root), root.name, files, read)
 
 
+def files_in(folder: Path) -> list[archive.Entry]:
+    source = of_folder(folder)
+    return [archive.Entry(path, mode, source.read(path)) for path, (mode, _) in sorted(source.files.items())]
+
+
 def _mode(mode: int) -> int:
     if stat.S_ISREG(mode):
         return archive.EXECUTABLE if mode & 0o100 else archive.FILE
@@ -87,16 +90,19 @@ def outside(home: Home, path: Path | str) -> Path:
     return resolved
 
 
-async def receive(request: web.BaseRequest, max_files: int, max_bytes: int) -> list[archive.Entry]:
-    """The files that a sandbox sends, as `guest/bundle.py` packs them."""
+def unpacked(received: Path, max_files: int) -> list[archive.Entry]:
+    """The files that a sandbox sent, as `guest/bundle.py` packs them."""
     entries: list[archive.Entry] = []
-    left, read = max_bytes, request.content.readexactly
-    try:
-        while first := await request.content.read(1):
-            name_size, mode, size = archive.HEADER.unpack(first + await read(archive.HEADER.size - 1))
-            if (left := left - name_size - size) < 0 or len(entries) >= max_files:
-                raise BadInput(f"this is more than {max_files} files or {max_bytes >> 20} MiB")
-            entries.append(archive.Entry(os.fsdecode(await read(name_size)), mode, await read(size)))
-    except asyncio.IncompleteReadError:
-        raise BadInput("the files were cut short") from None
+    left = received.stat().st_size
+    with received.open("rb") as file:
+        while left:
+            if left < archive.HEADER.size:
+                raise BadInput("the files were cut short")
+            name_size, mode, size = archive.HEADER.unpack(file.read(archive.HEADER.size))
+            left -= archive.HEADER.size + name_size + size
+            if left < 0:
+                raise BadInput("the files were cut short")
+            if len(entries) == max_files:
+                raise BadInput(f"this is more than {max_files} files")
+            entries.append(archive.Entry(os.fsdecode(file.read(name_size)), mode, file.read(size)))
     return entries

@@ -4,6 +4,11 @@ A change is one event, appended after its folders are on the disk. So it is whol
 readers and after a crash alike, and there is nothing to roll back.
 """
 
+import shutil
+from appliance import workers
+from appliance.ids import new_id
+from appliance.skills.staging import Staged, from_folders
+from sandbox import trees
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -17,7 +22,7 @@ from appliance.home import Home
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact
-from appliance.skills import graphs, manifest, shelves, sources
+from appliance.skills import graphs, reading, shelves, sources
 from appliance.skills.graphs import Graph, Skill
 from appliance.skills.index import Index
 from appliance.skills.selection import ROLES, Mode, Selection
@@ -55,7 +60,8 @@ class Skills:
         [self._own] = graphs.read([sources.of_folder(OWN)], reserved=()).sound()
         self._shelves = shelves.Shelves(self._cache / "mounted", home.skills, self._own)
         self._writing, self._selections = asyncio.Lock(), dict[Mode | None, Selection]()
-        self._index: Index | None = None
+        self._index = Index(self._cache / "search.db")
+        self._is_indexed = False
 
     @property
     def is_routed(self) -> bool:
@@ -88,24 +94,30 @@ class Skills:
     def folder_of(self, skill: Skill) -> Path:
         return OWN if skill.name == graphs.DISTILLING else self.home.skills / skill.digest
 
-    def files_of(self, skill: Skill) -> list[Entry]:
-        source = sources.of_folder(self.folder_of(skill))
-        return [Entry(path, mode, source.read(path)) for path, (mode, _) in sorted(source.files.items())]
+    @asynccontextmanager
+    async def staging(self) -> AsyncIterator[Path]:
+        """A folder for versions that may yet be refused."""
+        folder = trees.make_folder(self.home.scratch / new_id("skills"))
+        try:
+            yield folder
+        finally:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
-    async def import_(self, folders: Sequence[Path], actor: str, *, overwrite: bool) -> graphs.Reading:
+    async def import_(self, folders: Sequence[Path], actor: str, *, overwrite: bool) -> Staged:
         roots = sorted(sources.outside(self.home, folder) for folder in folders)
         overlaps = [f"{b}: overlaps {a}" for a, b in pairwise(roots) if b.is_relative_to(a)]
         overlaps += [f"{root}: holds the appliance's home" for root in roots if self.home.root.is_relative_to(root)]
         graphs.Reading(faults=overlaps).sound()
-        reading = await asyncio.to_thread(lambda: graphs.read([sources.of_folder(root) for root in roots]))
-        incoming = [graph.skill for graph in reading.graphs]
 
         def decide(live: Mapping[str, Skill]) -> Change:
-            graphs.Reading(faults=reading.faults + clashes(live, incoming, overwrite=overwrite)).sound()
+            incoming = staged.skills
+            graphs.Reading(faults=staged.faults + clashes(live, incoming, overwrite=overwrite)).sound()
             return Change([each for each in incoming if each.name not in live or live[each.name].digest != each.digest])
 
-        await self.change(decide, actor, reading.graphs)
-        return reading
+        async with self.staging() as folder:
+            staged = await workers.run(from_folders, roots, folder, limits=workers.BULK)
+            await self.change(decide, actor, folder)
+        return staged
 
     async def remove(self, name: str, actor: str) -> None:
         def decide(live: Mapping[str, Skill]) -> Change:
@@ -124,58 +136,54 @@ class Skills:
         await self.change(lambda _: Change(along_with=[Fact("router.switched", actor, {"enabled": enabled})]), actor)
 
     async def change(
-        self, decide: Callable[[Mapping[str, Skill]], Change], actor: str, new: Sequence[Graph] = ()
+        self, decide: Callable[[Mapping[str, Skill]], Change], actor: str, staging: Path | None = None
     ) -> Change:
-        """The one way in. `decide` is shown what is live, and nothing else changes until its answer is recorded."""
+        """The one way in. `decide` is shown what is live, and nothing else changes until its answer is recorded.
 
-        async def apply() -> Change:
-            index = await self._indexed()
-            async with self._writing:
-                change = decide(self.select().skills)
-                await asyncio.gather(
-                    asyncio.to_thread(shelves.keep, self.home.skills, new),
-                    asyncio.to_thread(self._fill, index, change.added, new),
-                )
-                data = {"added": [skill.model_dump() for skill in change.added], "removed": change.removed}
-                facts = [Fact("skills.changed", actor, data)] if change.added or change.removed else []
-                try:
-                    await self.ledger.append(*facts, *change.along_with)
-                finally:
-                    self._selections = {}
-                return change
+        `staging` has the versions that are not on the disk yet.
+        """
 
-        return await asyncio.shield(apply())  # its threads would run on, so it keeps the lock until they end
+        async def record(change: Change) -> None:
+            data = {"added": [skill.model_dump() for skill in change.added], "removed": change.removed}
+            facts = [Fact("skills.changed", actor, data)] if change.added or change.removed else []
+            recorded = self.ledger.append(*facts, *change.along_with)
+            self._selections = {}
+            recorded.add_done_callback(lambda _: self._selections.clear())  # it may have been rolled back
+            await asyncio.shield(recorded)
 
-    async def shelve(self, new: Sequence[Graph]) -> None:
+        async with self._writing:
+            change = decide(self.select().skills)
+            if staging:
+                await self._keep(staging, change.added)
+            await self._fill(change.added)
+            await record(change)
+        return change
+
+    async def shelve(self, staging: Path, skills: Sequence[Skill]) -> None:
         """Put versions on the disk without making them live."""
         async with self._writing:
-            await asyncio.to_thread(shelves.keep, self.home.skills, new)
+            await self._keep(staging, skills)
 
-    def _fill(self, index: Index, skills: Iterable[Skill], at_hand: Sequence[Graph] = ()) -> None:
-        pages = {graph.skill.digest: graph.pages for graph in at_hand}
-        index.add(
-            (skill, pages.get(skill.digest) or graphs.pages_of(skill.name, self.files_of(skill)))
-            for skill in skills
-            if (skill.name, skill.digest) not in index.versions
-        )
+    async def _keep(self, staging: Path, skills: Sequence[Skill]) -> None:
+        digests = [skill.digest for skill in skills]
+        await workers.run(shelves.keep, self.home.skills, staging, digests, limits=workers.BULK)
+
+    async def _fill(self, skills: Sequence[Skill]) -> None:
+        if skills:
+            versions = [(skill, self.folder_of(skill)) for skill in skills]
+            await workers.run(self._index.fill, versions, limits=workers.BULK)
 
     async def _indexed(self) -> Index:
-        async def load() -> None:
+        if not self._is_indexed:
             async with self._writing:
-                if not self._index:
-                    index = await asyncio.to_thread(Index, self._cache / "search.db")
-                    every = [self._own.skill, *self.select().skills.values()]
-                    await asyncio.to_thread(self._fill, index, every, [self._own])
-                    self._index = index
-
-        if not self._index:
-            await asyncio.shield(load())
-        assert self._index
+                if not self._is_indexed:
+                    await self._fill([self._own.skill, *self.select().skills.values()])
+                    self._is_indexed = True
         return self._index
 
     async def search(self, selection: Selection, query: str, limit: int) -> list[dict[str, str]]:
         index = await self._indexed()
-        pages = await asyncio.to_thread(index.search, query, selection.digests, limit)
+        pages = await workers.run(index.search, query, selection.digests, limit)
         return [page._asdict() | {"role": selection.skills[page.root].role} for page in pages]
 
     async def inject(self, selection: Selection, prompt: str, *, strict: bool) -> str:
@@ -185,7 +193,7 @@ class Skills:
         """
         blocks, room = [], MAX_INJECTED
         for name in list(dict.fromkeys(INVOCATION.findall(prompt)))[:MAX_INVOCATIONS]:
-            pages = (await self._indexed()).named(name, selection.digests)
+            pages = await workers.run((await self._indexed()).named, name, selection.digests)
             if len(pages) != 1 and strict:
                 choice = f"could be {' or '.join(page.name for page in pages[:10])}"
                 raise BadInput(f"/skill:{name} {choice if pages else 'is not a skill that this mode can see'}")
@@ -195,7 +203,7 @@ class Skills:
             path = self.folder_of(selection.skills[page.root]) / page.path.partition("/")[2]
             if (room := room - path.stat().st_size) < 0:
                 raise BadInput(f"with /skill:{name}, the skills in this prompt pass {MAX_INJECTED >> 20} MiB")
-            body = manifest.parse(path.read_bytes(), None).body.strip()
+            body = await workers.run(reading.body_of, path)
             blocks.append(f'<skill name="{page.name}" location="{shelves.TARGET}/{page.path}">\n{body}\n</skill>\n\n')
         # Without its slash, so that no harness takes it for a command of its own.
         return "".join(blocks) + INVOCATION.sub(r"[skill \1]", prompt)

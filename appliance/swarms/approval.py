@@ -1,5 +1,6 @@
 """The statement that approvers sign, their signatures, and the one transaction that makes a Fork Main."""
 
+from appliance import workers
 import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -112,7 +113,7 @@ async def reapply(workspaces: Workspaces, statement: Row, current: Mapping[str, 
     for agent, head in statement["agentHeads"].items():
         try:
             since = statement["editsSince"].get(agent)
-            result[agent] = await asyncio.to_thread(workspaces.reapply, since, current.get(agent, head), head)
+            result[agent] = await workers.run(workspaces.reapply, since, current.get(agent, head), head)
         except Failure as conflict:
             raise Failure(f"{agent}: {conflict}. Nothing was changed; deny this Fork, and make another") from None
     return result

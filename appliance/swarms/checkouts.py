@@ -1,5 +1,7 @@
 """Commits as folders, for mounting read-only. Those in use stay, and so do a few that were used lately."""
 
+from appliance import workers
+from appliance.swarms.workspaces import Workspaces
 import asyncio
 import shutil
 from collections import Counter
@@ -16,7 +18,7 @@ MAX_IDLE = 16
 
 
 class Checkouts:
-    def __init__(self, store: Store, folder: Path) -> None:
+    def __init__(self, store: Workspaces, folder: Path) -> None:
         self._store, self._folder = store, folder
         self._users: Counter[str] = Counter()
 
@@ -25,15 +27,11 @@ class Checkouts:
         self._users[commit] = self._users.pop(commit, 0) + 1  # the latest used comes last
         try:
             if not (path := self._folder / commit).exists():
-                await asyncio.to_thread(self._write, commit, path)
+                await workers.run(self._store.write_folder, commit, path, limits=workers.BULK)
             yield path
         finally:
             self._users[commit] -= 1
             self._trim()
-
-    def _write(self, commit: str, path: Path) -> None:
-        with trees.building(path) as draft:
-            archive.unpack(self._store.files(commit), str(draft))
 
     def _trim(self) -> None:
         for commit in [commit for commit, users in self._users.items() if not users][:-MAX_IDLE]:

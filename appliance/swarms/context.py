@@ -1,5 +1,6 @@
 """What an agent is told at the start of a turn. Its own composer decides that, in a sandbox."""
 
+from appliance import workers
 import asyncio
 import json
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from appliance.swarms.resources import NODE, Resources, Setup
 from sandbox.live import Capture
 from sandbox.spec import Command
 
+MAX_COMPOSED = 4 << 20
 COMPOSER_SECONDS = 60
 INSTRUCTIONS = """\
 # You are {agent}, one agent of a swarm
@@ -67,13 +69,12 @@ def render(parts: Sequence[Part], turn: str) -> str:
 
 async def compose(resources: Resources, setup: Setup, turn: Job, head: str, context: dict[str, Any]) -> str:
     """The prompt. Raises: ComposerFailed, or another Failure or SandboxError when the fault is ours."""
-    workspaces, output = resources.workspaces, Capture()
-    is_python = workspaces.has(head, "context.py")
-    if not is_python and not workspaces.has(head, "context.ts"):
-        parts = composer.default(partial(workspaces.text, head), context)
-        return render([Part(**part) for part in parts], str(turn.turn))
+    output = Capture()
+    file = await workers.run(resources.workspaces.composer_of, head, context)
+    if not isinstance(file, str):
+        return render([Part(**part) for part in file], str(turn.turn))
 
-    file = "context.py" if is_python else "context.ts"
+    is_python = file == "context.py"
     argv = runtime.python(composer.__name__) if is_python else ["node", f"{runtime.TARGET}/composer.mjs"]
     image = await resources.image(setup, BASE if is_python else NODE)
     async with resources.checkouts.of(head) as workspace:
@@ -91,6 +92,8 @@ async def compose(resources: Resources, setup: Setup, turn: Job, head: str, cont
                 timer.cancel()
     if not outcome.succeeded:
         raise ComposerFailed(f"{file} {outcome}\n{output.stderr[-1500:].decode(errors='replace')}".strip())
+    if len(output.stdout) > MAX_COMPOSED:
+        raise ComposerFailed(f"{file} returned more than {MAX_COMPOSED >> 20} MiB")
     try:
         return render(TypeAdapter(list[Part]).validate_json(bytes(output.stdout)), str(turn.turn))
     except ValidationError:

@@ -1,5 +1,6 @@
 """Makes Forks: trial copies of a proposal, of a Revision, or of the Snapshot that a swarm begins with."""
 
+from appliance import workers
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -55,9 +56,8 @@ def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> S
 async def created(resources: Resources, source: Source, actor: str, say: Say) -> list[Fact]:
     """The last is the Fork's own event. Images are built, and pinned, now."""
     definition, workspaces, policy = source.definition, resources.workspaces, source.policy
-    needs_node = any(workspaces.has(head, "context.ts") for head in source.heads.values()) or any(
-        plugins.language(workspaces, each) == "mjs" for each in definition.plugins
-    )
+    languages = [await plugins.language(workspaces, each) for each in definition.plugins]
+    needs_node = "mjs" in languages or await workers.run(workspaces.any_has, [*source.heads.values()], "context.ts")
     names = {BASE, *(member.image for member in definition.agents), *([NODE] if needs_node else [])}
     name = new_id("fork", 4)
     data = {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from appliance import workers
 from appliance.errors import BadInput, Failure
 from appliance.ids import volume_of
 from appliance.launch import runtime
@@ -27,13 +28,9 @@ CODE, STATE = "/plugin", "/state"
 STOP_SECONDS, LONGEST_PAUSE = 3, 3600
 
 
-def language(workspaces: Workspaces, binding: Binding) -> Literal["py", "mjs"]:
+async def language(workspaces: Workspaces, binding: Binding) -> Literal["py", "mjs"]:
     """Raises: BadInput, if the pin lacks a file."""
-    suffix: Literal["py", "mjs"] = "py" if workspaces.has(binding.commit, "runtime.py") else "mjs"
-    for path in (f"runtime.{suffix}", f"bin/{binding.command}.{suffix}", "prompt.md"):
-        if not workspaces.has(binding.commit, path):
-            raise BadInput(f"the plugin {binding.id} has no {path.replace('runtime.mjs', 'runtime.py or runtime.mjs')}")
-    return suffix
+    return await workers.run(workspaces.language, binding.commit, binding.id, binding.command)
 
 
 def mode(binding: Binding, scope: str) -> str:
@@ -134,7 +131,7 @@ class Plugin:
 
     async def _run(self, instance: Instance) -> str:
         resources, policy = self.resources, self.setup.policy
-        is_python = language(resources.workspaces, self.binding) == "py"
+        is_python = await language(resources.workspaces, self.binding) == "py"
         argv = (
             runtime.python("appliance.swarms.guest.plugin") if is_python else ["node", f"{runtime.TARGET}/plugin.mjs"]
         )

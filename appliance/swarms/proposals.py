@@ -47,14 +47,14 @@ def initialized(journal: Journal, roots: Roots, causes: Sequence[str] = ()) -> l
     ]
 
 
-def check_runnable(resources: Resources, definition: Definition) -> None:
+async def check_runnable(resources: Resources, definition: Definition) -> None:
     """Every commit in it is in the store. Raises: BadInput."""
     images = resources.parts.images.names()
     for member in definition.agents:
         if member.image not in images:
             raise BadInput(f"there is no image named {member.image}; {documents.suggest(member.image, images)}")
     for binding in definition.plugins:
-        plugins.language(resources.workspaces, binding)
+        await plugins.language(resources.workspaces, binding)
     for test in definition.tests:
         if test.grader and not (resources.graders / test.grader.task).is_dir():
             raise BadInput(f"the test {test.id} names the grader {test.grader.task}, which the Snapshot did not bring")
@@ -68,7 +68,7 @@ class Proposal:
     id: str
 
     @classmethod
-    def read(cls, resources: Resources, main: Journal, document: Document, roots: Roots) -> "Proposal":
+    async def read(cls, resources: Resources, main: Journal, document: Document, roots: Roots) -> "Proposal":
         """Raises: BadInput, in words that let its author correct it."""
         if "definition" not in document.data:
             document = Document({"definition": document.data}, document.places)
@@ -91,7 +91,7 @@ class Proposal:
         for path, commit in pins.items():
             if roots.get(path) != commit and not main.last(ref=f"{path}@{commit}", scope=main.scope):
                 raise BadInput(f"the ledger has no commit {commit} of {path}; a draft counts from the turn after it")
-        check_runnable(resources, definition)
+        await check_runnable(resources, definition)
         return cls(definition, added, roots, new_id("proposal", 4))
 
     def facts(self, main: Journal, author: str, heads: Mapping[str, str], causes: Sequence[str] = ()) -> list[Fact]:

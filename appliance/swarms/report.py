@@ -1,5 +1,6 @@
 """A swarm as people see it."""
 
+from appliance import workers
 import asyncio
 from dataclasses import replace
 
@@ -147,7 +148,7 @@ async def review(swarm: Swarm, fork: str) -> Row:
         "keys": list(ballot.quorum.names),
         "command": f"appliance swarm approve {swarm.name} {fork} --frontier {made['frontier']}",
         "diffs": {
-            name: await asyncio.to_thread(resources.workspaces.patch, old.get(name, NOTHING), commit)
+            name: await workers.run(resources.workspaces.patch, old.get(name, NOTHING), commit)
             for name, commit in new.items()
             if commit != old.get(name)
         },

@@ -1,12 +1,11 @@
 """What a swarm's `coral` asks for at a harness's door. A mistake is refused at once, so the agent can correct it."""
 
-import asyncio
 from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from appliance import documents
+from appliance import documents, workers
 from appliance.caller import Caller
 from appliance.door import packs
 from appliance.door.door import Routes
@@ -89,18 +88,19 @@ class AgentApi:
     async def _pack(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         asked = parsed(Wanted, request)
         commit = self._base(asked.name)
-        have = asked.have if asked.have and self._workspaces.descends(commit, asked.have) else None
+        if asked.have is None:
+            return await packs.send(request, self._workspaces, commit, None)
+        is_ancestor = await workers.run(self._workspaces.descends, commit, asked.have)
+        have = asked.have if is_ancestor else None
         return await packs.send(request, self._workspaces, commit, have)
 
     async def _commits(self, caller: Caller, request: web.BaseRequest) -> None:
         asked, work = parsed(Commits, request), self._work
         base = None if asked.root else self._base(asked.name)
         async with packs.received(caller, request, self._workspaces, asked.index) as folder:
-            await asyncio.to_thread(
-                self._workspaces.receive, self._resources.parts.inspectors, folder, asked.commit, base
-            )
+            await workers.run(self._workspaces.receive, folder, asked.commit, base, limits=workers.BULK)
         if base:
-            work.steps[asked.name] = await asyncio.to_thread(self._workspaces.steps, base, asked.commit)
+            work.steps[asked.name] = await workers.run(self._workspaces.steps, base, asked.commit)
         else:
             work.roots[asked.name] = asked.commit
 
@@ -123,7 +123,7 @@ class AgentApi:
         if self._journal.scope != MAIN or work.proposal:
             raise Failure("you can propose once in a turn, and not in a Fork")
         document = written.parse(await body_of(request, documents.MAX_BYTES), "the proposal")
-        work.proposal = Proposal.read(self._resources, self._journal, document, roots)
+        work.proposal = await Proposal.read(self._resources, self._journal, document, roots)
         return work.proposal.id
 
     async def _show_definition(self, _caller: Caller, _request: web.BaseRequest) -> Row:

@@ -1,5 +1,6 @@
 """Snapshots: a swarm as a folder, in Coral's format. One is untrusted, and can name nothing outside itself."""
 
+from appliance import workers
 import asyncio
 import json
 import tempfile
@@ -16,10 +17,10 @@ from appliance.launch.images import BASE, Say
 from appliance.launch.launcher import Job
 from appliance.policy.model import Policy
 from appliance.repos import rules
-from appliance.swarms import proposals, written
+from appliance.swarms import proposals, transfer, written
 from appliance.swarms.definition import Camel, Definition, Name
 from appliance.swarms.resources import Resources
-from appliance.tasks import loading, seed, snapshot
+from appliance.tasks import importing
 from graders.archive import EXECUTABLE, FILE, LINK, Entry
 from sandbox.live import Capture
 from sandbox.spec import Command
@@ -49,7 +50,7 @@ class Snapshot:
     document: Document
 
     @classmethod
-    def open(cls, place: str) -> "Snapshot":
+    async def open(cls, place: str) -> "Snapshot":
         """`place` is a folder, its manifest, or the name of one of ours."""
         path = Path(place) if "/" in place else EXAMPLES / place
         file = path / MANIFEST if path.is_dir() else path
@@ -58,7 +59,7 @@ class Snapshot:
             raise BadInput(f"{place} has no {MANIFEST}; give a Snapshot's folder, or one of {ours}")
         if file.is_symlink():
             raise BadInput(f"{file} is a link; a Snapshot holds its own files")
-        document = written.read(file)
+        document = await workers.run(written.read, file)
         return cls(file.parent.resolve(), document.validate(Manifest), document)
 
     def inside(self, name: str, *key: str) -> Path:
@@ -76,13 +77,11 @@ class Snapshot:
         return path
 
 
-def commit_folder(resources: Resources, folder: Path, say: Say) -> str:
-    found = seed.of_folder(folder)
-    if links := [entry.path for entry in found.files.values() if entry.mode == LINK]:
-        raise BadInput(f"{folder / links[0]} is a link, which a workspace cannot begin with")
-    if found.left_out:
-        say(f"left out of {folder.name}: {', '.join(found.left_out[:20])}")
-    return resources.workspaces.seed(found.files.values())
+async def commit_folder(resources: Resources, folder: Path, say: Say) -> str:
+    commit, left_out = await workers.run(resources.workspaces.commit_folder, folder, limits=workers.BULK)
+    if left_out:
+        say(f"left out of {folder.name}: {', '.join(left_out)}")
+    return commit
 
 
 async def install(
@@ -98,10 +97,10 @@ async def install(
         task = given.inside(path, "graders", name)
         if any(task.is_relative_to(each) or each.is_relative_to(task) for each in places.values()):
             raise document.fault(("graders", name), "it overlaps a workspace or a plugin, where agents would read it")
-        await asyncio.to_thread(_keep_grader, resources, task, resources.graders / name)
+        await workers.run(importing.copy, task, resources.graders / name, limits=workers.BULK)
 
     folders = {name: path for name, path in places.items() if name.startswith("agent/") or path.is_dir()}
-    roots = {name: await asyncio.to_thread(commit_folder, resources, path, say) for name, path in folders.items()}
+    roots = {name: await commit_folder(resources, path, say) for name, path in folders.items()}
     proposals.pin_plugins(manifest.definition, roots)
     made = Document({"definition": manifest.definition}, document.places).validate(proposals.Written).definition
     for key, listed, defined in (
@@ -116,42 +115,33 @@ async def install(
         if (name := f"plugin/{binding.id}") not in roots:
             await _receive_bundle(resources, places[name], binding.commit, policy, say)
             roots[name] = binding.commit
-    proposals.check_runnable(resources, made)
+    await proposals.check_runnable(resources, made)
     return made, roots
-
-
-def _keep_grader(resources: Resources, folder: Path, kept: Path) -> None:
-    task = loading.load(folder)
-    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as trial:
-        snapshot.take(task, Path(trial))
-    snapshot.Copier(task).copy(task.folder, kept)
 
 
 async def _receive_bundle(resources: Resources, bundle: Path, commit: str, policy: Policy, say: Say) -> None:
     """Git indexes its pack in a sandbox. It is then checked as any agent's pack is."""
-    if not bundle.is_file() or bundle.stat().st_size > rules.MAX_PACK_BYTES:
-        raise BadInput(f"{bundle} is not a file of at most {rules.MAX_PACK_BYTES >> 20} MiB")
-    header, _, pack = (await asyncio.to_thread(bundle.read_bytes)).partition(b"\n\n")
-    if not header.startswith((b"# v2 git bundle", b"# v3 git bundle")):
-        raise BadInput(f"{bundle} is not a Git bundle")
-    command, output = Command(["sh", "-c", INDEX], inputs={"p.pack": pack}), Capture()
-    job = Job(f"{resources.swarm}/plugins", "script", policy, await resources.parts.images.resolve(BASE, say), command)
-    if not (await resources.launcher.run(job, output)).succeeded:
-        raise BadInput(
-            f"{bundle} is damaged, or lacks part of its history: {output.stderr[-300:].decode(errors='replace')}"
-        )
-    with resources.workspaces.incoming() as folder:
-        (folder / "pack-1.idx").write_bytes(output.stdout)
-        (folder / "pack-1.pack").write_bytes(pack)
-        try:
-            await asyncio.to_thread(resources.workspaces.receive, resources.parts.inspectors, folder, commit, None)
-        except BadInput as refusal:
-            raise BadInput(f"{bundle}, at {commit[:12]}: {refusal}") from None
+    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as scratch:
+        pack = Path(scratch, "p.pack")
+        await workers.run(transfer.unbundle, bundle, pack)
+        command, output = Command(["sh", "-c", INDEX], inputs={pack.name: pack}), Capture()
+        image = await resources.parts.images.resolve(BASE, say)
+        job = Job(f"{resources.swarm}/plugins", "script", policy, image, command)
+        if not (await resources.launcher.run(job, output)).succeeded:
+            reason = output.stderr[-300:].decode(errors="replace")
+            raise BadInput(f"{bundle} is damaged, or lacks part of its history: {reason}")
+        with resources.workspaces.incoming() as folder:
+            (folder / "pack-1.idx").write_bytes(output.stdout)
+            pack.rename(folder / "pack-1.pack")
+            try:
+                await workers.run(resources.workspaces.receive, folder, commit, None, limits=workers.BULK)
+            except BadInput as refusal:
+                raise BadInput(f"{bundle}, at {commit[:12]}: {refusal}") from None
 
 
 def export(
     resources: Resources, made: Definition, heads: Mapping[str, str], about: Mapping[str, Any]
-) -> Iterator[Entry]:
+) -> transfer.Export:
     """`about` has its `name`, `description` and `source`."""
     graders = sorted({test.grader.task for test in made.tests if test.grader})
     manifest = {
@@ -162,15 +152,10 @@ def export(
         "pluginBundles": {name: f"plugins/{name}.bundle" for name in made.bindings},
         **({"graders": {name: f"graders/{name}" for name in graders}} if graders else {}),
     }
-    yield Entry(MANIFEST, FILE, json.dumps(manifest, indent=2).encode() + b"\n")
-    for agent in made.members:
-        yield Entry(f"agents/{agent}", rules.FOLDER, b"")
-        for entry in resources.workspaces.files(heads[agent]):
-            if entry.mode == LINK:
-                raise Failure(f"{agent}'s workspace has the link {entry.path}, which a Snapshot cannot hold")
-            yield entry._replace(path=f"agents/{agent}/{entry.path}")
-    for binding in made.plugins:
-        yield Entry(f"plugins/{binding.id}.bundle", FILE, resources.workspaces.bundle(binding.commit))
-    for path in (path for name in graders for path in (resources.graders / name).rglob("*") if path.is_file()):
-        mode = EXECUTABLE if path.stat().st_mode & 0o100 else FILE
-        yield Entry(str(path.relative_to(resources.folder)), mode, path.read_bytes())
+    return transfer.Export(
+        Entry(MANIFEST, FILE, json.dumps(manifest, indent=2).encode() + b"\n"),
+        resources.workspaces,
+        {agent: heads[agent] for agent in made.members},
+        {binding.id: binding.commit for binding in made.plugins},
+        [resources.graders / name for name in graders],
+    )

@@ -1,20 +1,18 @@
 """Runs a Fork's pinned tests, one after another. Their results are evidence, and decide nothing."""
 
-import asyncio
 import json
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from appliance.grading import validation
+from appliance import workers
 from appliance.launch.images import Say
 from appliance.ledger.reader import Row
-from appliance.policy import files
 from appliance.swarms.definition import Grader, Test
 from appliance.swarms.journal import Journal
 from appliance.swarms.scope import LIMITED, Scope
 from appliance.swarms.work import RECORDED
-from appliance.tasks import loading, snapshot
+from appliance.tasks import importing
 from graders.archive import FILE, Entry
 
 TESTED = "swarm.test.recorded"
@@ -79,15 +77,15 @@ async def run(scope: Scope, test: Test, say: Say) -> None:
 async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) -> Row:
     """The candidate is the agent's workspace as the test left it, with the test's events beside."""
     resources, principal = scope.resources, scope.journal.principal(grader.agent)
-    task, policy = loading.load(resources.graders / grader.task), scope.setup.policy
-    policy = files.narrow(policy, task.document.section("policy")) if task.config.policy else policy
-    own = await asyncio.to_thread(list, resources.workspaces.files(scope.journal.heads("agent")[grader.agent]))
-    checkout = [each for each in own if each.path.partition("/")[0] != Path(EVENTS_FILE).parts[0]]
-    checkout.append(Entry(EVENTS_FILE, FILE, json.dumps(events).encode()))
+    task, policy = await importing.load(resources.graders / grader.task, (), scope.setup.policy)
+    head = scope.journal.heads("agent")[grader.agent]
+    events_file = Entry(EVENTS_FILE, FILE, json.dumps(events).encode())
     with tempfile.TemporaryDirectory(dir=resources.home.scratch) as folder:
-        taken, _ = await asyncio.to_thread(snapshot.take, task, Path(folder))
+        taken = (await importing.take(task, Path(folder))).snapshot
+        checkout = Path(folder, "checkout")
+        await workers.run(resources.workspaces.write_archive, head, events_file, checkout, limits=workers.BULK)
         bench = await resources.parts.grading.prepare(taken, policy, principal, say)
-        result = await validation.grade_files(resources.parts.grading, bench, checkout, principal)
+        result = await resources.parts.grading.grade(bench, checkout, principal)
     return {
         "passed": result.score is not None,
         "detail": result.feedback[:1000] or None,

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from appliance import workers
 from appliance.ids import new_id, volume_of
 from appliance.launch.launcher import Job
 from appliance.swarms import context, plugins
@@ -50,7 +51,7 @@ class AgentTurn:
         job = Job(self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id)
         brief = self._brief()
         try:
-            prompt = await context.compose(resources, scope.setup, job, head, self._context())
+            prompt = await context.compose(resources, scope.setup, job, head, await self._context())
         except context.ComposerFailed as failure:
             turn = Turn("failed", str(failure))
             await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, brief.conversation), {})
@@ -111,7 +112,7 @@ class AgentTurn:
             may_search=self._resources.controls.may_search(self._scope.setup.policy),
         )
 
-    def _context(self) -> dict[str, Any]:
+    async def _context(self) -> dict[str, Any]:
         scope, listed, described = self._scope, [], []
         for each in self._exposed:
             draft = self.work.bases.get(f"plugin/{each.id}")
@@ -123,7 +124,7 @@ class AgentTurn:
             described.append(
                 {
                     **binding,
-                    "instructions": self._resources.workspaces.text(each.commit, "prompt.md"),
+                    "instructions": await workers.run(self._resources.workspaces.text, each.commit, "prompt.md"),
                     "workspace": workspace,
                 }
             )

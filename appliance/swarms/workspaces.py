@@ -1,13 +1,22 @@
-"""A swarm's commits: its agents' workspaces and its plugins. The methods block, so callers run them in threads."""
+"""A swarm's commits: its agents' workspaces and its plugins. The methods block, so they run in workers."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, Literal
 
 import pygit2
 from pygit2.enums import MergeFlag, SortMode
 
 from appliance.errors import BadInput, Failure
-from appliance.repos.store import Store
+from appliance.repos.store import Commit, Store
+from appliance.swarms.guest import composer
+from appliance.tasks import seed
+from graders import archive
+from sandbox import trees
 
 NOTHING = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 """Git's empty tree."""
@@ -16,7 +25,7 @@ MAX_TEXT = 256 << 10
 
 @dataclass(frozen=True)
 class Step:
-    commit: str
+    commit: Commit
     parent: str
     tree: str
     message: str
@@ -34,6 +43,41 @@ class Workspaces(Store):
         content = self._open()[commit].peel(pygit2.Tree)[path].read_raw() if self.has(commit, path) else b""
         return content[:MAX_TEXT].decode("utf-8-sig", "replace")
 
+    def any_has(self, commits: Sequence[str], path: str) -> bool:
+        return any(self.has(commit, path) for commit in commits)
+
+    def language(self, commit: str, plugin: str, command: str) -> Literal["py", "mjs"]:
+        """That of a plugin's pin. Raises: BadInput, if it lacks a file."""
+        suffix: Literal["py", "mjs"] = "py" if self.has(commit, "runtime.py") else "mjs"
+        for path in (f"runtime.{suffix}", f"bin/{command}.{suffix}", "prompt.md"):
+            if not self.has(commit, path):
+                raise BadInput(f"the plugin {plugin} has no {path.replace('runtime.mjs', 'runtime.py or runtime.mjs')}")
+        return suffix
+
+    def composer_of(self, commit: str, context: dict[str, Any]) -> str | list[dict[str, Any]]:
+        """The file that composes an agent's prompt, or the default prompt's parts if it has none."""
+        for file in ("context.py", "context.ts"):
+            if self.has(commit, file):
+                return file
+        return composer.default(partial(self.text, commit), context)
+
+    def commit_folder(self, folder: Path) -> tuple[Commit, list[str]]:
+        """A root commit of its files, and some of what was left out."""
+        found = seed.of_folder(folder)
+        if links := [entry.path for entry in found.files.values() if entry.mode == archive.LINK]:
+            raise BadInput(f"{folder / links[0]} is a link, which a workspace cannot begin with")
+        return self.seed(found.files.values()), found.left_out[:20]
+
+    def write_folder(self, commit: str, path: Path) -> None:
+        with trees.building(path) as draft:
+            self.unpack(commit, draft)
+
+    def write_archive(self, commit: str, extra: archive.Entry, path: Path) -> None:
+        """With `extra` in place of all that the commit has in the same top folder."""
+        folder = extra.path.partition("/")[0]
+        own = (entry for entry in self.files(commit) if entry.path.partition("/")[0] != folder)
+        archive.write(chain(own, [extra]), str(path))
+
     def descends(self, commit: str, ancestor: str) -> bool:
         repository = self._open()
         return ancestor in repository and (commit == ancestor or repository.descendant_of(commit, ancestor))
@@ -48,7 +92,7 @@ class Workspaces(Store):
             commit = commit.parents[0]
         return found[::-1]
 
-    def reapply(self, since: str | None, current: str, onto: str) -> tuple[str, list[Step]]:
+    def reapply(self, since: str | None, current: str, onto: str) -> tuple[Commit, list[Step]]:
         """What `current` gained after `since`, on top of `onto`: the new head, and the commits made for it.
 
         Raises: Failure, on a conflict.

@@ -3,6 +3,14 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from appliance.repos.store import Store
+
+
+def check_commit(store: Store, base: str, commit: str, patterns: Sequence[str]) -> tuple[bool, list[str]]:
+    """Whether it changes anything, and the first hundred paths that it may not change."""
+    changed = store.changed(base, commit)
+    return bool(changed), frozen(changed, patterns)[:100]
+
 
 def frozen(paths: Iterable[str], patterns: Sequence[str]) -> list[str]:
     """Those of `paths` that a submission may not change."""

@@ -1,5 +1,7 @@
 """One agent answers its mail, in as many turns as that takes. Asks and the children of workflows are both this."""
 
+from appliance.skills import examining
+from appliance import workers
 import asyncio
 import json
 import shutil
@@ -108,7 +110,7 @@ class Agents:
         """A folder of its files, to give to a sandbox as an input."""
         history, folder = History.of(self.home, run), self.home.scratch / new_id("source")
         try:
-            await asyncio.to_thread(archive.unpack, history.files(commit), str(folder))
+            await workers.run(history.unpack, commit, folder, limits=workers.BULK)
             yield folder
         finally:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
@@ -117,7 +119,7 @@ class Agents:
         parts, setup = self.parts, seat.setup
         selection, image = self._skills.select(setup.mode), await parts.images.resolve(setup.image, lambda _: None)
         handover = Handover(parts, History.of(self.home, seat.run), seat.base, selection)
-        folders = (WORKTREE, HOME, *[drafts.FOLDER] * (setup.mode == "creator"))
+        folders = (WORKTREE, HOME, *[examining.FOLDER] * (setup.mode == "creator"))
         brief = Brief(
             prompts.INSTRUCTIONS[setup.mode],
             setup.options,

@@ -1,5 +1,6 @@
 """One pass through a workflow's script, in its sandbox, and what its door serves."""
 
+from appliance import workers
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
@@ -72,7 +73,6 @@ class Execution:
         self._plan, self._agents, self._launcher = plan, agents, agents.parts.launcher
         self._history, self.children = History.of(agents.home, plan.id), Children(plan, agents)
         self._commits, self._open = {plan.setup.seed}, set[str]()
-        self._merging = asyncio.Lock()
         self._ending: Ending | None = None
 
     async def run(self) -> Ending | None:
@@ -169,12 +169,8 @@ class Execution:
 
     async def _merge(self, caller: Caller, asked: Merge) -> str:
         self._known(asked.base, *asked.tips)
-
-        async def merge() -> str:
-            async with self._merging:
-                return await asyncio.to_thread(self._history.merge, asked.base, list(dict.fromkeys(asked.tips)))
-
-        self._commits.add(commit := await asyncio.shield(caller.spawn(merge())))  # hanging up frees no thread
+        commit = await workers.run(self._history.merge, asked.base, list(dict.fromkeys(asked.tips)))
+        self._commits.add(commit)
         return commit
 
     async def _saved(self, caller: Caller, asked: Saved) -> str:

@@ -1,5 +1,6 @@
 """An agent's door: its worktree and skills come in by it, and its changes and draft go out."""
 
+from appliance import workers
 import asyncio
 import time
 
@@ -76,19 +77,17 @@ class Handover:
         self._admit()
         if asked.commit != self._base:
             async with packs.received(caller, request, self._history, asked.index) as folder:
-                await asyncio.to_thread(self._history.receive, self._parts.inspectors, folder, asked.commit, self._base)
+                await workers.run(self._history.receive, folder, asked.commit, self._base, limits=workers.BULK)
         self.commit = asked.commit
 
     async def _faults(self, _caller: Caller, request: web.BaseRequest) -> dict[str, list[str]]:
-        files = await sources.receive(request, drafts.MAX_FILES, drafts.MAX_BYTES)
         if self._checking > MAX_CHECKING_SECONDS:
             raise Failure("this turn has used up its time for checks")
         started = time.monotonic()
-        reading = await asyncio.to_thread(drafts.examine, files)
+        reading = await drafts.examine(self._parts.skills, request, keep=False)
         self._checking += time.monotonic() - started
         return {"faults": reading.faults, "warnings": reading.warnings}
 
     async def _take_draft(self, caller: Caller, request: web.BaseRequest) -> None:
         self._admit()
-        files = await sources.receive(request, drafts.MAX_FILES, drafts.MAX_BYTES)
-        self.draft = await drafts.stage(self._parts.skills, files, caller.principal, str(caller.run))
+        self.draft = await drafts.stage(self._parts.skills, request, caller.principal, str(caller.run))

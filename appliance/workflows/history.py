@@ -1,23 +1,23 @@
 """The commits of one ask or workflow: its seed, what each agent made, and merges of those."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pygit2
-from pygit2.enums import DiffOption, MergeFlag
+from pygit2.enums import MergeFlag
 
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
-from appliance.launch.images import Say
-from appliance.repos.store import Store
+from appliance.repos.store import Commit, Store
 from appliance.skills import repositories, sources
 from appliance.tasks import seed
 
+MAX_INLINE_PATCH = 16 << 20
 AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0)
 
 
-def read_repository(home: Home, path: Path | None, commit: str | None, say: Say) -> seed.Seed:
+def read_repository(home: Home, path: Path | None, commit: str | None, say: Callable[[str], None]) -> seed.Seed:
     """A repository gives one commit, so that nothing untracked reaches an agent. A plain folder gives its files."""
     if path is None:
         return seed.Seed()
@@ -44,12 +44,30 @@ class History(Store):
             raise NotFound(f"the files of {run} have been removed")
         return cls(folder)
 
-    def whole_patch(self, before: str, after: str) -> Iterator[bytes]:
-        """For `git apply`: never cut short, and with binary files in it."""
-        old, new = (self._open()[commit].peel(pygit2.Tree) for commit in (before, after))
-        return (patch.data for patch in old.diff_to_tree(new, DiffOption.SHOW_BINARY) if patch)
+    def seed_from(self, home: Home, path: Path | None, commit: str | None) -> tuple[Commit, list[str]]:
+        """The seed's commit, and what to tell the user about it."""
+        remarks: list[str] = []
+        found = read_repository(home, path, commit, remarks.append)
+        if found.left_out:
+            more = ", ..." if len(found.left_out) > 20 else ""
+            remarks.append(f"left out: {', '.join(found.left_out[:20])}{more}")
+        return self.seed(found.files.values()), remarks
 
-    def merge(self, base: str, tips: Sequence[str]) -> str:
+    def summary(self, before: str, after: str) -> tuple[list[str], bytes | None]:
+        """The changed paths, and the patch unless it is too large for JSON or is not UTF-8."""
+        paths = [path.encode(errors="replace").decode() for path in self.changed(before, after)]
+        patch = bytearray()
+        for part in self.whole_patch(before, after):
+            patch += part
+            if len(patch) > MAX_INLINE_PATCH:
+                return paths, None
+        try:
+            patch.decode()
+        except UnicodeDecodeError:
+            return paths, None
+        return paths, bytes(patch)
+
+    def merge(self, base: str, tips: Sequence[str]) -> Commit:
         """The same commit whenever it is asked for. Raises: Failure, if two of them change the same lines."""
         repository = self._open()
         merged = ancestor = repository[base].peel(pygit2.Tree).id

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from appliance.skills.drafts import FOLDER
+from appliance.skills.examining import FOLDER
 from appliance.skills.graphs import DISTILLING
 from appliance.skills.selection import Mode
 

@@ -1,8 +1,9 @@
 """What the ledger says of asks and workflows."""
 
+from appliance import workers
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from appliance.errors import NotFound
@@ -13,7 +14,6 @@ from appliance.workflows.agents import last_reply
 from appliance.workflows.children import tokens_of
 from appliance.workflows.history import History
 
-MAX_INLINE_PATCH = 16 << 20
 ASKS = "SELECT id, mode, harness, substr(prompt, 1, 2000) AS prompt, state, detail, started, ended FROM asks"
 WORKFLOWS = """SELECT id, name, code, detail, phase, started, ended,
     iif((SELECT 1 FROM questions WHERE run = workflows.id AND open), 'waiting', state) AS state,
@@ -36,7 +36,7 @@ def planned(ledger: Reader, name: str) -> Row:
     return dict(ledger.event(row(ledger, name)["planned"])["data"])
 
 
-def _span(ledger: Reader, name: str, child: int | None = None) -> tuple[str, str]:
+def span(ledger: Reader, name: str, child: int | None = None) -> tuple[str, str]:
     """The commits that its patch leads from and to."""
     before, principal = planned(ledger, name)["setup"]["seed"], f"{name}/agent"
     if child is not None:
@@ -48,26 +48,14 @@ def _span(ledger: Reader, name: str, child: int | None = None) -> tuple[str, str
     return before, ledger.value('SELECT "commit" FROM replies WHERE principal = ?', principal) or before
 
 
-def patch(home: Home, ledger: Reader, name: str, child: int | None = None) -> Iterator[bytes]:
-    span = _span(ledger, name, child)
-    return History.of(home, name).whole_patch(*span)
-
-
 async def _work_of(home: Home, ledger: Reader, name: str) -> Row:
     """`patch` is None if it is too large for JSON, is not UTF-8, or has been collected."""
-    span, found = _span(ledger, name), dict[str, object](changed=[], patch=None)
-
-    def read() -> None:
-        history, text = History.of(home, name), bytearray()
-        found["changed"] = [path.encode(errors="replace").decode() for path in history.changed(*span)]
-        for part in history.whole_patch(*span):
-            text += part
-            if len(text) > MAX_INLINE_PATCH:
-                return
-        found["patch"] = text.decode()
-
-    with suppress(NotFound, UnicodeDecodeError):
-        await asyncio.to_thread(read)
+    before, after = span(ledger, name)
+    found: Row = {"changed": [], "patch": None}
+    with suppress(NotFound):
+        history = History.of(home, name)
+        paths, text = await workers.run(history.summary, before, after, limits=workers.BULK)
+        found = {"changed": paths, "patch": None if text is None else text.decode()}
     totals = "total(input + output + cache_read + cache_write), total(usd)"
     tokens, usd = ledger.database.execute(f"SELECT {totals} FROM calls WHERE run = ?", (name,)).fetchone()
     drafts = list(

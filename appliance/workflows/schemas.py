@@ -1,9 +1,9 @@
 """Checks an answer against a JSON Schema.
 
-Both are untrusted, and a pattern can take for ever. So it is done in a process of its own, within limits,
-where a `$ref` can fetch nothing.
+Both are untrusted, and a pattern can take for ever. So it is done in a worker, and a `$ref` can fetch nothing.
 """
 
+from appliance import workers
 import asyncio
 import json
 import re
@@ -15,7 +15,6 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
-LIMITS = {resource.RLIMIT_AS: 1 << 30, resource.RLIMIT_CPU: 5, resource.RLIMIT_FSIZE: 0, resource.RLIMIT_CORE: 0}
 FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 OPENING, INSIDE = re.compile(r"[\[{]"), re.compile(r'[\[\]{}]|"(?:[^"\\]|\\.)*+"?')
 
@@ -76,21 +75,7 @@ def judge(schema: Any, answer: str | None) -> Verdict:
 
 
 async def check(schema: Any, answer: str | None) -> Verdict:
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-I", "-m", __name__, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.DEVNULL, env={}
-    )
     try:
-        said, _ = await process.communicate(json.dumps([schema, answer]).encode())
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-    if process.returncode:
+        return await workers.run(judge, schema, answer, limits=workers.QUICK)
+    except workers.TooCostly:
         return Verdict(problem="checking it took more time or memory than is allowed", schema_is_wrong=answer is None)
-    return Verdict(**json.loads(said))
-
-
-if __name__ == "__main__":
-    for limit, most in LIMITS.items():
-        resource.setrlimit(limit, (most, most))
-    json.dump(asdict(judge(*json.load(sys.stdin))), sys.stdout)

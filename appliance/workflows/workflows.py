@@ -1,5 +1,6 @@
 """Starts, stops and resumes asks and workflows."""
 
+from appliance import workers
 import asyncio
 import logging
 import shutil
@@ -158,15 +159,19 @@ class Workflows:
 
     async def _set_up(self, name: str, wish: Wish, say: Say) -> Setup:
         self._parts.launcher.controls.check(name)
-        remarks: list[str] = []
-        found = await asyncio.to_thread(history.read_repository, self._home, wish.repo, wish.commit, remarks.append)
-        if found.left_out:
-            remarks.append(f"left out: {', '.join(found.left_out[:20])}" + ", ..." * (len(found.left_out) > 20))
-        for remark in remarks:
-            say(remark)
+        workers.charge_to(name)
         setup = Setup(seed="", **{key: vars(wish)[key] for key in Setup.model_fields if key != "seed"})
-        await self._parts.images.resolve(setup.image, say)
-        seed = await asyncio.to_thread(History(self._home.workflows / name / "git").seed, found.files.values())
+        folder = self._home.workflows / name
+        try:
+            seed, remarks = await workers.run(
+                History(folder / "git").seed_from, self._home, wish.repo, wish.commit, limits=workers.BULK
+            )
+            for remark in remarks:
+                say(remark)
+            await self._parts.images.resolve(setup.image, say)
+        except BaseException:
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            raise
         return setup.model_copy(update={"seed": seed})
 
     async def _begin(self, fact: Fact, mail: Sequence[Mail] = ()) -> None:
@@ -180,11 +185,13 @@ class Workflows:
         self.active[name] = Active(work, asyncio.create_task(self._record_end(name)))
 
     async def _answer(self, name: str) -> Ending:
+        workers.charge_to(name)
         setup = Setup.model_validate(report.planned(self._ledger, name)["setup"])
         reply = await self._agents.reply(Seat(f"{name}/agent", setup, setup.seed))
         return Ending("completed" if reply.outcome == "completed" else "failed", detail=reply.detail)
 
     async def _execute(self, name: str) -> Ending:
+        workers.charge_to(name)
         plan, ending = Plan.model_validate(report.planned(self._ledger, name)), None
         mishaps = 0
         while not ending:

@@ -13,7 +13,6 @@ from contextlib import closing, contextmanager
 
 from appliance.errors import BadInput
 from appliance.repos import packing, rules
-from appliance.repos.inspectors import Inspectors
 from appliance.repos.store import STORE, Store
 from graders.archive import FILE, Entry
 
@@ -67,7 +66,7 @@ def checker(folder):
         with store.incoming() as packs:
             for suffix, content in zip(("pack", "idx"), files, strict=True):
                 (packs / f"pack-1.{suffix}").write_bytes(content)
-            store.receive(inspectors, packs, tip := name_of(1, commit).hex(), seed)
+            store.receive(packs, tip := name_of(1, commit).hex(), seed)
         return tip
 
     def check(data):
@@ -95,5 +94,4 @@ def checker(folder):
         assert listed == [b"%o %s" % (each.mode, name_of(3, each.content).hex().encode()) for each in files]
         store.patch(seed, tip)
 
-    with closing(Inspectors()) as inspectors:
-        yield check
+    yield check

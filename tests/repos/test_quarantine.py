@@ -1,5 +1,8 @@
 """P7: packs made by real Git, from objects that no honest client would send."""
 
+import os
+import re
+import resource
 import hashlib
 import random
 import subprocess
@@ -9,8 +12,7 @@ from contextlib import closing
 import pytest
 
 from appliance.errors import BadInput
-from appliance.repos import rules
-from appliance.repos.inspectors import Inspectors
+from appliance.repos import diffs, quarantine, rules
 from appliance.repos.store import Store
 from graders import archive
 from graders.archive import EXECUTABLE, FILE, LINK, Entry
@@ -18,7 +20,7 @@ from graders.archive import EXECUTABLE, FILE, LINK, Entry
 
 class Sender:
     def __init__(self, folder):
-        self.folder, self.store = folder / "clone", Store(folder / "host")
+        self.folder, self.store = folder / "clone", Store(folder / "host", folder / "scratch")
         self.seed = self.store.seed([Entry("kept.txt", FILE, b"kept")])
         subprocess.run(["git", "init", "-q", self.folder], check=True)
         self.git("index-pack", "--stdin", stdin=b"".join(self.store.stream(self.seed, None)))
@@ -44,14 +46,14 @@ class Sender:
             f"tree {tree}\nparent {parent or self.seed}\nauthor a <a> 1 +0000\ncommitter a <a> 1 +0000\n\nm\n".encode(),
         )
 
-    def send(self, tip, *objects, base=None, damage=lambda suffix, data: data):
+    def send(self, tip, *objects, base=None, room=None, damage=lambda suffix, data: data):
         name = self.git("pack-objects", "out", stdin="\n".join((tip, *objects)).encode())
-        with self.store.incoming() as packs, closing(Inspectors()) as inspectors:
+        with self.store.incoming() as packs:
             for suffix in ("pack", "idx"):
                 (packs / f"pack-1.{suffix}").write_bytes(
                     damage(suffix, (self.folder / f"out-{name}.{suffix}").read_bytes())
                 )
-            self.store.receive(inspectors, packs, tip, base or self.seed)
+            return self.store.receive(packs, tip, base or self.seed, room)
 
     def send_one_file(self, content, name="file", mode=FILE, **options):
         tree = self.tree((mode, name, blob := self.write("blob", content)))
@@ -136,11 +138,38 @@ def test_a_damaged_pack_is_refused_or_makes_no_difference(sender, seed):
         assert list(sender.store.files(commit)) == [("file", FILE, b"content")]
 
 
-def test_the_checker_cannot_read_outside_its_run(tmp_path):
-    (tmp_path / "run").mkdir()
+def test_the_checker_cannot_read_outside_its_run_or_write(sender, tmp_path, monkeypatch):
     (canary := tmp_path / "key").write_text("canary")
-    code = f"from appliance.repos.quarantine import confine, os; confine({str(tmp_path / 'run')!r}); print(os.getuid(), os.path.exists({str(canary)!r}))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["65534", "False"]
+
+    def look_around(*_):
+        raise quarantine.Refused((os.getuid(), canary.exists(), resource.getrlimit(resource.RLIMIT_FSIZE)))
+
+    monkeypatch.setattr(quarantine, "check_index", look_around)
+    with pytest.raises(BadInput, match=re.escape("(65534, False, (0, 0))")):
+        sender.send_one_file(b"x")
+
+
+def test_a_commit_that_needs_more_than_its_room_stores_nothing(sender):
+    content = random.Random(1).randbytes(100_000)
+    tree = sender.tree((FILE, "file", blob := sender.write("blob", content)))
+    commit = sender.commit(tree)
+    with pytest.raises(BadInput, match="limit on disk"):
+        sender.send(commit, tree, blob, room=100_000)
+    with pytest.raises(KeyError):
+        sender.store.get(blob)
+    assert 100_000 < sender.send(commit, tree, blob, room=200_000) < 200_000
+    assert sender.send(commit, tree, blob, room=0) == 0
+
+
+def test_a_file_of_very_many_lines_is_not_compared_and_its_patch_still_applies(sender):
+    content = b"\n" * (diffs.MAX_LINES + 1)
+    commit = sender.send_one_file(content)[0]
+    shown = sender.store.patch(sender.seed, commit)
+    assert "'file' differs, and is too long to compare" in shown
+    assert "-kept" in shown
+    sender.git("checkout", "-q", sender.seed)
+    sender.git("apply", stdin=b"".join(sender.store.whole_patch(sender.seed, commit)))
+    assert (sender.folder / "file").read_bytes() == content
 
 
 def test_a_checkout_made_from_the_last_is_the_same_as_a_new_one(sender, tmp_path):
@@ -160,15 +189,6 @@ def test_a_blob_in_the_last_checkout_is_no_more_visible_for_that(sender, tmp_pat
     tree = sender.tree((FILE, "stolen", secret))
     with pytest.raises(BadInput, match="neither in the pack"):
         sender.send(sender.commit(tree), tree)
-
-
-def test_checkers_are_started_again_after_their_parent_is_killed(sender):
-    with closing(Inspectors()) as inspectors:
-        inspectors.warm()
-        inspectors._parent.kill()
-        inspectors._parent.wait()
-        with sender.store.incoming() as packs, pytest.raises(BadInput, match="does not hold"):
-            sender.store.receive(inspectors, packs, sender.seed, sender.seed)
 
 
 def test_git_takes_a_streamed_pack_of_a_whole_history_of_part_of_one_or_of_nothing(sender, tmp_path):

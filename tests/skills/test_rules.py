@@ -1,5 +1,6 @@
 """What an import accepts, and what it says of the rest."""
 
+from appliance.skills import examining
 import os
 
 import pytest
@@ -146,14 +147,14 @@ def test_any_frontmatter_gives_a_manifest_or_a_fault(pieces):
 
 
 def test_a_draft_is_operating_and_has_a_check():
-    found = drafts.examine(
+    found = examining.examine(
         entries(skill("a", role="shared") | skill("b") | {"b/checks/x.py": "", "a/checks/data.txt": ""})
     )
     assert found.faults == [
         "/drafts/a/SKILL.md:5: a draft's role must be operating",
         "/drafts/a: it needs a check, such as checks/example.py, that exits with 0",
     ]
-    assert "2 MiB of Markdown" in drafts.examine(entries(skill("a", "d", "x" * (3 << 20)))).faults[0]
+    assert "2 MiB of Markdown" in examining.examine(entries(skill("a", "d", "x" * (3 << 20)))).faults[0]
 
 
 @pytest.mark.parametrize(

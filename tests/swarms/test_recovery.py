@@ -6,15 +6,18 @@ from appliance.errors import Failure
 from tests.support.appliance import Appliance, eventually, write_files
 from tests.support.swarm import Swarm
 
-# The supervisor's Python runs this as it starts. While the file `armed` exists, it dies on reaching one function.
+# Python runs this as it starts. While the file `armed` exists, the supervisor dies when it or a worker reaches one function.
 TRAP = """\
-import os, pkgutil, sys
-if "start" in sys.orig_argv:
+import functools, os, pkgutil, sys
+is_worker = "appliance.workers" in sys.orig_argv[-1]
+SUPERVISOR = os.getppid() if is_worker else os.getpid()
+if "start" in sys.orig_argv or is_worker:
     owner, name = pkgutil.resolve_name({owner!r}), {name!r}
     original = getattr(owner, name)
+    @functools.wraps(original)
     def trapped(*arguments, **keywords):
         if os.path.exists({armed!r}) and ({condition}):
-            os.unlink({armed!r})
+            os.kill(SUPERVISOR, 9)
             os.kill(os.getpid(), 9)
         return original(*arguments, **keywords)
     setattr(owner, name, trapped)
@@ -52,7 +55,7 @@ def test_it_leaves_the_old_revision_or_the_new_one_and_loses_no_mail(tmp_path, s
         with pytest.raises((Failure, OSError)):
             swarm.approve(fork)
         eventually(lambda: appliance.cli("status", code=None).returncode == 1)
-        assert not armed.exists()
+        armed.unlink()
         appliance.start()
 
         assert len(swarm.get("revisions")) == 1 + is_new and (swarm.main() == before) != is_new

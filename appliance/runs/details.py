@@ -1,0 +1,24 @@
+"""What `coral show` adds to an attempt. It is a job for a worker, which also writes the JSON."""
+
+import json
+from pathlib import Path
+
+from appliance.ledger import bodies
+from appliance.ledger.reader import Row
+from appliance.repos.store import Store
+
+
+def as_json(attempt: Row, store: Store | None, ledger: Path | None, is_hidden: bool) -> bytes:
+    """With its diff if `store` is given, and with the logs that its agent may read if `ledger` is."""
+    answer = dict(attempt)
+    if store:
+        answer["diff"] = store.patch(attempt["base"], attempt["commit"])
+    if ledger:
+        logs = bodies.of(ledger, attempt["id"])
+        is_withheld = is_hidden or "withheld" in logs
+        answer["logs"] = {
+            name: log.decode(errors="replace")
+            for name, log in logs.items()
+            if name.startswith("eval_logs/") or (name == "candidate" and not is_withheld)
+        }
+    return json.dumps(answer, ensure_ascii=False).encode(errors="replace")
