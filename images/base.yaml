@@ -1,2 +1,2 @@
-about: Python, Git and curl
-debian: [python3, python3-pip, python3-venv, git, curl, ca-certificates, tzdata, netbase]
+about: Python, Git, curl and ripgrep
+debian: [python3, python3-pip, python3-venv, git, curl, ca-certificates, tzdata, netbase, procps, ripgrep]

@@ -1,5 +1,4 @@
 about: base, with Claude Code
 extends: base
-debian: [ripgrep, procps]
 npm: # pinned in claude-code/package-lock.json
   claude: "@anthropic-ai/claude-code-linux-*/claude"
