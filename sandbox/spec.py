@@ -12,7 +12,8 @@ RUNTIMES: tuple[Runtime, ...] = ("runc", "runsc")
 INPUTS = "/input"
 SOCKETS = "/run/sandbox"
 GUEST = "/opt/sandbox"
-SCRATCH = ("/tmp", "/dev/shm")
+SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
+HOSTNAME = "sandbox"
 TERMINATION_LOG = "/root/termination-log"
 """In a pod the kubelet mounts a file of the node's, writable by all. We have it put where the sandbox cannot look."""
 

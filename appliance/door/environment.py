@@ -2,6 +2,7 @@
 
 from appliance.egress import mirror
 from appliance.policy.model import DOOR_PORT, Envelope
+from sandbox.spec import HOSTNAME
 
 SOCKET = "door"
 FORWARD = "FORWARD"
@@ -17,9 +18,17 @@ CERTIFICATE_VARIABLES = (
 )
 
 
+def _own_names(envelope: Envelope) -> list[str]:
+    """Return what servers in the sandbox call it. A loopback address that the policy grants means the host instead."""
+    names = ["localhost", HOSTNAME, "0.0.0.0", "::"]
+    for address in ("127.0.0.1", "::1"):
+        if not any(rule.host == address or (rule.host == "*" and rule.private) for rule in envelope.egress):
+            names.append(address)
+    return names
+
+
 def variables(envelope: Envelope) -> dict[str, str]:
-    means_the_host = any(rule.host == "127.0.0.1" or (rule.host == "*" and rule.private) for rule in envelope.egress)
-    proxy = {"http_proxy": URL, "https_proxy": URL, "no_proxy": "localhost" + ",127.0.0.1" * (not means_the_host)}
+    proxy = {"http_proxy": URL, "https_proxy": URL, "no_proxy": ",".join(_own_names(envelope))}
     index = URL + mirror.PREFIX
     return {
         "ANTHROPIC_BASE_URL": URL,

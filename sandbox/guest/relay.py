@@ -8,6 +8,8 @@ from __future__ import annotations
 import select
 import socket
 
+from . import loopback
+
 CHUNK = 1 << 18
 
 
@@ -53,10 +55,17 @@ class End:
             self.peer.reading = False
 
 
+def _connect(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(path)
+    return connection
+
+
 class Relay:
     def __init__(self, ports: dict[int, tuple[str, str]]) -> None:
         self._poller = select.epoll()
         self._ends: dict[int, End] = {}
+        self._silent: dict[int, tuple[socket.socket, str]] = {}
         self._listeners = {}
         for port, (path, greeting) in ports.items():
             listener = socket.create_server(("127.0.0.1", port), backlog=512)
@@ -68,6 +77,8 @@ class Relay:
             for descriptor, _ in self._poller.poll():
                 if descriptor in self._listeners:
                     self._accept(*self._listeners[descriptor])
+                elif descriptor in self._silent:
+                    self._route(*self._silent.pop(descriptor))
                 elif descriptor in self._ends:
                     self._step(self._ends[descriptor])
 
@@ -75,14 +86,28 @@ class Relay:
         try:
             client, _ = listener.accept()
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            door = socket.socket(socket.AF_UNIX)
-            door.connect(path)
+            if greeting:
+                self._join(End(client), End(_connect(path), greeting))
+            else:  # it speaks HTTP, and its first request says where it goes
+                client.setblocking(False)
+                self._silent[client.fileno()] = (client, path)
+                self._poller.register(client, select.EPOLLIN)
         except OSError:
             return
-        inner, outer = End(client), End(door, greeting)
+
+    def _route(self, client: socket.socket, path: str) -> None:
+        self._poller.unregister(client)
+        try:
+            server, to_server, to_client = loopback.divert(client) or (_connect(path), b"", b"")
+        except OSError:
+            client.close()
+            return
+        self._join(End(client, to_client), End(server, to_server))
+
+    def _join(self, inner: End, outer: End) -> None:
         inner.peer, outer.peer = outer, inner
-        self._ends.update({client.fileno(): inner, door.fileno(): outer})
-        self._step(outer)
+        self._ends.update({inner.socket.fileno(): inner, outer.socket.fileno(): outer})
+        self._step(inner)
 
     def _step(self, end: End) -> None:
         pair = (end, end.peer)
