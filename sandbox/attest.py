@@ -3,7 +3,7 @@
 import math
 import mmap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,11 +14,13 @@ LIMITS_REMEDY = (
     "the cpu, memory and pids controllers to this user"
 )
 ENGINE_REMEDY = "check the engine's configuration and the image for defaults that widen every container"
+NETWORK_REMEDY = "find what adds links to new network namespaces, such as an engine's plugin or hook, and turn it off"
 
 OWN_MOUNTS = ("/", INPUTS, SOCKETS, GUEST, "/etc/hosts")
 ENGINE_FILES = ("/etc/hostname", "/etc/resolv.conf", "/run/.containerenv")
 KERNEL_TREES = ("proc", "sys", "dev")
 KERNEL_FILESYSTEMS = ("proc", "sysfs", "tmpfs", "devtmpfs", "devpts", "mqueue", "cgroup", "cgroup2")
+RECORDED_IF_PRESENT = ("pod", "dormant_links", "addresses", "security_label")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Observation:
     """Those that it has in common with the host."""
     mounts: dict[str, ObservedMount]
     links: list[str]
+    """Without the dormant ones."""
     routes: list[str]
     """Those that lead anywhere but loopback."""
     cpus: float | None
@@ -57,15 +60,22 @@ class Observation:
     """Fields that come from init, because the host has no view of them."""
     pod: dict[str, Any] | None = None
     """Its `node`, the `image` that the node ran, and the `open_ways` to a network."""
+    dormant_links: list[str] = field(default_factory=list)
+    """Tunnels that the kernel puts in every namespace, and that are down."""
+    addresses: list[str] = field(default_factory=list)
+    """Other than loopback's. They are read when it has any link but loopback."""
+    security_label: str | None = None
+    """Its AppArmor profile or SELinux context, if the host has either. No promise rests on it."""
 
     def summary(self) -> dict[str, Any]:
         """For the record, without the mounts that every container has."""
         mounts = {
             target: str(mount)
             for target, mount in self.mounts.items()
-            if target in SCRATCH or not is_furniture(target, mount)
+            if target in SCRATCH or not is_default_mount(target, mount, self.runtime)
         }
-        return {name: value for name, value in vars(self).items() if name != "pod" or value} | {"mounts": mounts}
+        kept = {name: value for name, value in vars(self).items() if value or name not in RECORDED_IF_PRESENT}
+        return kept | {"mounts": mounts}
 
 
 @dataclass(frozen=True)
@@ -99,8 +109,13 @@ def differences(spec: Spec, uid: int, seen: Observation) -> list[Difference]:
 
 def _host_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
     yield Difference("the runtime", spec.runtime, seen.runtime)
-    yield Difference("the list of network links", ["lo"], seen.links)
-    yield Difference("the list of routes", [], seen.routes)
+    yield from network_checks(seen.links, seen.addresses, seen.routes)
+
+
+def network_checks(links: list[str], addresses: list[str], routes: list[str]) -> Iterator[Difference]:
+    yield Difference("the list of network links", ["lo"], links, NETWORK_REMEDY)
+    yield Difference("the list of addresses", [], addresses, NETWORK_REMEDY)
+    yield Difference("the list of routes", [], routes, NETWORK_REMEDY)
 
 
 def _pod_checks(spec: Spec, runtime: Runtime, pod: dict[str, Any]) -> Iterator[Difference]:
@@ -116,7 +131,7 @@ def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
     wanted |= dict.fromkeys((*SCRATCH, *(spec.volume.targets if spec.volume else ())), "writable")
     for target in sorted(wanted.keys() | mounts.keys()):
         mount = mounts.get(target)
-        if mount and target not in wanted and is_furniture(target, mount):
+        if mount and target not in wanted and is_default_mount(target, mount, seen.runtime):
             continue
         if mount and target not in wanted and spec.gpus and not mount.writable:  # the driver's libraries
             continue
@@ -135,11 +150,13 @@ def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
                 yield Difference(f"the inode limit of {target}", spec.limits.inodes, mount.inodes)
 
 
-def is_furniture(target: str, mount: ObservedMount) -> bool:
+def is_default_mount(target: str, mount: ObservedMount, runtime: Runtime) -> bool:
     """Whether this is one of the mounts that engines give every container."""
     if target in ENGINE_FILES:
         return True
     top = PurePosixPath(target).parts[1:2]
     if not top or top[0] not in KERNEL_TREES or mount.filesystem not in KERNEL_FILESYSTEMS:
         return False
+    if runtime == "runsc" and mount.filesystem == "cgroup":
+        return True  # gVisor's own imitation, which it mounts writable. The host's groups would show as 9p.
     return not (mount.writable and mount.filesystem in ("sysfs", "cgroup", "cgroup2"))

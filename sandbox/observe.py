@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import reduce
 from mmap import PAGESIZE
@@ -12,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from sandbox import netlink
 from sandbox.attest import Observation, ObservedMount
 from sandbox.cgroups import Cgroup, ReportedCgroup
 from sandbox.spec import Limits
@@ -19,6 +21,7 @@ from sandbox.spec import Limits
 NAMESPACES = ("ipc", "mnt", "net", "pid", "uts")
 CAPABILITY_SETS = ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb")
 GVISOR = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # the version that its kernel always gives
+NOT_FROM_A_POD = ("volume", "self_reported", "dormant_links", "addresses", "security_label")
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
@@ -27,16 +30,17 @@ def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | N
     process = Path(f"/proc/{pid}")
     outside = parse_status((process / "status").read_text())
     own_kernel = (process / "cmdline").read_bytes().startswith(b"runsc-sandbox\0")
+    network = netlink.ONLY_LOOPBACK if has_only_loopback(pid) else netlink.read(pid)
+    links, routes = network.live_links, network.routes
     if own_kernel:
         status, mountinfo = parse_status(report["status"]), report["mountinfo"]
         no_new_privs, pids = report["no_new_privs"], report["process_limit"]
-        links, routes = report["links"], parse_routes(report["route"])
+        links = list(dict.fromkeys([*links, *report["links"]]))
+        routes = routes + parse_routes(report["route"])
         self_reported = ["uid", "capabilities", "no_new_privs", "mounts", "links", "routes", "pids"]
     else:
         status, mountinfo = outside, (process / "mountinfo").read_text()
         no_new_privs, pids = outside["NoNewPrivs"] == "1", cgroup.pids()
-        links = parse_links((process / "net/dev").read_text())
-        routes = parse_routes((process / "net/route").read_text())
         self_reported = []
 
     namespaces = ("mnt", "net") if own_kernel else NAMESPACES  # another kernel has its own processes and IPC
@@ -59,7 +63,21 @@ def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | N
         pids=pids,
         volume=volume,
         self_reported=self_reported,
+        dormant_links=network.dormant_links,
+        addresses=network.addresses,
+        security_label=_security_label(process),
     )
+
+
+def has_only_loopback(pid: int) -> bool:
+    """With no other link, no address or route can lead anywhere."""
+    return parse_links(Path(f"/proc/{pid}/net/dev").read_text()) == ["lo"]
+
+
+def _security_label(process: Path) -> str | None:
+    with suppress(OSError):  # the kernel has no security module that labels processes
+        return (process / "attr/current").read_text().strip("\0\n")
+    return None
 
 
 def reported(report: Mapping[str, Any], limits: Limits, shared: list[str], pod: dict[str, Any]) -> Observation:
@@ -87,7 +105,7 @@ def reported(report: Mapping[str, Any], limits: Limits, shared: list[str], pod: 
         swap=cgroup.swap() if has_swap else 0,
         pids=report["process_limit"],
         volume=None,
-        self_reported=[each.name for each in fields(Observation) if each.name not in ("volume", "self_reported")],
+        self_reported=[each.name for each in fields(Observation) if each.name not in NOT_FROM_A_POD],
         pod=pod | {"open_ways": report["open_ways"]},
     )
 
