@@ -8,12 +8,12 @@
 import asyncio
 import socket
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import dataclass
 
-import psutil
 from yarl import URL
 
+from appliance.egress.own_addresses import OwnAddresses
 from appliance.network import Network
 from appliance.policy import hosts
 from appliance.policy.decide import Grant, Verdict
@@ -49,12 +49,7 @@ async def resolve(host: str) -> list[Address]:
     return list(dict.fromkeys(filter(None, (hosts.literal(str(row[4][0])) for row in found))))
 
 
-def own_addresses() -> set[Address]:
-    assigned = (entry for entries in psutil.net_if_addrs().values() for entry in entries)
-    return set(filter(None, (hosts.literal(e.address) for e in assigned if e.family != socket.AF_PACKET)))
-
-
-def same_machine(first: Address, second: Address, own: Collection[Address]) -> bool:
+def same_machine(first: Address, second: Address, own: Container[Address]) -> bool:
     return first == second or all(a.is_loopback or a.is_unspecified or a in own for a in (first, second))
 
 
@@ -67,10 +62,11 @@ class Router:
     ) -> None:
         self.network, self._providers, self._lookup = network, providers, lookup
         self._known: dict[str, tuple[float, list[Address]]] = {}
+        self._own_addresses = OwnAddresses()
 
     async def route(self, host: str, port: int, grant: Grant, ask: Ask) -> Route:
         """Raises: Denied; OSError, if the name does not resolve."""
-        own = own_addresses()
+        own = await self._own_addresses.current()
         # 1.
         literal = hosts.literal(host)
         if not (verdict := ask(grant, literal is not None and not hosts.is_public(literal, own))).allowed:
