@@ -14,6 +14,7 @@ from sandbox.engines import HostEngine
 
 BASE = "base"
 NAME = r"^[a-z0-9][a-z0-9-]{0,62}$"
+IMAGE_ID = r"(sha256:)?[0-9a-f]{12,64}"
 Say = Callable[[str], None]
 
 
@@ -55,12 +56,20 @@ class Images:
     async def find(self, reference: str) -> str:
         if image := await self._engine.image_id(reference):
             return image
-        raise NotFound(f"{self._engine.name} has no image {reference}; fetch it with `{self._engine.name} pull`")
+        engine = self._engine.name
+        if re.fullmatch(IMAGE_ID, reference):  # no registry knows an image by its local id
+            raise NotFound(f"{engine} has no image with the id {reference}; `{engine} images` lists those that it has")
+        raise NotFound(f"{engine} has no image {reference}; fetch it with `{engine} pull`")
 
     async def resolve(self, name: str, say: Say, *, rebuild: bool = False) -> str:
         """The id of the image called `name`, which is built first if need be."""
         if own := self._own(name):
-            return await self.find(own)
+            if image := await self._engine.image_id(own):
+                return image
+            raise NotFound(
+                f"the image that was named {name} has been deleted from {self._engine.name}. Pull or load it again, "
+                f"then run `appliance image build {name} --base IMAGE`"
+            )
         if not self._recipes.keys() >= set(name.split("+")):
             raise NotFound(f"there is no image named {name}; {documents.suggest(name, self.names())}")
         tag = self._tag(name)

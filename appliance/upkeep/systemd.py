@@ -15,8 +15,8 @@ TEMPLATE = """\
 # Written by `appliance service install`. Keep changes of your own in `systemctl edit appliance`.
 [Unit]
 Description=Sandbox appliance
-Wants=network-online.target
-After=network-online.target docker.service
+Wants=network-online.target modprobe@loop.service
+After=network-online.target modprobe@loop.service docker.service
 RequiresMountsFor={home}
 
 [Service]
@@ -44,6 +44,8 @@ NoNewPrivileges=yes
 ProtectSystem=strict
 ProtectHome=read-only
 ReadWritePaths={home} /run /tmp /var/tmp -/mnt -/etc/containers -/etc/cni
+# Podman loads its AppArmor profile, which takes this folder and CAP_MAC_ADMIN.
+ReadWritePaths=-/sys/kernel/security/apparmor
 ProtectKernelModules=yes
 ProtectKernelLogs=yes
 ProtectKernelTunables=yes
@@ -56,7 +58,7 @@ SystemCallFilter=~@clock @cpu-emulation @module @obsolete @raw-io @reboot @swap
 SystemCallErrorNumber=EPERM
 CapabilityBoundingSet=CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_FSETID CAP_KILL CAP_MKNOD
 CapabilityBoundingSet=CAP_NET_ADMIN CAP_SETFCAP CAP_SETGID CAP_SETPCAP CAP_SETUID CAP_SYS_ADMIN CAP_SYS_CHROOT
-CapabilityBoundingSet=CAP_SYS_PTRACE CAP_SYS_RESOURCE
+CapabilityBoundingSet=CAP_SYS_PTRACE CAP_SYS_RESOURCE CAP_MAC_ADMIN
 
 [Install]
 WantedBy=multi-user.target

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,11 +21,14 @@ T = TypeVar("T")
 
 OWNER_LABEL = "sandbox.owner"
 CALL_SECONDS = 30
+START_SECONDS = 180
 IMPORT_SECONDS = 600
 CPU_PERIOD = 100_000
 INIT = ["python3", "-I", "-S", "-c", f"import sys; sys.path[:0] = [{GUEST!r}]; import guest.init as i; i.main()"]
 ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 RUNSC_FLAGS = ["--network=none", "--host-uds=open"]
+NO_SELINUX_LABEL = "disable"
+"""SELinux lets no labelled container connect to a socket of the host's, as a door is. gVisor refuses labels too."""
 
 _threads = ThreadPoolExecutor(16, "engine")
 
@@ -173,11 +177,22 @@ class Daemon(ABC):
                 start_new_session=True,
                 umask=0o022,
             )
-        deadline = asyncio.get_running_loop().time() + CALL_SECONDS
+        if problem := await self._wait_for(self._service):
+            await self.close()
+            said = log.read_text(errors="replace")[-600:].strip()
+            raise EngineError(f"{argv[0]} did not start: {problem}. It printed {repr(said) if said else 'nothing'}")
+
+    async def _wait_for(self, service: subprocess.Popen[bytes]) -> str | None:
+        """Wait until the service answers. Return why it does not, if so."""
+        deadline = time.monotonic() + START_SECONDS
         while not sockets.answers(self.socket):
-            if self._service.poll() is not None or asyncio.get_running_loop().time() > deadline:
-                raise EngineError(f"{argv[0]} did not start: {log.read_text(errors='replace')[-600:].strip()}")
+            if (code := service.poll()) is not None:
+                return f"it exited with {code}" if code >= 0 else f"it was ended by signal {-code}"
+            if time.monotonic() > deadline:
+                load = f"the host's load is {os.getloadavg()[0]:.0f} on {os.cpu_count()} processors"
+                return f"it had not answered after {START_SECONDS:g} s. Its storage may be locked or slow, and {load}"
             await asyncio.sleep(0.01)
+        return None
 
     async def close(self) -> None:
         if service := self._service:

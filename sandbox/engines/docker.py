@@ -13,7 +13,7 @@ from docker.errors import NotFound
 from sandbox import sockets
 from sandbox.engines import daemon
 from sandbox.errors import LaunchRefused
-from sandbox.spec import SCRATCH
+from sandbox.spec import HOSTNAME, SCRATCH
 
 API_VERSION = "auto"
 
@@ -91,7 +91,7 @@ class Docker(daemon.Daemon):
             "Entrypoint": daemon.INIT[:1],
             "Cmd": daemon.INIT[1:],
             "WorkingDir": "/",
-            "Hostname": "sandbox",
+            "Hostname": HOSTNAME,
             "User": f"{request.uid}:{request.uid}",
             "Healthcheck": {"Test": ["NONE"]},
             "NetworkDisabled": True,
@@ -99,7 +99,9 @@ class Docker(daemon.Daemon):
                 "Runtime": spec.runtime,
                 "Init": False,
                 "CapDrop": ["ALL"],
-                "SecurityOpt": ["no-new-privileges"],
+                "SecurityOpt": ["no-new-privileges", f"label={daemon.NO_SELINUX_LABEL}"],
+                "UsernsMode": "host",  # a daemon that remaps ids would lock each sandbox out of its own volume
+                "CgroupnsMode": "private",
                 "ReadonlyRootfs": True,
                 "Mounts": binds,
                 "Tmpfs": dict.fromkeys(SCRATCH, ",".join(request.scratch_options)),

@@ -1,4 +1,4 @@
-"""Podman, through a private service that reads our configuration instead of the host's."""
+"""Podman, through a private service that reads our settings, mounts and hooks instead of the host's."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from podman.api import APIClient
 from sandbox import trees
 from sandbox.engines import daemon
 from sandbox.errors import LaunchRefused
-from sandbox.spec import RUNTIMES, SCRATCH, Runtime
+from sandbox.spec import HOSTNAME, RUNTIMES, SCRATCH, Runtime
 
 CONFIG = """\
 [containers]
@@ -28,13 +28,18 @@ http_proxy = false
 conmon_path = [{conmon}]
 runtime = "{runtime}"
 events_logger = "none"
+hooks_dir = [{hooks}]
 {cgroups}
 [engine.runtimes]
 runsc = [{runsc}]
 """
 # When a container ends, conmon starts a second Podman to clean up after it. Our removal does the same work.
 NO_CLEAN_UP = ["--exit-command", "/bin/true"]
-SECCOMP_PROFILES = (Path("/etc/containers/seccomp.json"), Path("/usr/share/containers/seccomp.json"))
+PACKAGED_SECCOMP = Path("/usr/share/containers/seccomp.json")
+
+
+def _toml(path: Path) -> str:
+    return json.dumps(str(path), ensure_ascii=False)
 
 
 class Podman(daemon.Daemon):
@@ -56,14 +61,14 @@ class Podman(daemon.Daemon):
             CONFIG.format(
                 runtime=self._runtime,
                 cgroups='cgroup_manager = "cgroupfs"' * self.rootful,  # without root, only systemd can hand one out
+                hooks=_toml(trees.make_folder(self._folder / "no-hooks")),  # with none named, it uses the host's
                 seccomp=self._native_seccomp(),
                 runsc=self._wrap("runsc", before=daemon.RUNSC_FLAGS),
                 conmon=self._wrap("conmon", after=NO_CLEAN_UP),
             )
         )
-        await self._serve(
-            ["podman", "system", "service", "--time=0", f"unix://{self.socket}"], {"CONTAINERS_CONF": str(config)}
-        )
+        argv = ["podman", f"--default-mounts-file={os.devnull}", "system", "service", "--time=0"]
+        await self._serve([*argv, f"unix://{self.socket}"], {"CONTAINERS_CONF": str(config)})
         address = f"http+unix://{quote(str(self.socket), safe='')}"
         self._api = APIClient(address, version="4.0.0", timeout=daemon.CALL_SECONDS, max_pool_size=32)
         self._api.trust_env = False  # or each call searches the environment for a proxy
@@ -75,15 +80,15 @@ class Podman(daemon.Daemon):
         script = f'#!/bin/sh\nexec {shlex.join([path, *before])} "$@" {shlex.join(after)}\n'
         wrapper = self._storage / self._runtime / program  # not beside the socket: /run is often mounted noexec
         trees.write(wrapper, script.encode(), executable=True)
-        return json.dumps(str(wrapper), ensure_ascii=False)
+        return _toml(wrapper)
 
     def _native_seccomp(self) -> str:
         """Podman's profile for this architecture alone. Init forbids the others, and runc is slow to compile them."""
-        if not (installed := next(filter(Path.exists, SECCOMP_PROFILES), None)):
+        if not PACKAGED_SECCOMP.exists():
             return ""
         native = self._folder / f"{self._runtime}.seccomp"
-        native.write_text(json.dumps(json.loads(installed.read_bytes()) | {"archMap": [], "architectures": []}))
-        return f"seccomp_profile = {json.dumps(str(native), ensure_ascii=False)}"
+        native.write_text(json.dumps(json.loads(PACKAGED_SECCOMP.read_bytes()) | {"archMap": [], "architectures": []}))
+        return f"seccomp_profile = {_toml(native)}"
 
     def _call(self, method: str, path: str, *, missing_ok: bool = False, **options: Any) -> Any:
         response = getattr(self._api, method)(path, **{"timeout": daemon.CALL_SECONDS, **options})
@@ -114,10 +119,11 @@ class Podman(daemon.Daemon):
             "entrypoint": daemon.INIT[:1],
             "command": daemon.INIT[1:],
             "work_dir": "/",
-            "hostname": "sandbox",
+            "hostname": HOSTNAME,
             "user": f"{request.uid}:{request.uid}",
             "cap_drop": ["all"],
             "no_new_privileges": True,
+            "selinux_opts": [daemon.NO_SELINUX_LABEL],
             "read_only_filesystem": True,
             "image_volume_mode": "ignore",
             "mounts": binds + scratch,
