@@ -16,6 +16,7 @@ from appliance.cli.client import Client
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ledger.reader import Reader
+from sandbox.engines import docker
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -64,6 +65,10 @@ class Appliance:
     def start(self):
         self.pid = self.json("start", "--detach", *self.options)["pid"]
 
+    @property
+    def engine(self):
+        return self.last("supervisor.started")["engine"]
+
     def crash(self):
         os.kill(self.pid, signal.SIGKILL)
         eventually(lambda: self.cli("status", code=None).returncode == 1)
@@ -97,7 +102,13 @@ class Appliance:
         with suppress(Failure, OSError):  # `exec` keeps a spare, which is no leak
             Client(self.home).ask("DELETE", "exec", "spares")
         owner = hashlib.sha256(bytes(self.home.engine)).hexdigest()[:12]
-        listing = ["podman", "ps", "--all", "--format={{.Names}}", f"--filter=label=sandbox.owner={owner}"]
+        engine = [self.engine]
+        if self.engine == "docker":
+            if not (shared := docker.running_daemon()):
+                # A private daemon stops with its supervisor, and all that is in its storage is this appliance's.
+                return [path.name for path in (self.home.engine / "docker/containers").glob("*")]
+            engine.append(f"--host=unix://{shared}")
+        listing = [*engine, "ps", "--all", "--format={{.Names}}", f"--filter=label=sandbox.owner={owner}"]
         return subprocess.run(listing, capture_output=True, text=True, check=True).stdout.split()
 
     def new_folder(self):
