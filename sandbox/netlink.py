@@ -102,7 +102,7 @@ def _socket_inside(pid: int) -> int:
     argv = ["nsenter", f"--target={pid}", *as_owner, "--net", sys.executable, "-I", "-S", "-c", SEND_SOCKET]
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        done = subprocess.run(argv, stdin=theirs, capture_output=True, text=True, timeout=ENTER_SECONDS)
+        done = subprocess.run(argv, stdin=theirs.fileno(), capture_output=True, text=True, timeout=ENTER_SECONDS)
         if done.returncode:
             raise SandboxLost(f"cannot look into the sandbox's network namespace: {done.stderr.strip()}")
         _, [descriptor], _, _ = socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)

@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
-from sandbox import netlink
 from sandbox.attest import Observation, ObservedMount
 from sandbox.cgroups import Cgroup, ReportedCgroup
+from sandbox.netlink import NetworkView
 from sandbox.spec import Limits
 
 NAMESPACES = ("ipc", "mnt", "net", "pid", "uts")
@@ -25,12 +25,13 @@ NOT_FROM_A_POD = ("volume", "self_reported", "dormant_links", "addresses", "secu
 UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
-def observe(pid: int, cgroup: Cgroup, report: Mapping[str, Any], volume: str | None) -> Observation:
+def observe(
+    pid: int, cgroup: Cgroup, network: NetworkView, report: Mapping[str, Any], volume: str | None
+) -> Observation:
     """`report` is init's own account, used only under gVisor, whose kernel ours cannot see into."""
     process = Path(f"/proc/{pid}")
     outside = parse_status((process / "status").read_text())
     own_kernel = (process / "cmdline").read_bytes().startswith(b"runsc-sandbox\0")
-    network = netlink.ONLY_LOOPBACK if has_only_loopback(pid) else netlink.read(pid)
     links, routes = network.live_links, network.routes
     if own_kernel:
         status, mountinfo = parse_status(report["status"]), report["mountinfo"]

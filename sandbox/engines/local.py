@@ -12,17 +12,17 @@ from typing import Any, Literal
 
 from platformdirs import user_runtime_path
 
-from sandbox import attest, guest, observe, sockets, trees
+from sandbox import attest, guest, netlink, observe, sockets, trees
 from sandbox.cgroups import Cgroup
 from sandbox.engines import daemon
 from sandbox.errors import EngineError, LaunchRefused, SandboxLost
-from sandbox.spec import GUEST, INPUTS, RUNTIMES, SOCKETS, Mount, Runtime, Spec, Usage
+from sandbox.spec import GUEST, HOSTNAME, INPUTS, RUNTIMES, SOCKETS, Mount, Runtime, Spec, Usage
 from sandbox.volumes import VolumeWatch
 
 EngineName = Literal["podman", "docker"]
 
 NEEDS_PYTHON = "an image needs python3 (3.9 or later) on its PATH"
-HOSTS = b"127.0.0.1 localhost sandbox\n"
+HOSTS = f"127.0.0.1 localhost {HOSTNAME}\n".encode()
 PASSWD = "root:x:0:0::/root:/usr/sbin/nologin\nsandbox:x:{uid}:{uid}::/tmp:/bin/sh\n"
 
 
@@ -121,6 +121,11 @@ class LocalContainer:
             except daemon.Refusal as refusal:
                 if '"python3"' in str(refusal):
                     raise LaunchRefused(f"{NEEDS_PYTHON}, and {spec.image} has none") from None
+                if not await self._daemon.insist(self._daemon.image_id, spec.image):
+                    raise LaunchRefused(
+                        f"the image {spec.image} has been deleted from {self._daemon.name}; "
+                        "resume the work or start it again, which rebuilds its image"
+                    ) from None
                 raise
             self._pid = await self._running_pid()
             self._process = os.pidfd_open(self._pid)
@@ -143,7 +148,11 @@ class LocalContainer:
     async def observe(self, report: Mapping[str, Any]) -> attest.Observation:
         volume = self._volume.enforcement if self._volume else None
         try:
-            return observe.observe(self._pid, self._cgroup, report, volume)
+            if observe.has_only_loopback(self._pid):
+                network = netlink.ONLY_LOOPBACK
+            else:
+                network = await asyncio.to_thread(netlink.read, self._pid)
+            return observe.observe(self._pid, self._cgroup, network, report, volume)
         except PermissionError as error:
             raise LaunchRefused(
                 f"cannot inspect the sandbox ({error}); run as the user that the engine runs as"
