@@ -12,11 +12,11 @@ import shutil
 import signal
 import subprocess
 import tarfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from appliance.errors import Failure
 from appliance.launch.debian import ALTERNATIVE
@@ -124,28 +124,38 @@ def install(root: Path, place: str, archives: Mapping[Package, Path], programs: 
     Each program is a name and a pattern for its one file below node_modules.
     """
     found: dict[str, list[str]] = {program: [] for program in programs}
-    folders = set(PurePosixPath(place).parents)  # the root file system has these
+    present = set(PurePosixPath(place).parents)  # engines refuse an archive that has a path twice
     with tarfile.open(root, "a") as tar:
-        for package, archive in archives.items():
-            with tarfile.open(archive, "r|gz") as source:
-                for member in filter(tarfile.TarInfo.isfile, source):  # npm skips links too
-                    path = PurePosixPath(package.folder, *PurePosixPath(member.name).parts[1:])
-                    names = [name for name, pattern in programs.items() if fnmatchcase(str(path), MODULES + pattern)]
-                    for name in names:
-                        found[name].append(f"/{place}/{path}")
-                    for folder in reversed((place / path).parents):
-                        if folder not in folders:
-                            folders.add(folder)
-                            tar.addfile(_entry(folder, tarfile.DIRTYPE, 0o755))
-                    entry = _entry(place / path, tarfile.REGTYPE, 0o755 if names or member.mode & 0o111 else 0o644)
-                    entry.size = member.size
-                    tar.addfile(entry, source.extractfile(member))
+        for path, member, content in _files(archives):
+            target = place / path
+            if target in present:  # some packages hold a file as both `a` and `./a`
+                continue
+            for folder in reversed(target.parents):
+                if folder not in present:
+                    tar.addfile(_entry(folder, tarfile.DIRTYPE, 0o755))
+            present.update([target, *target.parents])
+            names = [name for name, pattern in programs.items() if fnmatchcase(str(path), MODULES + pattern)]
+            for name in names:
+                found[name].append(f"/{target}")
+            entry = _entry(target, tarfile.REGTYPE, 0o755 if names or member.mode & 0o111 else 0o644)
+            entry.size = member.size
+            tar.addfile(entry, content)
         for program, paths in found.items():
             if len(paths) != 1:
                 raise Failure(f"{program} needs exactly one build for this machine, and npm has {paths or 'none'}")
             link = _entry(PurePosixPath("usr/local/bin", program), tarfile.SYMTYPE, 0o777)
             link.linkname = paths[0]
             tar.addfile(link)
+
+
+def _files(archives: Mapping[Package, Path]) -> Iterator[tuple[PurePosixPath, tarfile.TarInfo, IO[bytes] | None]]:
+    """Yield each regular file, with its path from node_modules on. npm skips links too."""
+    for package, archive in archives.items():
+        with tarfile.open(archive, "r:gz") as source:
+            for member in source:
+                if member.isfile():
+                    path = PurePosixPath(package.folder, *PurePosixPath(member.name).parts[1:])
+                    yield path, member, source.extractfile(member)
 
 
 def _entry(path: PurePosixPath, kind: bytes, mode: int) -> tarfile.TarInfo:

@@ -33,7 +33,7 @@ def registry(tmp_path, monkeypatch):
     with Site() as site:
         site.lock = {"packages": {"": {}}}
         for name, platform in builds.items():
-            packed = site.pages[f"/{name}.tgz"] = tarball(name, {"bin/tool": name})
+            packed = site.pages[f"/{name}.tgz"] = tarball(name, {"bin/tool": name, "./bin/tool": name})
             version = {"name": name, "version": "1.0.0", "dist": {"tarball": f"{site.url}/{name}.tgz"}}
             site.pages[f"/{name}"] = json.dumps({"name": name, "versions": {"1.0.0": version}}).encode()
             integrity = "sha512-" + base64.b64encode(hashlib.sha512(packed).digest()).decode()
@@ -50,6 +50,7 @@ async def test_the_hosts_npm_settings_change_nothing(registry, tmp_path):
     npm.install(root := tmp_path / "root.tar", "opt/tool", archives, {"tool": "tool-*/bin/tool"})
     with tarfile.open(root) as tar:
         modes = {member.name: member.mode for member in tar if member.isfile()}
+        assert len(set(tar.getnames())) == len(tar.getnames())
         assert tar.getmember("usr/local/bin/tool").linkname == "/opt/tool/node_modules/tool-glibc/bin/tool"
     assert modes == {
         "opt/tool/node_modules/tool-glibc/package.json": 0o644,
