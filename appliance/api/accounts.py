@@ -1,6 +1,5 @@
 """Who is asking, and whether they may. The kernel names the account; nothing in a request does."""
 
-from appliance import workers
 import asyncio
 import grp
 import os
@@ -18,6 +17,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from appliance import workers
 from appliance.home import user_name
 from appliance.ledger.writer import Fact, Ledger
 from appliance.policy.host import HostPolicy

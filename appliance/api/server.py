@@ -1,6 +1,5 @@
 """Serves the API for as long as the supervisor runs."""
 
-from appliance.api.bounds import Bounds, TooLarge
 import asyncio
 import gc
 import os
@@ -20,6 +19,7 @@ from fastapi.responses import JSONResponse
 from appliance import lock, logs
 from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, workflows
 from appliance.api.accounts import Gate, PeerProtocol
+from appliance.api.bounds import Bounds, TooLarge
 from appliance.api.common import explain
 from appliance.api.listening import listening
 from appliance.api.site import Site

@@ -1,26 +1,19 @@
 """Skills, libraries and drafts."""
 
-from appliance.skills import reading
-from appliance import workers
-from appliance.api.jobs import pieces, requested
-import asyncio
-import json
-from base64 import b64encode
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
+from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
 from appliance.api.host import PolicyChoice
+from appliance.api.jobs import pieces, requested
 from appliance.errors import NotFound
-from appliance.skills import drafts, libraries
+from appliance.skills import drafts, libraries, reading
 from appliance.skills import router as routing
-from appliance.skills.graphs import PAGE, ROUTER
 from appliance.skills.selection import Mode, Selection
-from graders.archive import FILE, Entry
 
 router = APIRouter(prefix="/skills", tags=["skills"])
 Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f]*$")]

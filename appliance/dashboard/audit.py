@@ -1,14 +1,14 @@
 """What the audit views show."""
 
-from pathlib import Path
-from appliance.workers import chunks
 import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from appliance.errors import NotFound
 from appliance.ledger import bodies, transcript
 from appliance.ledger.reader import USAGE, Reader, Row, call_filter, where
+from appliance.workers import chunks
 
 MAX_GROUPS = 200
 MAX_TEXT, MAX_SECTIONS = 200_000, 1000

@@ -1,11 +1,12 @@
 """Untrusted Markdown as a tree of text and a few plain tags. It never becomes HTML, and its links lead nowhere."""
 
-from typing import Any
-from appliance.repos.store import Store
 import re
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
+
+from appliance.repos.store import Store
 
 Node = str | list["Node"]
 """Text, or a tag's name followed by its children."""

@@ -1,6 +1,5 @@
 """One door: a Unix socket that belongs to one sandbox, and the services behind it."""
 
-from appliance import workers
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -10,6 +9,7 @@ from typing import Any, cast
 
 from aiohttp import web
 
+from appliance import workers
 from appliance.caller import Caller
 from appliance.door.environment import FORWARD
 from appliance.egress import mirror

@@ -1,8 +1,8 @@
 """What a driver's routes at the door have in common."""
 
-from pathlib import Path
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from aiohttp import web

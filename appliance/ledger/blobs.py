@@ -4,8 +4,6 @@ A conversation resends its history with every call. Chunks end between the objec
 array, so the same messages give the same chunks wherever in a body they stand.
 """
 
-from dataclasses import dataclass
-from appliance import workers
 import hashlib
 import re
 import sqlite3
@@ -13,7 +11,10 @@ import struct
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from appliance import workers
 
 MIN_CHUNK, MAX_CHUNK = 2 << 10, 256 << 10
 BOUNDARY = re.compile(rb"\}\s*[,\]]")

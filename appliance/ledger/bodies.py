@@ -13,7 +13,6 @@ from appliance.ledger.reader import Reader, Row
 from appliance.workers import chunks
 
 
-
 @contextmanager
 def snapshot(folder: Path) -> Iterator[Reader]:
     ledger = Reader.snapshot(folder)

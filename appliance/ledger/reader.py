@@ -1,10 +1,10 @@
 """Queries. They need no supervisor, and never hold one up."""
 
-import os
-from contextlib import suppress
 import json
+import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 

@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from appliance import workers
 from appliance.ledger import blobs, bodies

@@ -1,17 +1,14 @@
 """Appending. Every transaction carries a new signed checkpoint, so nothing acknowledged is unsigned."""
 
-from contextlib import suppress
-from concurrent.futures import Future
-from functools import partial
-from appliance.ledger.blobs import Kept
-from appliance.ledger.disk import LOG_BYTES, Disk
-from appliance.ledger.storing import Storage
 import asyncio
 import json
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +17,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from appliance.errors import Failure
 from appliance.ids import new_id
 from appliance.ledger import blobs, keys, merkle, tables
+from appliance.ledger.blobs import Kept
 from appliance.ledger.checkpoint import Checkpoint
+from appliance.ledger.disk import LOG_BYTES, Disk
 from appliance.ledger.reader import DATABASE, Reader, check_format
 from appliance.ledger.reserve import STEP_BYTES, Reserve
+from appliance.ledger.storing import Storage
 from appliance.ledger.tables import shape
 
 DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"

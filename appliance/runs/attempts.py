@@ -1,11 +1,11 @@
 """A run's attempts: queued, graded, and recorded in one step with the heartbeats and migration that they cause."""
 
-from appliance import workers
 import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from appliance import workers
 from appliance.errors import Failure
 from appliance.grading.grader import Bench
 from appliance.grading.queue import FairQueue
@@ -144,7 +144,9 @@ class Attempts:
             self.standings[agent] = before
             raise
 
-    async def _record(self, attempt: Row, result: Result, logs: Blobs, mail: Sequence[Mail] = (), also: Sequence[Fact] = ()) -> None:
+    async def _record(
+        self, attempt: Row, result: Result, logs: Blobs, mail: Sequence[Mail] = (), also: Sequence[Fact] = ()
+    ) -> None:
         run, author = self._plan.id, self._principal(attempt)
         attempt = attempt | {"score": result.score, "feedback": result.feedback}
         data = {key: attempt[key] for key in ("id", "status", "score", "feedback", "budget_class")}

@@ -1,19 +1,16 @@
 """What Creators write. A draft is fixed by its digests, checked in sandboxes, and live only once it is approved."""
 
-from aiohttp import web
-from appliance import workers
-from appliance.door.serving import save_body
-from appliance.skills.staging import Staged
 import asyncio
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pygit2
-from pygit2.enums import DiffOption
+from aiohttp import web
 
+from appliance import workers
+from appliance.door.serving import save_body
 from appliance.errors import Failure, NotFound
 from appliance.ids import new_id
 from appliance.launch.launcher import Job
@@ -21,9 +18,9 @@ from appliance.ledger.reader import Row, where
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.skills import examining, staging
-from appliance.skills.graphs import PAGE, Graph, Reading, Skill
+from appliance.skills.graphs import Reading, Skill
+from appliance.skills.staging import Staged
 from appliance.skills.store import Change, Skills, clashes
-from graders.archive import EXECUTABLE, Entry
 from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
 

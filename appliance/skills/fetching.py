@@ -1,24 +1,23 @@
 """One commit of a library. Git talks to a remote only from inside a sandbox, which hands us plain files."""
 
-from pathlib import Path
-from appliance.door.serving import save_body
 import asyncio
 import re
+from pathlib import Path
 
 from aiohttp import web
 from pydantic import ValidationError
 from yarl import URL
 
 from appliance.caller import Caller
+from appliance.door.serving import save_body
 from appliance.errors import BadInput, Failure
 from appliance.ids import new_id
 from appliance.launch import runtime
 from appliance.launch.images import BASE, Say
 from appliance.launch.launcher import Job
 from appliance.policy.model import Destination, Policy
-from appliance.skills import repositories, sources
+from appliance.skills import sources
 from appliance.skills.store import Skills
-from graders.archive import Entry
 from sandbox.live import Capture
 from sandbox.spec import Command
 

@@ -4,10 +4,8 @@ It holds versions by digest, and a search names those that it may see. So a vers
 goes live, and a turn searches exactly what it has mounted.
 """
 
-from graders.archive import FILE, Entry
 import re
 import sqlite3
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -17,6 +15,7 @@ from typing import NamedTuple
 
 from appliance.skills.graphs import PAGE, Skill, pages_of
 from appliance.skills.manifest import Manifest
+from graders.archive import FILE, Entry
 
 MAX_WORDS, MAX_INDEXED = 24, 64 << 10
 SCHEMA = """

@@ -1,21 +1,19 @@
 """Libraries: collections of skills that are installed from Git, and kept up to date."""
 
-from pathlib import Path
-from appliance import workers
-from appliance.skills import staging
-import asyncio
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from appliance import workers
 from appliance.documents import Model
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
-from appliance.skills import fetching, graphs, sources
+from appliance.skills import fetching, staging
 from appliance.skills.graphs import Skill
 from appliance.skills.store import Change, Skills, clashes
 

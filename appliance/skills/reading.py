@@ -1,15 +1,15 @@
 """Jobs for workers that read the versions in the store."""
 
 import json
-from appliance.skills.selection import Selection
-from appliance.workers import chunks
-from graders.archive import FILE, Entry
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from appliance.skills import manifest, router, sources
 from appliance.skills.graphs import PAGE, ROUTER
+from appliance.skills.selection import Selection
+from appliance.workers import chunks
+from graders.archive import FILE, Entry
 
 
 def outline(folder: Path) -> tuple[bytes, list[str]]:

@@ -1,6 +1,5 @@
 """Skills on disk: one folder for each version, and one of hard links for each selection that is mounted."""
 
-from appliance import workers
 import asyncio
 import os
 import shutil
@@ -9,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from appliance import workers
 from appliance.skills import router
 from appliance.skills.graphs import ROUTER, Graph
 from appliance.skills.selection import Selection
@@ -72,5 +72,7 @@ class Shelves:
         async with self._lock:
             if selection.id not in self._built:
                 self._built &= current | set(+self._users)
-                await workers.run(build, self._folder, self._built, selection, self._versions, self._own, limits=workers.BULK)
+                await workers.run(
+                    build, self._folder, self._built, selection, self._versions, self._own, limits=workers.BULK
+                )
                 self._built.add(selection.id)

@@ -1,6 +1,5 @@
 """Where skills come from. No link is followed, and nothing is read that is not part of a skill."""
 
-import asyncio
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping

@@ -4,29 +4,28 @@ A change is one event, appended after its folders are on the disk. So it is whol
 readers and after a crash alike, and there is nothing to roll back.
 """
 
-import shutil
-from appliance import workers
-from appliance.ids import new_id
-from appliance.skills.staging import Staged, from_folders
-from sandbox import trees
 import asyncio
 import re
+import shutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from appliance import workers
 from appliance.errors import BadInput, NotFound
 from appliance.home import Home
+from appliance.ids import new_id
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact
 from appliance.skills import graphs, reading, shelves, sources
-from appliance.skills.graphs import Graph, Skill
+from appliance.skills.graphs import Skill
 from appliance.skills.index import Index
 from appliance.skills.selection import ROLES, Mode, Selection
-from graders.archive import Entry
+from appliance.skills.staging import Staged, from_folders
+from sandbox import trees
 from sandbox.spec import Mount
 
 OWN = Path(__file__).with_name(graphs.DISTILLING)

@@ -1,10 +1,9 @@
 """The statement that approvers sign, their signatures, and the one transaction that makes a Fork Main."""
 
-from appliance import workers
-import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from appliance import workers
 from appliance.errors import Failure
 from appliance.ledger import revisions
 from appliance.ledger.reader import Row

@@ -1,7 +1,5 @@
 """Commits as folders, for mounting read-only. Those in use stay, and so do a few that were used lately."""
 
-from appliance import workers
-from appliance.swarms.workspaces import Workspaces
 import asyncio
 import shutil
 from collections import Counter
@@ -9,10 +7,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from appliance import workers
 from appliance.ids import new_id
-from appliance.repos.store import Store
-from graders import archive
-from sandbox import trees
+from appliance.swarms.workspaces import Workspaces
 
 MAX_IDLE = 16
 

@@ -1,16 +1,15 @@
 """What an agent is told at the start of a turn. Its own composer decides that, in a sandbox."""
 
-from appliance import workers
 import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from appliance import workers
 from appliance.errors import Failure
 from appliance.launch import runtime
 from appliance.launch.images import BASE

@@ -1,9 +1,9 @@
 """Makes Forks: trial copies of a proposal, of a Revision, or of the Snapshot that a swarm begins with."""
 
-from appliance import workers
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from appliance import workers
 from appliance.errors import NotFound
 from appliance.ids import new_id
 from appliance.launch.images import BASE, Say

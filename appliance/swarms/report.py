@@ -1,9 +1,8 @@
 """A swarm as people see it."""
 
-from appliance import workers
-import asyncio
 from dataclasses import replace
 
+from appliance import workers
 from appliance.ledger.reader import Row
 from appliance.ledger.revisions import ACTIVATED
 from appliance.swarms import changes, messages, testing

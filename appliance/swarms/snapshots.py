@@ -1,27 +1,24 @@
 """Snapshots: a swarm as a folder, in Coral's format. One is untrusted, and can name nothing outside itself."""
 
-from appliance import workers
-import asyncio
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from appliance import documents
+from appliance import documents, workers
 from appliance.documents import Document
-from appliance.errors import BadInput, Failure
+from appliance.errors import BadInput
 from appliance.home import BUNDLED
 from appliance.launch.images import BASE, Say
 from appliance.launch.launcher import Job
 from appliance.policy.model import Policy
-from appliance.repos import rules
 from appliance.swarms import proposals, transfer, written
 from appliance.swarms.definition import Camel, Definition, Name
 from appliance.swarms.resources import Resources
 from appliance.tasks import importing
-from graders.archive import EXECUTABLE, FILE, LINK, Entry
+from graders.archive import FILE, Entry
 from sandbox.live import Capture
 from sandbox.spec import Command
 

@@ -148,10 +148,7 @@ class Swarm:
 
     async def propose(self, document: Document, folders: Mapping[str, Path], actor: str, say: Say) -> str:
         self._approved()
-        roots = {
-            name: await snapshots.commit_folder(self.resources, path, say)
-            for name, path in folders.items()
-        }
+        roots = {name: await snapshots.commit_folder(self.resources, path, say) for name, path in folders.items()}
         proposal = await Proposal.read(self.resources, self.journal, document, roots)
         await self._ledger.append(*proposal.facts(self.journal, actor, self.journal.heads("agent")))
         return proposal.id

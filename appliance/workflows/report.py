@@ -1,11 +1,9 @@
 """What the ledger says of asks and workflows."""
 
-from appliance import workers
-import asyncio
 import json
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from appliance import workers
 from appliance.errors import NotFound
 from appliance.home import Home
 from appliance.ledger.reader import Reader, Row

@@ -3,17 +3,15 @@
 Both are untrusted, and a pattern can take for ever. So it is done in a worker, and a `$ref` can fetch nothing.
 """
 
-from appliance import workers
-import asyncio
 import json
 import re
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any
+
+from appliance import workers
 
 FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 OPENING, INSIDE = re.compile(r"[\[{]"), re.compile(r'[\[\]{}]|"(?:[^"\\]|\\.)*+"?')

@@ -9,7 +9,7 @@ import random
 import struct
 import subprocess
 import zlib
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from appliance.errors import BadInput
 from appliance.repos import packing, rules

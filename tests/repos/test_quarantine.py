@@ -1,13 +1,11 @@
 """P7: packs made by real Git, from objects that no honest client would send."""
 
+import hashlib
 import os
+import random
 import re
 import resource
-import hashlib
-import random
 import subprocess
-import sys
-from contextlib import closing
 
 import pytest
 

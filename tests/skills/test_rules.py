@@ -1,13 +1,12 @@
 """What an import accepts, and what it says of the rest."""
 
-from appliance.skills import examining
 import os
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.skills import drafts, graphs, libraries, links, manifest, router, sources
+from appliance.skills import examining, graphs, libraries, links, manifest, router, sources
 from appliance.skills.index import Index
 from appliance.skills.selection import MAX_LISTED, Selection
 from graders.archive import FILE, Entry
