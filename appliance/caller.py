@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from appliance.ids import new_id
 from appliance.ledger.writer import Blobs, Fact, Ledger
 from appliance.policy.decide import Grant
+from sandbox.space import Space
 
 T = TypeVar("T")
 MAX_KINDS_OF_REFUSAL = 64
@@ -32,8 +33,12 @@ class Caller:
     """Request bodies that are in the supervisor's memory on this caller's account."""
     calls_left: int | None = None
     """Of this turn's cap on model calls. Below zero once one was refused for it."""
+    space: Space | None = None
+    """Its limit on disk, if it has a volume."""
     has_called: bool = False
     out_of_budget: str | None = None
+    cut_off_by_budget: str | None = None
+    """Why, if its last answer ended at a cap on output that was lowered to fit a budget."""
     lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
     """Its share of the threads that resolve names and fetch packages."""
     _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -41,9 +46,7 @@ class Caller:
     _refused: Counter[Refusal] = field(default_factory=Counter)
     _recorded: Counter[Refusal] = field(default_factory=Counter)
 
-    def record(
-        self, kind: str, data: Mapping[str, Any], blobs: Blobs | None = None
-    ) -> asyncio.Future[None]:
+    def record(self, kind: str, data: Mapping[str, Any], blobs: Blobs | None = None) -> asyncio.Future[None]:
         origin = {"sandbox": self.sandbox, "turn": self.turn}
         return self.ledger.append(Fact(kind, self.principal, {**data, **origin}, self.run, blobs or {}))
 
@@ -54,6 +57,15 @@ class Caller:
             self.end("requests")
             return False
         return True
+
+    @property
+    def room_on_disk(self) -> int | None:
+        """How many more bytes the host may store for it."""
+        return self.space.room if self.space else None
+
+    def charge_disk(self, size: int) -> None:
+        if self.space:
+            self.space.stored += size
 
     async def refuse(self, kind: str, **data: Any) -> None:
         """Record a refusal. Repeats are recorded as counts, each time their number doubles and at the end."""

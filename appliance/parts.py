@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from appliance.background import Background
 from appliance.grading.grader import Grading
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
@@ -16,3 +17,4 @@ class Parts:
     grading: Grading
     turns: Turns
     skills: Skills
+    background: Background

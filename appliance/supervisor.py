@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance import retention, workers
-from appliance.background import cancel_all
+from appliance.background import Background, cancel_all
 from appliance.door.door import Services
 from appliance.egress.mirror import Mirror
 from appliance.egress.proxy import Proxy
@@ -113,20 +113,24 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         stack.push_async_callback(cluster.close)
         launcher = Launcher(Sandboxes(engine, home.volumes, cluster), ledger, controls, services, network)
         images = Images(engine, ledger)
-        for close in (gateway.close, proxy.close, launcher.pool.close):
+        background = Background()
+        for close in (gateway.close, proxy.close, launcher.volumes.close, launcher.pool.close, background.close):
             stack.push_async_callback(close)
+        await launcher.volumes.start(engine_is_shared=settings.engine == "docker")
         if settings.base:
             await images.add(BASE, settings.base, "appliance")
         grading = Grading(home, launcher, images)
         skills = Skills(home, launcher, images)
-        parts = Parts(launcher, images, grading, Turns(home, launcher), skills)
+        parts = Parts(launcher, images, grading, Turns(home, launcher), skills, background)
         runs, swarms, workflows = drivers = Runs(home, parts), Swarms(home, parts), Workflows(home, parts)
         for driver in drivers:
             stack.push_async_callback(driver.close)
 
-        monitor, collector = Monitor(home, launcher, publisher, network.listeners, since), Collector(home, launcher)
-        chores = retention.enforce(ledger, controls), publisher.work(), _reap_pods(cluster, controls), *monitor.chores()
-        stack.push_async_callback(cancel_all, set(map(asyncio.create_task, chores)))
+        monitor, collector = Monitor(home, launcher, publisher, background, since), Collector(home, launcher)
+        monitor.start()
+        background.start("retention", lambda: retention.enforce(ledger, controls))
+        background.start("checkpoint publisher", publisher.work)
+        background.start("pod reaper", lambda: _reap_pods(cluster, controls))
         supervisor = Supervisor(
             home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows, monitor, collector
         )

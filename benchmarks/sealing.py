@@ -19,6 +19,8 @@ CANDIDATE = "kept = []\nkeep, size = kept.append, len\ndef echo(x): return x\nde
 
 
 def sealing(appliance: Appliance) -> Figures:
-    found = appliance.grade(SEALING, CANDIDATE, workspace={"setup": ["uv pip install numpy"]})
+    found = appliance.grade(
+        SEALING, CANDIDATE, workspace={"setup": ["uv pip install numpy"]}, grader={"show_candidate_output": True}
+    )
     labels = ("a small call", "a 100 MB array, to the candidate", "a 100 MB array, from the candidate")
     yield from zip(labels, map(spread, json.loads(found["feedback"])), strict=True)

@@ -47,6 +47,10 @@ class Cgroup:
     def pids(self) -> int | None:
         return self._number("pids.max")
 
+    def threads(self) -> list[int]:
+        listing = self._folders["pids"] / ("cgroup.threads" if self._unified else "tasks")
+        return [int(thread) for thread in listing.read_text().split()]
+
     def cpus(self) -> float | None:
         words = self._read("cpu.max") or self._read("cpu.cfs_quota_us") + self._read("cpu.cfs_period_us")
         return int(words[0]) / int(words[1]) if words and words[0].isdigit() else None

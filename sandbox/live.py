@@ -11,6 +11,7 @@ from sandbox.attest import Observation
 from sandbox.engines import Container
 from sandbox.errors import SandboxError, SandboxLost
 from sandbox.guest import frames
+from sandbox.space import Space
 from sandbox.spec import SCRATCH, Command, Outcome, Spec
 
 Stream = Literal["stdout", "stderr"]
@@ -41,15 +42,22 @@ class Capture:
 
 
 class Sandbox:
-    def __init__(self, name: str, spec: Spec, container: Container, observation: Observation) -> None:
+    def __init__(
+        self, name: str, spec: Spec, container: Container, observation: Observation, space: Space | None = None
+    ) -> None:
         self.name, self.spec, self.observation = name, spec, observation
         self._container = container
+        self.pid = container.pid
+        self.space = space
+        """Its limit on disk, if it has a volume."""
         self.listen, self.usage = container.listen, container.usage
         self._ended: asyncio.Future[Outcome | SandboxError] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self, command: Command, output: OutputSink) -> None:
         await self._container.supply(command.inputs)
+        if self.space:
+            await self.space.begin(self.pid)
         limits, is_opaque = self.spec.limits, self.spec.is_opaque
         message = {
             "argv": list(command.argv),
@@ -91,7 +99,7 @@ class Sandbox:
 
         Raises: SandboxError, if it turns out to be lost.
         """
-        if not self.ended and (limit := await self._container.exhausted(final=final)):
+        if not self.ended and (limit := await self._exhausted(final=final)):
             self.kill(limit)
 
     def kill(self, cause: str) -> None:
@@ -102,6 +110,11 @@ class Sandbox:
         for task in self._tasks:
             task.cancel()
         await self._container.remove()
+
+    async def _exhausted(self, *, final: bool) -> str | None:
+        if limit := await self._container.exhausted(final=final):
+            return limit
+        return "disk" if self.space and await self.space.full(now=final) else None
 
     def _end(self, result: Outcome | SandboxError) -> None:
         if not self.ended:
@@ -133,7 +146,7 @@ class Sandbox:
                     return Outcome(limit)
                 raise
             if kind == frames.EXIT:
-                limit = await self._container.exhausted(final=True)
+                limit = await self._exhausted(final=True)
                 return Outcome(limit) if limit else Outcome("exit", int(payload))
             if kind == frames.EXHAUSTED:
                 return Outcome(payload.decode() if payload in (b"disk", b"memory") else "processes")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from dataclasses import replace
 from pathlib import Path
 
 from sandbox.attest import Difference, Observation, differences
@@ -18,6 +19,7 @@ from sandbox.volumes import UIDS, Volumes
 class AttestationFailed(LaunchRefused):
     def __init__(self, observation: Observation, found: list[Difference]) -> None:
         self.observation = observation
+        self.differences = found
         remedies = "; ".join(dict.fromkeys(difference.remedy for difference in found))
         super().__init__(f"the sandbox differs from its envelope: {'; '.join(map(str, found))}. Remedy: {remedies}")
 
@@ -54,18 +56,21 @@ class Sandboxes:
         try:
             return await self._attested(name, spec, uid)
         except BaseException:
+            self.volumes.detach(spec)
             if not spec.volume:
                 self.volumes.return_uid(uid)
             raise
 
     async def _attested(self, name: str, spec: Spec, uid: int) -> Sandbox:
         try:
-            # 1. Create the container. Its init connects, reports and waits.
+            # 1. Create the container, with its volumes. Its init connects, reports and waits.
+            space = await self.volumes.attach(spec)
             container = await self.engine_for(spec).create(name, spec, uid)
             try:
                 _, report = await asyncio.wait_for(read_frame(container.reader), CALL_SECONDS)
                 # 2. Look at what the engine really made.
                 observation = await container.observe(json.loads(report))
+                observation = replace(observation, volume=space.enforcement if space else None)
                 # 3. Any difference refuses the launch.
                 if found := differences(spec, uid, observation):
                     raise AttestationFailed(observation, found)
@@ -78,9 +83,12 @@ class Sandboxes:
                 raise
         except OSError as error:
             raise SandboxLost(f"the sandbox did not come up: {error!r}") from error
-        return Sandbox(name, spec, container, observation)
+        return Sandbox(name, spec, container, observation, space)
 
     async def discard(self, sandbox: Sandbox) -> None:
-        await sandbox.close()
+        try:
+            await sandbox.close()
+        finally:
+            self.volumes.detach(sandbox.spec)
         if not sandbox.spec.volume:
             self.volumes.return_uid(sandbox.observation.uid)

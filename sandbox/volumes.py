@@ -1,39 +1,66 @@
-"""Persistent storage, the uids that own it, and the limit on its size."""
+"""Persistent storage, the uids that own it, and where it is kept.
+
+As root, a volume that a sandbox writes to is on a disk of its own (`disks.py`), which makes its limit hard. Once it
+has been idle for a while it is unpacked, so a volume at rest is plain files and holds no mount or loop device.
+"""
 
 import asyncio
-import ctypes
+import logging
 import os
 import random
-import struct
-import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO, Any
 
-import psutil
-
-from sandbox import trees
-from sandbox.spec import Limits, Volume
+from sandbox import disks, packing, trees
+from sandbox.disks import DiskError, Mounts, Size
+from sandbox.packing import Folder
+from sandbox.space import HOST_MARGIN, Space, in_thread, set_quota
+from sandbox.space import HOST_RESERVE as HOST_RESERVE
+from sandbox.spec import Limits, Spec, Volume
 
 # Above the ranges that systemd and useradd hand out, and below 2**31, where engines stop.
 UIDS = range(0x7000_0000, 0x7FFE_0000)
 ROOTLESS_UID = 1000  # inside a user namespace, which maps it to one of our subordinate ids
 
-HOST_RESERVE = 256 << 20
-"""With less disk than this left on the host, a growing volume counts as full."""
+IDLE_SECONDS = 5
+IDLE_PER_SECOND = Size(5 << 20, 100)
+"""For each such amount that it holds, a volume waits a second longer. So copying takes little of anyone's time."""
+CLOSING_SECONDS = 3
+"""A volume that takes longer to unpack at a stop is unpacked after the next start."""
+SPARE_BYTES = 32 << 20
+PROBE_LIMITS = Limits(cpus=1, memory=0, pids=0, disk=1 << 20, inodes=100, output=0, time=0)
+log = logging.getLogger(__name__)
 
-_QUOTACTL_FD, _SET_USER_QUOTA, _BLOCK_AND_INODE_LIMITS = 443, 0x800008 << 8, 1 | 4
 
-_threads = ThreadPoolExecutor(64, "volumes")
+@dataclass
+class Use:
+    """A volume that is in use, or was a short while ago."""
 
+    folder: Folder
+    sandboxes: int = 0
+    opening: asyncio.Task[None] | None = None
+    resting: asyncio.Task[None] | None = None
+    stop: threading.Event = field(default_factory=threading.Event)
 
-async def _run(argv: list[str]) -> bytes:
-    """From a thread, because uvloop forks the whole supervisor to start a program, and all else waits meanwhile."""
+    async def open(self, step: Callable[[], None]) -> None:
+        """A thread cannot be cancelled, so whatever comes next waits for `opening`."""
+        self.opening = asyncio.create_task(in_thread(step))
+        await asyncio.shield(self.opening)
 
-    def run() -> bytes:
-        return subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout
+    async def until_open(self) -> None:
+        if self.opening:
+            await asyncio.wait([self.opening])
 
-    return await asyncio.get_running_loop().run_in_executor(_threads, run)
+    def stop_resting(self) -> None:
+        self.stop.set()
+        if self.resting:
+            self.resting.cancel()
 
 
 class Volumes:
@@ -42,6 +69,16 @@ class Volumes:
     def __init__(self, root: Path, *, rootful: bool) -> None:
         self._root, self._rootful = trees.make_folder(root), rootful
         self._taken = {path.lstat().st_uid for path in root.iterdir()}
+        self._mounts = Mounts(root)
+        self._uses: dict[Path, Use] = {}
+        self._chores: set[asyncio.Task[None]] = set()
+        self._unpacking = asyncio.Lock()
+        self._spare: IO[bytes] | None = None
+        self._must_probe = False
+        self.why_soft: str | None = "the volumes have not been started"
+        """Why limits on disk are only measured, or None if they are hard."""
+        self.overruns: dict[Path, int] = {}
+        """How many sandboxes in a row have started on each volume that is full."""
 
     def take_uid(self, among: range = UIDS) -> int:
         if not self._rootful and among is UIDS:
@@ -57,10 +94,6 @@ class Volumes:
     def exists(self, name: str) -> bool:
         return (self._root / name).exists()
 
-    async def remove(self, name: str) -> None:
-        """`rm` follows no link and survives any depth. What a rootless sandbox owns is left behind."""
-        await _run(["rm", "-rf", "--", str(self._root / name)])
-
     def open(self, name: str, *targets: str) -> Volume:
         """The volume called `name`, made if it is new, with one folder for each of `targets`."""
         path = self._root / name
@@ -74,35 +107,184 @@ class Volumes:
                     os.chown(folder, volume.uid, volume.uid)
         return Volume(path, path.stat().st_uid if self._rootful else ROOTLESS_UID, targets)
 
+    async def remove(self, name: str) -> None:
+        path = self._root / name
+        self.overruns.pop(path, None)
+        await self._unmount(path)
+        await in_thread(packing.remove, path)
 
-def set_quota(volume: Volume, limits: Limits) -> bool:
-    """Cap the volume's owner, if its file system keeps user quotas and we may set them."""
-    blocks = -(-limits.disk // 1024)
-    quota = struct.pack("8QI4x", blocks, blocks, 0, limits.inodes, limits.inodes, 0, 0, 0, _BLOCK_AND_INODE_LIMITS)
-    folder = os.open(volume.path, os.O_RDONLY)
-    try:
-        return bool(ctypes.CDLL(None).syscall(_QUOTACTL_FD, folder, _SET_USER_QUOTA, volume.uid, quota) == 0)
-    finally:
-        os.close(folder)
+    async def start(self, *, engine_is_shared: bool) -> None:
+        """Clear up after a crash, and find out whether limits can be hard. No sandbox may be left from before."""
+        if os.geteuid() or not self._rootful:
+            self.why_soft = "the supervisor or its engine is not root"
+            return
+        for path in await in_thread(self._recover):
+            self._rest(self._use(path))
+        self._sweep()
+        if engine_is_shared and not self._mounts.are_shared:
+            self.why_soft = "the engine cannot see the supervisor's mounts; in a container, mount the home with rslave"
+        else:
+            self.why_soft, self._must_probe = None, True
+            await self._probe()
 
+    async def close(self) -> None:
+        """Leaves no mount. Every sandbox has been discarded."""
+        uses, stop = list(self._uses.values()), threading.Event()
+        for use in uses:
+            use.stop_resting()
+        deadline = asyncio.get_running_loop().call_later(CLOSING_SECONDS, stop.set)
+        for use in uses:
+            await use.until_open()
+            await in_thread(use.folder.unpack, stop)
+            await in_thread(use.folder.unmount)
+        deadline.cancel()
+        self._uses.clear()
+        self._sweep()
+        await asyncio.gather(*self._chores, return_exceptions=True)
+        self._give_up_spare()
 
-class VolumeWatch:
-    """Measures a volume in use, spending at most a twentieth of the time on it."""
+    async def attach(self, spec: Spec) -> Space | None:
+        """Make ready the volumes that a sandbox will mount. Whether or not this raises, `detach` must follow."""
+        uses = [self._use(path) for path in self._paths(spec)]
+        for use in uses:
+            use.sandboxes += 1
+            use.stop_resting()
+        volume = spec.volume
+        for use in uses:
+            if not volume or use.folder.path != volume.path:
+                await use.open(use.folder.open_for_reading)
+        if not volume:
+            return None
+        await self._probe()
+        folder = self._uses[volume.path].folder
+        await self._uses[volume.path].open(
+            lambda: folder.open_for_writing(volume, spec.limits, may_pack=not self.why_soft)
+        )
+        self._sweep()
+        if folder.disk:
+            self._take_spare()
+        size = Size(spec.limits.disk, spec.limits.inodes)
+        has_quota = not folder.disk and volume.uid in UIDS and set_quota(volume, size)
+        return Space(self, volume, spec.limits, folder.disk, has_quota)
 
-    def __init__(self, volume: Volume, limits: Limits, pid: int) -> None:
-        self._volume, self._limits = volume, limits
-        self.enforcement = "quota" if volume.uid in UIDS and set_quota(volume, limits) else "monitored"
-        # `find -P` follows no link and survives any depth. Without root it needs the sandbox's user namespace.
-        enter = [] if os.geteuid() == 0 else ["nsenter", "--user", "--preserve-credentials", f"--target={pid}"]
-        self._argv = [*enter, "find", "-P", str(volume.path), "-printf", r"%b\n"]
-        self._due = 0.0
+    def detach(self, spec: Spec) -> None:
+        for path in self._paths(spec):
+            if use := self._uses.get(path):
+                use.sandboxes -= 1
+                if not use.sandboxes:
+                    self._rest(use)
 
-    async def full(self, *, now: bool) -> bool:
-        started = time.monotonic()
-        if psutil.disk_usage(str(self._volume.path)).free < HOST_RESERVE:
-            return True  # this also catches files that are deleted but still open
-        if started < self._due and not now:
-            return False
-        blocks = (await _run(self._argv)).split()
-        self._due = started + max(1, 20 * (time.monotonic() - started))
-        return sum(map(int, blocks)) * 512 >= self._limits.disk or len(blocks) >= self._limits.inodes
+    async def put_away(self, paths: Iterable[Path]) -> None:
+        """Unmount those of these volumes that no sandbox has, so that their folders can be moved."""
+        for path in paths:
+            if (use := self._uses.get(path)) and not use.sandboxes:
+                await self._unmount(path)
+
+    def is_busy(self, path: Path) -> bool:
+        return path in self._uses
+
+    def unwritten(self) -> int:
+        """Bytes that disks have accepted and for which the host has yet to find room."""
+        return sum(disk.last_unwritten for use in self._uses.values() if use.sandboxes and (disk := use.folder.disk))
+
+    def save_soon(self, volume: Path) -> None:
+        """The host is nearly full. Write what the volume has accepted, into the space that was held for this."""
+        if (use := self._uses.get(volume)) and use.folder.disk:
+            if shutil.disk_usage(self._root).free < HOST_RESERVE:
+                self._give_up_spare()
+            self._in_background(in_thread(use.folder.flush))
+
+    def _paths(self, spec: Spec) -> set[Path]:
+        sources = [mount.source for mount in spec.read_only if mount.source.parent.parent == self._root]
+        return {source.parent for source in sources} | ({spec.volume.path} if spec.volume else set())
+
+    def _use(self, path: Path) -> Use:
+        if path not in self._uses:
+            self._uses[path] = Use(Folder(self._mounts, path))
+        return self._uses[path]
+
+    async def _unmount(self, path: Path) -> None:
+        if use := self._uses.get(path):
+            use.stop_resting()
+            stop = use.stop
+            await use.until_open()
+            await in_thread(use.folder.unmount)
+            self._forget(use, stop)
+
+    def _forget(self, use: Use, stop: threading.Event) -> None:
+        """Unless it has been used again since `stop` was its own."""
+        if not use.sandboxes and use.stop is stop and self._uses.get(use.folder.path) is use:
+            del self._uses[use.folder.path]
+
+    def _rest(self, use: Use) -> None:
+        async def rest(stop: threading.Event) -> None:
+            folder = use.folder
+            await use.until_open()
+            used = await in_thread(folder.settle)
+            if used:
+                self.save_soon(folder.path)
+                await asyncio.sleep(
+                    IDLE_SECONDS + used.bytes / IDLE_PER_SECOND.bytes + used.inodes / IDLE_PER_SECOND.inodes
+                )
+                async with self._unpacking:  # one at a time, since each takes its size again on the host
+                    await in_thread(folder.unpack, stop)
+                    await in_thread(packing.sweep, self._root)
+            self._forget(use, stop)
+
+        use.stop = threading.Event()
+        use.resting = self._in_background(rest(use.stop))
+
+    def _sweep(self) -> None:
+        self._in_background(in_thread(packing.sweep, self._root))
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def finish(task: asyncio.Task[None]) -> None:
+            self._chores.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.warning("a volume is left as it is until the next start: %r", error)
+
+        task = asyncio.create_task(work)
+        self._chores.add(task)
+        task.add_done_callback(finish)
+        return task
+
+    def _recover(self) -> list[Path]:
+        """Returns the volumes that are packed."""
+        with self._mounts.locked():
+            for path in self._root.iterdir():
+                self._mounts.unmount(path)
+        for draft in list(self._root.glob(f"{packing.DRAFT}*")):
+            draft.rename(draft.with_name(packing.RETIRED + draft.name.removeprefix(packing.DRAFT)))
+        return [path for path in self._root.iterdir() if not path.name.startswith(".") and disks.is_packed(path)]
+
+    async def _probe(self) -> None:
+        """Give a small volume a disk. On a full host that would prove nothing, so it is left until there is room."""
+
+        def try_one() -> None:
+            path = Path(tempfile.mkdtemp(prefix=packing.DRAFT, dir=self._root))
+            folder = Folder(self._mounts, path)
+            try:
+                folder.open_for_writing(Volume(path, 0, ()), PROBE_LIMITS, may_pack=True)
+            finally:
+                folder.unmount()
+                packing.remove(path)
+                packing.sweep(self._root)
+
+        if self._must_probe and shutil.disk_usage(self._root).free > HOST_RESERVE:
+            self._must_probe = False
+            try:
+                await in_thread(try_one)
+            except (DiskError, OSError) as error:
+                self.why_soft = f"a loop device cannot be mounted here: {error}"
+                log.warning("limits on disk are only measured, because %s", self.why_soft)
+
+    def _take_spare(self) -> None:
+        if not self._spare and shutil.disk_usage(self._root).free > HOST_MARGIN + SPARE_BYTES:
+            with suppress(OSError):
+                self._spare = tempfile.TemporaryFile(dir=self._root)  # noqa: SIM115
+                os.posix_fallocate(self._spare.fileno(), 0, SPARE_BYTES)
+
+    def _give_up_spare(self) -> None:
+        if self._spare:
+            self._spare.close()
+            self._spare = None

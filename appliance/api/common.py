@@ -16,6 +16,7 @@ from starlette.concurrency import run_in_threadpool
 from appliance.api.accounts import Account
 from appliance.errors import Failure
 from appliance.home import Home
+from appliance.launch import notices
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
@@ -110,7 +111,8 @@ def as_job(supervisor: Supervisor, work: Callable[[Progress], Awaitable[Any]]) -
     async def attempt() -> None:
         ending: dict[str, Any] = {"error": "the supervisor is stopping", "status": 503}
         try:
-            ending = {"result": await work(progress)}
+            with notices.sent_to(progress):
+                ending = {"result": await work(progress)}
         except Exception as error:
             ending = explain(error, supervisor.home)
         finally:

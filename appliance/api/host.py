@@ -1,19 +1,20 @@
 """The supervisor itself, and what applies to all its work: the host policy, halts and images."""
 
-from appliance import workers
-from appliance.api.jobs import pieces, requested
 import os
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.jobs import requested
 from appliance.errors import NotFound
 from appliance.ids import new_id, within
 from appliance.launch import conformance
 from appliance.launch.controls import EVERYTHING
 from appliance.launch.images import BASE
+from appliance.launch.queue import Waiting
 from appliance.policy import files
 from appliance.supervisor import Supervisor
 
@@ -30,6 +31,8 @@ class Status(BaseModel):
     sandboxes: int
     queued: int
     """Launches that are waiting for memory."""
+    queue: list[Waiting]
+    """Those launches, in the order that they will be served."""
     halted: list[str]
     host_policy: str | None
     events: int
@@ -61,7 +64,8 @@ async def status(live: Live) -> Status:
         rootful=launcher.engine.rootful,
         runs=list(live.runs.active),
         sandboxes=len(launcher.sessions),
-        queued=launcher.headroom.waiting,
+        queued=len(launcher.queue),
+        queue=launcher.queue.waiting(),
         halted=sorted(launcher.controls.halts),
         host_policy=host.digest if host else None,
         events=live.ledger.value("SELECT max(seq) FROM events"),
@@ -146,6 +150,11 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
             "engine": live.launcher.engine.name,
             "rootful": live.launcher.engine.rootful,
         }
-        return {**host, "runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks}
+        notes = []
+        if why_soft := live.launcher.volumes.why_soft:
+            finding = f"limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
+            notes.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
+        found = {"runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks, "notes": notes}
+        return host | found
 
     return as_job(live, work)

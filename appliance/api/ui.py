@@ -1,7 +1,5 @@
 """Login links, and answers in the shape of the dashboard's views. These may change from one version to the next."""
 
-from appliance import workers
-from appliance.api.jobs import Json, pieces
 import asyncio
 import json
 import os
@@ -15,14 +13,16 @@ from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from yarl import URL
 
+from appliance import workers
 from appliance.api import runs as run_routes
 from appliance.api import skills, swarms, workflows
 from appliance.api.audit import CallFilter, note_bodies_read
 from appliance.api.common import Actor, Asker, Live, note_read, reading
+from appliance.api.jobs import Json, pieces
 from appliance.api.site import LINK_SECONDS, Site
 from appliance.dashboard import audit, frames, prose, rules, runs, sandboxes
 from appliance.errors import BadInput, Failure
-from appliance.ledger.reader import Reader, Row
+from appliance.ledger.reader import Row
 from appliance.repos.store import Store
 from appliance.supervisor import Supervisor
 
@@ -56,6 +56,7 @@ async def pulse(live: Live, asker: Asker) -> Row:
         "events": live.ledger.committed,
         "halted": sorted(live.launcher.controls.halts),
         "sandboxes": len(live.launcher.sessions),
+        "waiting": list({each.work: each for each in reversed(live.launcher.queue.waiting())}.values()),
     }
 
 
@@ -192,8 +193,8 @@ def _with_usage(live: Supervisor, found: list[Row]) -> list[Row]:
 @router.get("/sandboxes")
 async def list_sandboxes(live: Live, limit: Limit = 50) -> Row:
     found = await reading(live, lambda ledger: sandboxes.listing(ledger, limit))
-    headroom = live.launcher.headroom
-    host = {"queued": headroom.waiting, "reserved": headroom.reserved, "capacity": headroom.capacity}
+    queue = live.launcher.queue
+    host = {"queue": queue.waiting(), "reserved": queue.promised, "capacity": queue.capacity}
     return found | host | {"running": _with_usage(live, found["running"])}
 
 

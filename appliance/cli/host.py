@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from appliance.cli import output
+from appliance.cli import output, waiting
 from appliance.cli.client import Client, NotRunning
 from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
 from appliance.errors import BadInput, Failure
@@ -132,7 +132,8 @@ def status(as_json: Json = False) -> None:
     if as_json:
         return output.emit(found)
     halted = ", ".join(found["halted"]).replace("*", "everything")
-    return output.fields(found | {"runs": ", ".join(found["runs"]) or "none", "halted": halted})
+    output.fields(found | {"runs": ", ".join(found["runs"]) or "none", "halted": halted, "queue": None})
+    return waiting.show(found["queue"])
 
 
 def doctor(policy: PolicyName = None, engine: Engine = "podman", as_json: Json = False) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from appliance.cli import output
+from appliance.cli import output, waiting
 from appliance.cli.client import Client
 from appliance.errors import Failure
 
@@ -64,7 +64,7 @@ class Board:
         elif kind == "agent.changed":
             tally.doing, said = data["state"], f"{data['state']}: {data['reason']}"
         elif kind == "sandbox.queued":
-            tally.doing, said = "waiting", f"waiting for {data.get('reason', 'memory')}"
+            tally.doing, said = "waiting", waiting.of_event(event)
         return said and f"{event['time'][11:19]}  {path[1]}  {output.cell(said, 300)}"
 
     def __rich__(self) -> "Table":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli import options, output
+from appliance.cli import options, output, waiting
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json, RunId
 from appliance.errors import BadInput
@@ -51,10 +51,11 @@ def show(
     if kind == "run":
         facts["reason"] = ledger.run(facts["id"])["reason"] or "running"
         facts["agents"] = ledger.agents(facts["id"])
+    queue = waiting.of(facts["id"]) if kind in ("run", "ask", "workflow", "swarm", "exec") else []
     if diff:
         texts["diff"] = Client().ask("GET", "attempts", facts["id"])["diff"]
     if as_json:
-        return output.emit(facts | {"texts": texts, "events": [event["seq"] for event in story]})
+        return output.emit(facts | {"queue": queue, "texts": texts, "events": [event["seq"] for event in story]})
 
     if kind == "run":
         output.fields(
@@ -68,10 +69,12 @@ def show(
         )
         output.say()
         output.table(facts["agents"], ("agent", "island", "state", "attempts", "best", "last_turn", "reason"))
+        waiting.show(queue)
         output.say()
         return leaderboard(ledger.attempts(facts["id"], limit=10))
     observed = facts.pop("observed", {})
     output.fields(facts | observed)
+    waiting.show(queue)
     sections = (
         transcript.conversation(kept.get("request", b""), kept.get("response", b""))
         if kind == "call"

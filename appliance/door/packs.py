@@ -1,12 +1,12 @@
 """Commits cross the door as packs."""
 
-from appliance import workers
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
 
+from appliance import workers
 from appliance.caller import Caller
 from appliance.errors import BadInput, Failure
 from appliance.repos import rules
@@ -21,6 +21,8 @@ async def received(caller: Caller, request: web.BaseRequest, store: Store, index
         raise BadInput(f"a submission is at most {rules.MAX_PACK_BYTES >> 20} MiB; list large files in .gitignore")
     if not caller.ledger.has_room() or not caller.count_requests(size >> 16):
         raise Failure("there is no room for more submissions")
+    if size > caller.grant.envelope.limits.disk:
+        raise BadInput("the submission is larger than your limit on disk")
     with store.incoming() as packs:
         for name, left in (("pack-1.idx", index), ("pack-1.pack", size - index)):
             with (packs / name).open("wb") as file:
@@ -29,10 +31,21 @@ async def received(caller: Caller, request: web.BaseRequest, store: Store, index
         yield packs
 
 
+async def accept(caller: Caller, store: Store, packs: Path, commit: str, base: str | None) -> None:
+    """Check the commit and store it. What that adds counts towards the caller's limit on disk."""
+    added = await workers.run(store.receive, packs, commit, base, caller.room_on_disk, limits=workers.BULK)
+    caller.charge_disk(added)
+
+
 async def send(request: web.BaseRequest, store: Store, commit: str, have: str | None) -> web.StreamResponse:
     """The caller may see both commits."""
+    return await relay(request, workers.stream(store.stream, commit, have, limits=workers.BULK))
+
+
+async def relay(request: web.BaseRequest, job: AbstractAsyncContextManager[AsyncIterator[bytes]]) -> web.StreamResponse:
+    """Answer with what a worker streams."""
     response = web.StreamResponse()
-    async with workers.stream(store.stream, commit, have, limits=workers.BULK) as pieces:
+    async with job as pieces:
         async for piece in pieces:
             await response.prepare(request)  # once there is something to send, so that a failure before is reported
             await response.write(piece)

@@ -14,6 +14,7 @@ from appliance.policy.model import Policy
 
 T = TypeVar("T")
 EVERYTHING = "*"
+HALTED = "this work is halted; `appliance release` lifts that"
 
 
 class Interrupted(Failure):
@@ -64,7 +65,7 @@ class Controls:
 
     def check(self, principal: str) -> None:
         if self.is_halted(principal):
-            raise Interrupted("this work is halted; `appliance release` lifts that")
+            raise Interrupted(HALTED)
         if not self._ledger.has_room():
             raise Interrupted(DISK_FULL)
 

@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 
 from appliance.caller import Caller
 from appliance.door import environment
 from appliance.door.door import Door, Routes, Services
 from appliance.ids import within
-from appliance.launch import placement
-from appliance.launch.controls import Controls, Interrupted
+from appliance.launch import notices, placement, rooms
+from appliance.launch.controls import HALTED, Controls, Interrupted
+from appliance.launch.memory import Claim
+from appliance.launch.queue import AdmissionQueue, Ticket
 from appliance.ledger.writer import DISK_FULL, Fact, Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy import ceiling
 from appliance.policy.model import Policy, Role
 from sandbox.errors import LaunchRefused, SandboxError
-from sandbox.headroom import Headroom
 from sandbox.live import OutputSink, Sandbox
 from sandbox.pool import Pool
 from sandbox.sandboxes import AttestationFailed, Sandboxes
@@ -25,9 +26,14 @@ from sandbox.spec import INPUTS, Command, Mount, Outcome, Placement, Spec, Volum
 INTERRUPTIONS = {
     "halted": "it was halted by the operator",
     "policy": "the host policy narrowed its limits",
+    "room": "the host policy raised its limits, so it must wait for more memory",
     "stopped": "it was stopped",
     "full": DISK_FULL,
 }
+LONGEST_NOTICE_SECONDS = 60
+
+Rooms = Mapping[str, tuple[Role, ...]]
+"""By its name, the roles that must fit in a room together."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +54,19 @@ class Job:
     sockets: Mapping[str, Callable[[], asyncio.Protocol]] = field(default_factory=dict)
     reserve_for: tuple[Role, ...] | None = None
     """The roles whose memory this job holds: by default its own."""
-    leave_room_for: tuple[Role, ...] = ()
-    """Roles that it will wait on, and so must not crowd out."""
+    room: str | None = None
+    """The room that others keep for it. A grader's is always the one for grading."""
+    keeps: Rooms = field(default_factory=dict)
+    """Rooms for the sandboxes that it will wait on."""
+    lasting: bool = False
+    """Whether it may stay for days without using a model or a grader, as a script does at a checkpoint."""
     spares_for: str | None = None
     """Who wants another sandbox like this one kept ready: by default its run, if it has one."""
+
+    @property
+    def work(self) -> str:
+        """The piece of work that it is part of, which takes turns with others."""
+        return self.principal.partition("/")[0]
 
 
 @dataclass(eq=False)
@@ -61,6 +76,7 @@ class Session:
     job: Job
     sandbox: Sandbox
     door: Door
+    ticket: Ticket
 
     async def wait(self) -> Outcome:
         """Raises: Interrupted, SandboxError. Neither says anything about the command."""
@@ -84,7 +100,8 @@ class Launcher:
         self.engine, self._engine_for = sandboxes.engine, sandboxes.engine_for
         self._services, self.network = services, network
         self.providers = services.gateway.providers
-        self.pool, self.headroom = Pool(sandboxes), Headroom()
+        self.pool = Pool(sandboxes)
+        self.queue = AdmissionQueue()
         self.sessions: set[Session] = set()
         self.draining = False
 
@@ -95,7 +112,8 @@ class Launcher:
             await asyncio.Future()  # the supervisor is stopping, and will cancel this
         self.controls.check(job.principal)
         async with AsyncExitStack() as stack:
-            await stack.enter_async_context(self._reserve(job))
+            ticket = stack.enter_context(self.queue.enter(job.work, job.principal, job.role, self._claim(job)))
+            await self._until_admitted(job, ticket)
             self.controls.check(job.principal)
             sandbox = await self._prepare(job)
             stack.callback(self.pool.discard, sandbox)
@@ -111,8 +129,11 @@ class Launcher:
                 job.run,
                 job.turn,
                 calls_left=job.max_calls,
+                space=sandbox.space,
             )
-            session = Session(job, sandbox, Door(caller, self._services, job.routes))
+            if sandbox.space:
+                sandbox.space.stored = self._stored_for(job)
+            session = Session(job, sandbox, Door(caller, self._services, job.routes), ticket)
             self.sessions.add(session)
             stack.callback(self.sessions.discard, session)
             self._enforce(session)  # the operator may have acted while it was being prepared
@@ -134,6 +155,7 @@ class Launcher:
         """Kill first and record after, so that a full disk cannot keep anything running."""
         self.controls.halts.add(scope)
         hit = [session for session in self.sessions if within(session.job.principal, scope)]
+        self.queue.turn_away(lambda ticket: within(ticket.principal, scope), Interrupted(HALTED))
         self.enforce()
         self.pool.drain(lambda owner: within(owner, scope))
         await self.ledger.append(Fact("halt.engaged", actor, {"scope": scope, "killed": [s.sandbox.name for s in hit]}))
@@ -156,6 +178,8 @@ class Launcher:
             or not all(host and host.may_mount(folder.source) for folder in job.host_folders)
         ):
             session.end("policy")
+        elif not self.queue.amend(session.ticket, self._claim(job, had.limits.memory)):
+            session.end("room")
         else:
             session.door.caller.narrow(ceiling.grant(policy, job.role, host))
 
@@ -163,19 +187,38 @@ class Launcher:
         """Whether its sandbox may be long in coming, even when its memory is reserved."""
         return self._pod(job, job.role) is not None
 
-    def _reserve(self, job: Job) -> AbstractAsyncContextManager[None]:
+    def keep(self, job: Job, kept: Rooms) -> AbstractContextManager[None]:
+        """Keep rooms for the job's work during the block, also while it has no sandbox."""
+        return self.queue.keep(job.work, self._claim(replace(job, keeps=kept)).keeps)
+
+    def _claim(self, job: Job, own_memory: int | None = None) -> Claim:
+        """`own_memory` is its sandbox's limit, once that is fixed."""
         policy = self.controls.effective(job.policy)
 
-        def memory(roles: tuple[Role, ...]) -> int:
-            return sum(policy.envelope(role).limits.memory for role in roles if not self._pod(job, role))
+        def memory(role: Role) -> int:
+            return 0 if self._pod(job, role) else policy.envelope(role).limits.memory
 
-        held = (job.role,) if job.reserve_for is None else job.reserve_for
-        return self.headroom.reserve(
-            memory(held), leaving=memory(job.leave_room_for), on_wait=lambda: self._queued(job, "memory")
-        )
+        held = {role: memory(role) for role in ((job.role,) if job.reserve_for is None else job.reserve_for)}
+        if own_memory and held.get(job.role):
+            held[job.role] = own_memory
+        keeps = {name: sum(map(memory, roles)) for name, roles in job.keeps.items()}
+        return Claim(sum(held.values()), rooms.GRADING if job.role == "grader" else job.room, keeps, job.lasting)
 
-    def _queued(self, job: Job, reason: str) -> None:
-        self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role, "reason": reason}, job.run))
+    async def _until_admitted(self, job: Job, ticket: Ticket) -> None:
+        """Says why it waits, and again when its place changes, but ever less often so that a queue stays cheap."""
+        said, pause = None, 1
+        while not ticket.admitted.done():
+            waiting = self.queue.describe(ticket)
+            if (waiting.place, waiting.stuck) != said:
+                said = waiting.place, waiting.stuck
+                self._queued(job, "memory", place=waiting.place, detail=waiting.reason)
+                notices.send(f"waiting for memory, at place {waiting.place} in the queue: {waiting.reason}")
+            await asyncio.wait([ticket.admitted], timeout=pause)
+            pause = min(2 * pause, LONGEST_NOTICE_SECONDS)
+        ticket.admitted.result()
+
+    def _queued(self, job: Job, reason: str, **more: object) -> None:
+        self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role, "reason": reason, **more}, job.run))
 
     def _pod(self, job: Job, role: Role) -> Placement | None:
         """A job that needs folders of this host's stays with them."""
@@ -222,6 +265,10 @@ class Launcher:
         finally:
             reporter.cancel()
 
+    def _stored_for(self, job: Job) -> int:
+        """Bytes that the host has kept for the owner of the job's volume, in earlier turns."""
+        return int(self.ledger.setting(f"stored/volumes/{job.volume.path.name}") or 0) if job.volume else 0
+
     def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
         job, sandbox = session.job, session.sandbox
         data = {
@@ -264,4 +311,10 @@ class Launcher:
             with suppress(LedgerError):
                 await session.door.close()
         finally:  # even when cancelled again: the end of a sandbox is never left off the record
-            self.ledger.append(Fact("sandbox.ended", job.principal, fact, job.run))
+            self.ledger.append(*self._charges(session), Fact("sandbox.ended", job.principal, fact, job.run))
+
+    def _charges(self, session: Session) -> list[Fact]:
+        job, space = session.job, session.sandbox.space
+        if not job.volume or not space or space.stored == self._stored_for(job):
+            return []
+        return [Fact("disk.charged", job.principal, {"volume": job.volume.path.name, "total": space.stored}, job.run)]

@@ -1,10 +1,12 @@
 """Turns a pack from an agent into a recorded attempt, or refuses it."""
 
-from appliance import workers
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance import workers
+from appliance.caller import Caller
+from appliance.door import packs
 from appliance.errors import BadInput, Failure
 from appliance.grading.queue import MAX_PENDING_PER_AGENT
 from appliance.ids import new_id
@@ -34,9 +36,9 @@ def check_open(attempts: Attempts, view: View, tune: bool) -> None:
         raise Failure("the run is ending, and takes no more attempts")
 
 
-async def accept(attempts: Attempts, view: View, submission: Submission, packs: Path) -> Row:
+async def accept(caller: Caller, attempts: Attempts, view: View, submission: Submission, folder: Path) -> Row:
     commit, base, patterns = submission.commit, view.commit(submission.base), view.plan.task.config.task.editable
-    await workers.run(attempts.store.receive, packs, commit, base, limits=workers.BULK)
+    await packs.accept(caller, attempts.store, folder, commit, base)
     # The base has passed this check, so only what differs from it can fail.
     has_changes, forbidden = await workers.run(editable.check_commit, attempts.store, base, commit, patterns)
     if not has_changes and not _may_repeat(_by_commit(view, base), submission.tune):

@@ -1,20 +1,20 @@
 """The agent API: what `coral` asks for at a harness's door. Nothing here accepts a score."""
 
-from appliance import documents, workers
 import asyncio
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from appliance import documents, workers
 from appliance.caller import Caller
 from appliance.door import packs
 from appliance.door.door import Routes
-from appliance.door.serving import body_of, one_at_a_time, parsed
+from appliance.door.serving import body_of, one_at_a_time, parsed, save_body
 from appliance.errors import Failure
 from appliance.ledger.reader import Row
-from appliance.runs import details, heartbeats, intake
+from appliance.runs import details, heartbeats, intake, notes
 from appliance.runs.attempts import Attempts
-from appliance.runs.knowledge import Kind, Knowledge, Publication
+from appliance.runs.knowledge import Kind, Knowledge
 from appliance.runs.view import View
 
 SHOWN = ("id", "commit", "base", "agent", "title", "time", "status", "score", "feedback", "budget_class", "separation")
@@ -86,7 +86,7 @@ class AgentApi:
             intake.check_open(self._attempts, self._view, asked.tune)
             async with packs.received(caller, request, self._store, asked.index) as folder:
                 submission = intake.Submission(asked.commit, asked.base, asked.title, asked.tune)
-                return shown(await intake.accept(self._attempts, self._view, submission, folder))
+                return shown(await intake.accept(caller, self._attempts, self._view, submission, folder))
         except Failure as refusal:
             await caller.refuse("submission.refused", reason=str(refusal))
             raise
@@ -128,15 +128,18 @@ class AgentApi:
         }
 
     async def _publish(self, caller: Caller, request: web.BaseRequest) -> None:
-        await self._knowledge.publish(caller, parsed(Publication, request, await request.read()))
+        with self._store.incoming() as folder:
+            await save_body(request, folder / "publication", notes.MAX_PUBLICATION_BYTES)
+            await self._knowledge.publish(caller, folder / "publication")
 
     async def _listing(self, _caller: Caller, request: web.BaseRequest) -> list[Row]:
         asked = parsed(Shared, request)
         return await self._knowledge.listing(asked.kind, asked.search)
 
-    async def _files(self, _caller: Caller, request: web.BaseRequest) -> dict[str, str]:
+    async def _files(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         asked = parsed(Shared, request)
-        return self._knowledge.read(asked.kind, asked.name or "", asked.version)
+        blobs = self._knowledge.find(asked.kind, asked.name or "", asked.version)
+        return await packs.relay(request, workers.stream(notes.as_json, self._store, blobs))
 
     async def _history(self, _caller: Caller, request: web.BaseRequest) -> list[Row]:
         asked = parsed(Shared, request)

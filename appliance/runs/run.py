@@ -1,13 +1,14 @@
 """One run, from its plan to its end."""
 
-import shutil
-from appliance import workers
 import asyncio
 import logging
+import shutil
 
+from appliance import workers
 from appliance.background import cancel_all
 from appliance.errors import Failure
 from appliance.grading.grader import Bench
+from appliance.launch import rooms
 from appliance.launch.images import Say
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
@@ -46,7 +47,8 @@ async def prepare(plan: Plan, parts: Parts, say: Say) -> Prepared:
             max_calls=plan.task.config.agents.max_turns or None,
             read_only=mounts,
             host_folders=bench.host_folders("harness"),
-            leave_room_for=bench.roles,
+            room=rooms.seat_of(plan.id),
+            keeps={rooms.GRADING: bench.roles},
         )
     return bench, jobs
 
@@ -68,7 +70,12 @@ class Run:
         async def attempt() -> str:
             nonlocal prepared
             try:
-                return await self._work(*ready) if (ready := prepared or await self._prepare()) else "stopped"
+                if not (ready := prepared or await self._prepare()):
+                    return "stopped"
+                bench, jobs = ready
+                job = next(iter(jobs.values()))
+                with self._parts.launcher.keep(job, {**job.keeps, rooms.seat_of(self.plan.id): ("harness",)}):
+                    return await self._work(bench, jobs)
             except Exception:  # to go on, it is taken up from the ledger as after a restart
                 prepared, self.attempts = None, Attempts(self.plan, self._parts, self._changed)
                 raise

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from appliance import workers
 from appliance.errors import BadInput, Failure
 from appliance.ids import volume_of
-from appliance.launch import runtime
+from appliance.launch import rooms, runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
@@ -66,7 +66,7 @@ class Plugin:
         """`after` is the stopping of whatever had its state before."""
         if not self._task:
             self.state, self._instance = "starting", self._new_instance()
-            self._task = asyncio.create_task(self._keep_running(self._instance, after))
+            self._task = self.resources.parts.background.start("swarm plugin", lambda: self._keep_running(after))
 
     async def stop(self) -> None:
         if not (task := self._task):
@@ -104,8 +104,8 @@ class Plugin:
         effects = messages.sent(self.journal, f"plugin/{name}", [message], ref=ref)
         await self.resources.mailboxes.post(effects.mail, self.principal, self.journal.swarm, effects.facts)
 
-    async def _keep_running(self, instance: Instance, after: Sequence[asyncio.Task[None]]) -> None:
-        resources, pause = self.resources, 0.5
+    async def _keep_running(self, after: Sequence[asyncio.Task[None]]) -> None:
+        resources, instance, pause = self.resources, self._instance, 0.5
         for task in after:
             await asyncio.shield(task)
         while True:
@@ -146,6 +146,9 @@ class Plugin:
                 volume=resources.launcher.volumes.open(volume_of(self.principal), STATE),
                 read_only=(resources.code, Mount(code, CODE)),
                 routes=instance.routes(),
+                room=self.principal,
+                keeps={rooms.MEMBERS: ("harness",)},
+                lasting=True,
             )
             async with resources.launcher.launch(job, instance.hear) as session:
                 await session.sandbox.close_stdin()

@@ -98,7 +98,7 @@ class AgentApi:
         asked, work = parsed(Commits, request), self._work
         base = None if asked.root else self._base(asked.name)
         async with packs.received(caller, request, self._workspaces, asked.index) as folder:
-            await workers.run(self._workspaces.receive, folder, asked.commit, base, limits=workers.BULK)
+            await packs.accept(caller, self._workspaces, folder, asked.commit, base)
         if base:
             work.steps[asked.name] = await workers.run(self._workspaces.steps, base, asked.commit)
         else:

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from appliance.background import cancel_all
 from appliance.errors import Failure
@@ -53,7 +54,8 @@ class Scope:
         return self.resources.controls.effective(self.setup.policy).swarm
 
     def start(self) -> None:
-        self._tasks = [asyncio.create_task(self._mind(member)) for member in self.setup.definition.agents]
+        background, members = self.resources.parts.background, self.setup.definition.agents
+        self._tasks = [background.start("swarm agent", partial(self._mind, member)) for member in members]
         for plugin in self.plugins.values() if self.journal.scope == MAIN else ():  # a Fork's start when called
             plugin.start(after=self._retiring)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from appliance import workers
 from appliance.ids import new_id, volume_of
+from appliance.launch import rooms
 from appliance.launch.launcher import Job
 from appliance.swarms import context, plugins
 from appliance.swarms.definition import Member
@@ -48,7 +49,9 @@ class AgentTurn:
         scope, resources, work, turns = self._scope, self._resources, self.work, self._resources.parts.turns
         head, image = work.bases[work.actor], await resources.image(scope.setup, self._member.image)
         command = Command((), {"PATH": f"{guest.COMMANDS}:$PATH"})
-        job = Job(self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id)
+        job = Job(
+            self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id, room=rooms.MEMBERS
+        )
         brief = self._brief()
         try:
             prompt = await context.compose(resources, scope.setup, job, head, await self._context())
@@ -70,7 +73,7 @@ class AgentTurn:
                     volume=resources.launcher.volumes.open(volume_of(self._principal), WORKTREE, HOME),
                     read_only=tuple(mounts),
                     routes=AgentApi(scope, work).routes(),
-                    leave_room_for=tuple("plugin" for _ in self._exposed),
+                    keeps={scope.plugins[each.id].principal: ("plugin",) for each in self._exposed},
                 ),
                 head,
                 files={"swarm.json": json.dumps(plan).encode(), "events.json": json.dumps(work.inputs).encode()},

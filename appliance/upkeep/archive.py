@@ -9,9 +9,11 @@ import shutil
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from appliance.errors import BadInput
+from appliance.errors import BadInput, Failure
+from sandbox.disks import DiskError, Mounts
 
 MAX_DEPTH, MAX_PATH_BYTES = 100, 2048
 MAX_HOLE_BYTES = 1 << 30
@@ -42,6 +44,25 @@ class Packer:
             self._write(name, path.stat(), tarfile.DIRTYPE)
             for entry in filter(wanted, sorted(os.listdir(path))):
                 self._add(None, str(path / entry), f"{name}/{entry}")
+
+    def add_volumes(self, root: Path, name: str, wanted: Callable[[str], bool]) -> None:
+        """As plain files, also those that are on a disk of their own."""
+        if not root.exists():
+            return
+        self._write(name, root.stat(), tarfile.DIRTYPE)
+        mounts = Mounts(root)
+        for entry in filter(wanted, sorted(os.listdir(root))):
+            if not (root / entry).is_dir() or (root / entry).is_symlink():
+                self._add(None, str(root / entry), f"{name}/{entry}")
+                continue
+            with ExitStack() as stack:
+                try:
+                    descriptor = stack.enter_context(mounts.reading(root / entry))
+                except FileNotFoundError:  # it has just been removed
+                    continue
+                except DiskError as error:
+                    raise Failure(f"the volume {entry} cannot be read: {error}; --no-volumes leaves them out") from None
+                self._add_opened(descriptor, f"{name}/{entry}")
 
     def _add(self, parent: int | None, entry: str, name: str) -> None:
         if name.count("/") > MAX_DEPTH or len(os.fsencode(name)) > MAX_PATH_BYTES:

@@ -23,6 +23,7 @@ from appliance.ledger.reader import DATABASE, Reader, begin_reading
 from appliance.ledger.verify import verify_home
 from appliance.ledger.writer import Ledger
 from appliance.upkeep import archive
+from sandbox import disks
 
 NAMED_BY_EVENTS = ("runs", "swarms", "workflows", "skills")
 PARTS = ("volumes", "providers", "keys", *NAMED_BY_EVENTS, "ledger")
@@ -62,7 +63,7 @@ def take(home: Home, target: Path, *, keys: bool, volumes: bool) -> Backup:
         with gzip.open(draft, "wb", compresslevel=1) as file, tarfile.open(fileobj=file, mode="w|") as tar:
             packer = archive.Packer(tar, _may_be_link)
             if volumes:
-                packer.add(home.volumes, "volumes", lambda name: not name.startswith(("environment-", ".")))
+                packer.add_volumes(home.volumes, "volumes", lambda name: not name.startswith(("environment-", ".")))
             events = _copy_ledger(home, Path(folder, "ledger"))
             packer.add(Path(folder, "ledger"), "ledger")
             if keys:
@@ -125,6 +126,12 @@ def _may_be_link(name: str) -> bool:
     return name.startswith("volumes/") and len(PurePosixPath(name).parts) > 3
 
 
+def _is_disk(name: str) -> bool:
+    """The kernel would mount it, and must never be given a file system that someone else wrote."""
+    parts = PurePosixPath(name).parts
+    return parts[0] == "volumes" and parts[2:] == (disks.IMAGE,)
+
+
 def _is_in_volume(member: tarfile.TarInfo) -> bool:
     return member.name.startswith("volumes/")
 
@@ -133,7 +140,7 @@ def _admitted(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     """Without root, a volume cannot be given its owner."""
     for member in archive.members(tar):
         part = member.name.partition("/")[0]
-        if part not in PARTS or (member.issym() and not _may_be_link(member.name)):
+        if part not in PARTS or (member.issym() and not _may_be_link(member.name)) or _is_disk(member.name):
             raise BadInput(f"{member.name[:200]!a} does not belong in one")
         if part != "volumes" or os.geteuid() == 0:
             yield member

@@ -1,4 +1,4 @@
-"""Frees disk space. It never touches the ledger, or the commits, graders and skills that events name."""
+"""Frees disk space. It never touches the ledger, or the commits, graders and stored skills that events name."""
 
 import asyncio
 import os
@@ -6,18 +6,22 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from appliance import workers
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ids import new_id
 from appliance.launch.controls import EVERYTHING
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, timestamp
+from appliance.repos.store import STORE
+from appliance.upkeep import prune
 
 DOOMED = ".collected-"
+OBJECTS_AT_ONCE = 200
 ENDINGS = """SELECT id, ended FROM runs UNION ALL SELECT id, ended FROM asks UNION ALL SELECT id, ended FROM workflows
     UNION ALL SELECT swarm || '.' || id, (SELECT CAST(line AS TEXT) ->> 'time' FROM events
         WHERE seq = frontier AND status != 'open') FROM forks"""
@@ -53,24 +57,66 @@ class Collector:
                     f"nothing can be collected under a hold ({reason}); `appliance audit hold --lift` ends it"
                 )
             before = time.time() - age
-            found = dict(self._volumes(before, is_busy())) | dict(self._strays(before))
-            garbage = [Garbage(str(path.relative_to(self._home.root)), why) for path, why in found.items()]
-            if dry_run or not found:
-                return await self._measure(garbage, list(found))
-            # With no wait since they were found, so that nothing can have resumed in them.
-            recorded = self._ledger.append(Fact("garbage.collected", actor, {"paths": [g.path for g in garbage]}))
-            doomed = [path.rename(path.with_name(new_id(DOOMED[:-1]))) for path in found]
-            await self._measure(garbage, doomed)
-            for path in doomed:
-                if (done := await self._run("rm", "-rf", "--one-file-system", path)).returncode:
-                    raise Failure(f"{path} could not be removed: {done.stderr[-300:].decode(errors='replace')}")
-            await recorded
+            garbage = await self._collect_folders(before, actor, dry_run, is_busy)
+            for row in list(self._ledger.rows("SELECT id FROM runs")):
+                if pruned := await self._prune(row["id"], before, actor, dry_run):
+                    garbage.append(pruned)
             return garbage
+
+    async def _collect_folders(
+        self, before: float, actor: str, dry_run: bool, is_busy: Callable[[], bool]
+    ) -> list[Garbage]:
+        volumes = self._launcher.volumes
+        if not dry_run:
+            await volumes.put_away([path for path, _ in self._volumes(before, is_busy())])
+        found = {
+            path: why for path, why in self._volumes(before, is_busy()) if dry_run or not volumes.is_busy(path)
+        } | dict(self._strays(before))
+        garbage = [Garbage(str(path.relative_to(self._home.root)), why) for path, why in found.items()]
+        if dry_run or not found:
+            return await self._measure(garbage, list(found))
+        # With no wait since they were found, so that nothing can have resumed in them.
+        recorded = self._ledger.append(Fact("garbage.collected", actor, {"paths": [g.path for g in garbage]}))
+        doomed = [path.rename(path.with_name(new_id(DOOMED[:-1]))) for path in found]
+        await self._measure(garbage, doomed)
+        for path in doomed:
+            if (done := await self._run("rm", "-rf", "--one-file-system", path)).returncode:
+                raise Failure(f"{path} could not be removed: {done.stderr[-300:].decode(errors='replace')}")
+        await recorded
+        return garbage
+
+    async def _prune(self, run: str, before: float, actor: str, dry_run: bool) -> Garbage | None:
+        store, cutoff = self._home.runs / run / "git" / STORE, timestamp(datetime.fromtimestamp(before, UTC))
+
+        def is_over() -> bool:
+            """Asked again at each step, because it may be resumed or halted meanwhile."""
+            has_ended = self._ledger.value("SELECT 1 FROM runs WHERE id = ? AND ended < ?", run, cutoff)
+            return bool(has_ended) and not self._halted() & {EVERYTHING, run}
+
+        if not is_over() or not store.exists():
+            return None
+        roots = prune.needed(self._ledger, run)
+        sizes = await workers.run(prune.unreachable, store, roots, before, limits=workers.BULK)
+        if not sizes or not is_over():
+            return None
+        garbage = Garbage(str(store.relative_to(self._home.root)), "earlier versions of notes, and refused commits")
+        if dry_run:
+            return replace(garbage, bytes=sum(sizes.values()))
+        await self._ledger.append(Fact("garbage.collected", actor, {"paths": [garbage.path]}))
+        names = list(sizes)
+        while names and is_over():
+            batch, names = names[:OBJECTS_AT_ONCE], names[OBJECTS_AT_ONCE:]
+            await asyncio.to_thread(prune.remove, store, batch)
+            garbage.bytes += sum(sizes[name] for name in batch)
+        return garbage
+
+    def _halted(self) -> set[str]:
+        return {scope.partition("/")[0] for scope in self._launcher.controls.halts}
 
     def _volumes(self, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
         ledger, cutoff = self._ledger, timestamp(datetime.fromtimestamp(before, UTC))
         ended = {row["id"]: row["ended"] for row in ledger.rows(ENDINGS)}
-        halted = {scope.partition("/")[0] for scope in self._launcher.controls.halts}
+        halted = self._halted()
         is_idle = not is_busy and not self._launcher.sessions and all(ended.values())
         built = {row["value"] for row in ledger.rows("SELECT value FROM settings WHERE name GLOB 'environment/*'")}
         for path, made in _entries(self._home.volumes):

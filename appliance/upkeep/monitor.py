@@ -3,24 +3,27 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import get_args
 
 from aiohttp import web
 from pydantic import BaseModel
 
+from appliance import workers
+from appliance.background import Background
 from appliance.home import Home
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import DISK_FULL
-from appliance.network import Listeners
 from appliance.policy.model import Role
 from appliance.upkeep import metrics
+from appliance.upkeep.lag import Lag
 from appliance.upkeep.publish import Publisher
 from appliance.upkeep.settings import settings_of
 from sandbox.errors import SandboxError
 
 WATCH_SECONDS, PROBE_SECONDS = 1, 15
+STUCK_SECONDS = 600
 LOGGED = ("supervisor", "key", "policy", "provider", "halt", "hold", "backup", "garbage", "run", "swarm", "workflow")
 MILESTONES = f"""SELECT seq, type, CAST(line AS TEXT) ->> 'actor' AS actor, subject AS id FROM events
     WHERE seq > ? AND seq <= ? AND substr(type, 1, instr(type, '.') - 1) IN {LOGGED}"""
@@ -39,10 +42,11 @@ class Health(BaseModel):
 
 
 class Monitor:
-    def __init__(self, home: Home, launcher: Launcher, publisher: Publisher, listeners: Listeners, since: int) -> None:
+    def __init__(self, home: Home, launcher: Launcher, publisher: Publisher, tasks: Background, since: int) -> None:
         """`since` is the last event before this supervisor's."""
+        self._tasks, self._lag = tasks, Lag()
         self._launcher, self._ledger, self._publisher = launcher, launcher.ledger, publisher
-        self._listeners, self._logged = listeners, since
+        self._listeners, self._logged = launcher.network.listeners, since
         self._counters = metrics.Counters(home.ledger, since)
         self._engine_problem: str | None = None
         self._port_problem: str | None = None
@@ -51,25 +55,49 @@ class Monitor:
         ledger, publisher, settings = self._ledger, self._publisher, settings_of(self._launcher.controls)
         lost = ledger.write_error and f"some events could not be written ({ledger.write_error}); then restart"
         published = f"{publisher.size} events at {publisher.time}" if settings.checkpoints_to else "not set up"
+        why_soft = self._launcher.volumes.why_soft
+        limits = f"limits are only measured, because {why_soft}" if why_soft else "limits are hard"
+        restarts = self._tasks.restarts.total()
         found = {
             "ledger": (lost, f"{ledger.committed} events"),
-            "disk": (None if ledger.has_room() else DISK_FULL, f"{ledger.reserve.free_bytes() >> 20} MiB free"),
+            "disk": (
+                None if ledger.has_room() else DISK_FULL,
+                f"{ledger.reserve.free_bytes() >> 20} MiB free; {limits}",
+            ),
             "engine": (self._engine_problem, f"{self._launcher.engine.name} answers"),
+            "queue": self._check_queue(),
+            "tasks": ("; ".join(self._tasks.problems()), f"{self._tasks.running} running, {restarts} restarted"),
             "checkpoints": (publisher.problem, published),
             "metrics": (self._port_problem, f"on port {settings.metrics_port}" if settings.metrics_port else "no port"),
         }
         checks = [Check(name=name, ok=not problem, detail=problem or fine) for name, (problem, fine) in found.items()]
         return Health(ok=all(check.ok for check in checks), checks=checks)
 
+    def _check_queue(self) -> tuple[str | None, str]:
+        """Waiting one's turn is no fault. Waiting long for work that may never end needs the operator."""
+        waiting = self._launcher.queue.waiting()
+        if not waiting:
+            return None, "nothing is waiting"
+        stuck = [each for each in waiting if each.stuck and each.seconds >= STUCK_SECONDS]
+        longest = max(stuck or waiting, key=lambda each: each.seconds)
+        detail = f"{len(waiting)} waiting; {longest.principal} has for {longest.seconds} s: {longest.reason}"
+        return detail if stuck else None, detail
+
     async def metrics(self) -> bytes:
         launcher, ledger = self._launcher, self._ledger
+        longest_wait = max((each.seconds for each in launcher.queue.waiting()), default=0)
         pending = "SELECT count(*) FROM runs JOIN attempts ON run = runs.id WHERE ended IS NULL AND status = 'pending'"
         gauges = {
-            "launches_queued": ("Launches waiting for memory.", launcher.headroom.waiting),
-            "memory_promised_bytes": ("Memory promised to sandboxes.", launcher.headroom.reserved),
-            "memory_capacity_bytes": ("Memory that can be promised.", launcher.headroom.capacity),
+            "launches_queued": ("Launches waiting for memory.", len(launcher.queue)),
+            "longest_wait_seconds": ("The longest wait in the queue now.", longest_wait),
+            "memory_promised_bytes": ("Memory promised to sandboxes.", launcher.queue.promised),
+            "memory_capacity_bytes": ("Memory that can be promised.", launcher.queue.capacity),
             "runs_active": ("Runs that have not ended.", ledger.value("SELECT count(*) FROM runs WHERE ended IS NULL")),
             "attempts_pending": ("Attempts waiting for a score.", ledger.value(pending)),
+            "loop_lag_seconds": ("The event loop's longest delay in the last minute.", self._lag.worst),
+            "loop_delay_seconds_total": ("The sum of the event loop's delays.", self._lag.total),
+            "workers_busy": ("Workers that have a job.", workers.pool.shares.busy),
+            "worker_jobs_queued": ("Jobs waiting for a worker.", workers.pool.shares.waiting),
             "halts": ("Halts in force.", len(launcher.controls.halts)),
             "disk_free_bytes": ("Free space for the ledger.", ledger.reserve.free_bytes()),
             "ledger_events": ("Events in the ledger.", ledger.committed),
@@ -78,12 +106,16 @@ class Monitor:
         families: dict[str, metrics.Family] = {name: (about, (), {(): n}) for name, (about, n) in gauges.items()}
         roles = Counter(session.job.role for session in launcher.sessions)
         families["sandboxes"] = "Sandboxes at work.", ("role",), {(role,): roles[role] for role in get_args(Role)}
+        restarts: metrics.Series = {(name,): count for name, count in self._tasks.restarts.items()}
+        families["task_restarts_total"] = "Background tasks that died and were started again.", ("task",), restarts
         families["healthy"] = "Whether a check passes.", ("check",), {(c.name,): c.ok for c in self.health().checks}
         return metrics.render(families | await self._counters.until(ledger.committed))
 
-    def chores(self) -> list[Coroutine[None, None, None]]:
-        """Each runs until it is cancelled."""
-        return [self._keep_log(), self._probe_engine(), self._serve()]
+    def start(self) -> None:
+        self._tasks.start("milestone log", self._keep_log)
+        self._tasks.start("engine probe", self._probe_engine)
+        self._tasks.start("metrics port", self._serve)
+        self._tasks.start("loop lag", self._lag.measure)
 
     def _log_milestones(self) -> None:
         if self._logged < self._ledger.committed:

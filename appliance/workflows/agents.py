@@ -1,7 +1,5 @@
 """One agent answers its mail, in as many turns as that takes. Asks and the children of workflows are both this."""
 
-from appliance.skills import examining
-from appliance import workers
 import asyncio
 import json
 import shutil
@@ -10,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from appliance import workers
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ids import new_id, volume_of
@@ -19,7 +18,7 @@ from appliance.launch.launcher import Job
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
-from appliance.skills import drafts
+from appliance.skills import drafts, examining
 from appliance.skills.selection import Selection
 from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
@@ -29,7 +28,6 @@ from appliance.workflows import prompts
 from appliance.workflows.handover import Handover
 from appliance.workflows.history import History
 from appliance.workflows.plan import Setup
-from graders import archive
 from sandbox.spec import Command
 
 MAX_MISHAPS, MAX_ANSWER = 4, 1 << 20
@@ -48,6 +46,8 @@ class Seat:
     """The commit that its worktree starts from."""
     environment: Mapping[str, str | None] = field(default_factory=dict)
     """A Python, and a package in it, that must be there before the harness starts."""
+    room: str | None = None
+    """The memory that is kept for it, if any is."""
 
     @property
     def run(self) -> str:
@@ -132,7 +132,7 @@ class Agents:
             job = Job(seat.principal, "harness", setup.policy, image, Command(()), seat.run, new_id("turn"))
             volume = parts.launcher.volumes.open(volume_of(seat.principal), *folders)
             agent = Agent(
-                replace(job, volume=volume, read_only=(skills,), routes=handover.routes(setup.mode)),
+                replace(job, volume=volume, room=seat.room, read_only=(skills,), routes=handover.routes(setup.mode)),
                 seat.base,
                 files={"request.json": json.dumps(extras).encode()},
                 delivery=Delivery(mail, await self._skills.inject(selection, as_prompt(mail), strict=False)),

@@ -15,6 +15,7 @@ from pydantic import Field, JsonValue
 from appliance.documents import Model
 from appliance.errors import Failure
 from appliance.ids import new_id, volume_of
+from appliance.launch import rooms
 from appliance.ledger.reader import Reader, Row
 from appliance.ledger.writer import Fact
 from appliance.turns.mail import Mail
@@ -164,7 +165,7 @@ class Children:
             "policy": with_time_limit(self._setup.policy, call.timeout),
         }
         environment = call.environment.model_dump() if call.environment else {}
-        return Seat(data["id"], self._setup.model_copy(update=changes), call.base, environment)
+        return Seat(data["id"], self._setup.model_copy(update=changes), call.base, environment, rooms.CHILDREN)
 
     async def _converse(self, seat: Seat, call: Call) -> Answer:
         while True:

@@ -1,7 +1,5 @@
 """One pass through a workflow's script, in its sandbox, and what its door serves."""
 
-from appliance import workers
-import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
@@ -12,12 +10,13 @@ from aiohttp import web
 from pydantic import Field, JsonValue
 from pydantic_core import to_json
 
+from appliance import workers
 from appliance.caller import Caller
 from appliance.documents import Model
 from appliance.door.door import Handler, Routes
 from appliance.door.serving import body_of, parsed
 from appliance.errors import BadInput, Failure, NotFound
-from appliance.launch import runtime
+from appliance.launch import rooms, runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
@@ -106,7 +105,8 @@ class Execution:
             plan.id,
             read_only=(self._agents.code,),
             routes=self._routes(),
-            leave_room_for=("harness",),
+            keeps={rooms.CHILDREN: ("harness",)},
+            lasting=True,
         )
 
     def _routes(self) -> Routes:

@@ -1,7 +1,5 @@
 """An agent's door: its worktree and skills come in by it, and its changes and draft go out."""
 
-from appliance import workers
-import asyncio
 import time
 
 from aiohttp import web
@@ -14,7 +12,7 @@ from appliance.door.serving import Answerer, one_at_a_time, parsed
 from appliance.errors import Failure
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
-from appliance.skills import drafts, sources
+from appliance.skills import drafts
 from appliance.skills.selection import Mode, Selection
 from appliance.workflows.history import History
 
@@ -77,7 +75,7 @@ class Handover:
         self._admit()
         if asked.commit != self._base:
             async with packs.received(caller, request, self._history, asked.index) as folder:
-                await workers.run(self._history.receive, folder, asked.commit, self._base, limits=workers.BULK)
+                await packs.accept(caller, self._history, folder, asked.commit, self._base)
         self.commit = asked.commit
 
     async def _faults(self, _caller: Caller, request: web.BaseRequest) -> dict[str, list[str]]:
@@ -90,4 +88,7 @@ class Handover:
 
     async def _take_draft(self, caller: Caller, request: web.BaseRequest) -> None:
         self._admit()
+        if (room := caller.room_on_disk) is not None and (request.content_length or 0) > room:
+            raise Failure("the draft needs more than is left of your limit on disk")
         self.draft = await drafts.stage(self._parts.skills, request, caller.principal, str(caller.run))
+        caller.charge_disk(request.content.total_bytes)

@@ -15,6 +15,10 @@ class Container(Protocol):
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
+    @property
+    def pid(self) -> int | None:
+        """Of its first process on this host. None if it runs elsewhere."""
+
     async def observe(self, report: Mapping[str, Any]) -> Observation:
         """Look at the live container, using init's `report` only for what cannot be seen from outside."""
 

@@ -17,7 +17,6 @@ from sandbox.cgroups import Cgroup
 from sandbox.engines import daemon
 from sandbox.errors import EngineError, LaunchRefused, SandboxLost
 from sandbox.spec import GUEST, HOSTNAME, INPUTS, RUNTIMES, SOCKETS, Mount, Runtime, Spec, Usage
-from sandbox.volumes import VolumeWatch
 
 EngineName = Literal["podman", "docker"]
 
@@ -138,7 +137,10 @@ class LocalContainer:
         control.unlink()  # init is the only caller that there will ever be
         self.reader, self.writer = await asyncio.open_unix_connection(sock=connection, limit=1 << 20)
         self._cgroup = Cgroup(self._pid)
-        self._volume = VolumeWatch(spec.volume, spec.limits, self._pid) if spec.volume else None
+
+    @property
+    def pid(self) -> int:
+        return self._pid
 
     async def _running_pid(self) -> int:
         if pid := (await self._daemon.insist(self._daemon.state, self._name)).pid:
@@ -146,13 +148,12 @@ class LocalContainer:
         raise SandboxLost(f"init ended as it started in {self._spec.image}; {NEEDS_PYTHON}")
 
     async def observe(self, report: Mapping[str, Any]) -> attest.Observation:
-        volume = self._volume.enforcement if self._volume else None
         try:
             if observe.has_only_loopback(self._pid):
                 network = netlink.ONLY_LOOPBACK
             else:
                 network = await asyncio.to_thread(netlink.read, self._pid)
-            return observe.observe(self._pid, self._cgroup, network, report, volume)
+            return observe.observe(self._pid, self._cgroup, network, report, None)
         except PermissionError as error:
             raise LaunchRefused(
                 f"cannot inspect the sandbox ({error}); run as the user that the engine runs as"
@@ -181,7 +182,7 @@ class LocalContainer:
             return limit
         if self.reader.at_eof() or self.reader.exception():
             return "memory" if await self._ended_out_of_memory() else None
-        return "disk" if self._volume and await self._volume.full(now=final) else None
+        return None
 
     async def _ended_out_of_memory(self) -> bool:
         # The cgroup goes with the container. The engine remembers, but learns a moment after we do.

@@ -11,8 +11,11 @@ LIMITS = Limits(cpus=1, memory=128 << 20, pids=32, disk=8 << 20, inodes=500, out
 async def sandboxes(tmp_path):
     engine = LocalEngine("podman", tmp_path / "engine")
     await engine.open()
-    yield Sandboxes(engine, tmp_path / "volumes")
+    sandboxes = Sandboxes(engine, tmp_path / "volumes")
+    await sandboxes.volumes.start(engine_is_shared=False)
+    yield sandboxes
     leaked = await engine.reap()
+    await sandboxes.volumes.close()
     await engine.close()
     assert leaked == 0
 

@@ -28,6 +28,7 @@ STATUS_SECONDS = 5
 class PodContainer:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+    pid = None
 
     def __init__(self, api: Api, name: str, spec: Spec, store: parcels.Parcels) -> None:
         self._api, self._name, self._spec, self._parcels = api, name, spec, store

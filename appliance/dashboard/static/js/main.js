@@ -54,7 +54,7 @@ async function takePulse() {
     (error) => error,
   );
   const isOut = [401, 403].includes(problem?.status);
-  if (isOut) Object.assign(pulse, { role: null, events: null, halted: [] });
+  if (isOut) Object.assign(pulse, { role: null, events: null, halted: [], waiting: [] });
   update(side, pulse.role ? sidebar() : []);
   update(top, banners(problem && !isOut));
 }

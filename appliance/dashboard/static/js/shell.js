@@ -50,7 +50,7 @@ export function banners(isAway) {
   if (isAway) {
     return [h("div.banner.warn", {}, "The supervisor does not answer. Once it is back, sign in with a new link.")];
   }
-  return pulse.halted.map((scope) => {
+  const halts = pulse.halted.map((scope) => {
     const release = act(() => post(["release"], { id: scope === "*" ? null : scope }).then(() => "Released."));
     return h(
       "div.banner.bad",
@@ -59,4 +59,16 @@ export function banners(isAway) {
       operatorButton("Release", release),
     );
   });
+  return [...halts, ...waitingBanner()];
+}
+
+/** On the page of work that is waiting for memory, why. On any other, that some is. */
+function waitingBanner() {
+  const [section, name] = place().parts;
+  if (pulse.waiting.length === 0 || (section === "sandboxes" && !name)) return [];
+  const own = pulse.waiting.find((each) => [name, `swarm-${name}`].includes(each.work));
+  const text = own
+    ? `${own.principal} is waiting for memory, at place ${own.place} in the queue: ${own.reason}.`
+    : "Some work is waiting for memory.";
+  return [h("div.banner.warn", {}, text, h("a", { href: href(["sandboxes"]) }, "See the queue"))];
 }

@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 
 /** The supervisor's latest answer to /ui/pulse. */
-export const pulse = { halted: [] };
+export const pulse = { halted: [], waiting: [] };
 
 export const isOperator = () => pulse.role === "operator";
 

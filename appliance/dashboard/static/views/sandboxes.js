@@ -33,6 +33,14 @@ export const USAGE = [
   ["Processes", used("pids", "pids", count)],
 ];
 
+const QUEUE = [
+  ["Place", (each) => each.place, "number"],
+  ["Working for", (each) => each.principal],
+  ["Role", (each) => each.role],
+  ["Waited", (each) => `${count(each.seconds)} s`, "number"],
+  ["Why", (each) => each.reason, "wide"],
+];
+
 export function ending({ ending: end }) {
   if (!end) return badge("running");
   if (end.cause === "exit") return badge(`exit ${end.exit_code}`, end.exit_code ? "warn" : "good");
@@ -59,9 +67,10 @@ export default async function sandboxes() {
     { title: "Sandboxes" },
     tiles(
       tile("Running", count(found.running.length)),
-      tile("Waiting for memory", count(found.queued), null, { tone: found.queued > 0 && "warn" }),
+      tile("Waiting for memory", count(found.queue.length), null, { tone: found.queue.length > 0 && "warn" }),
       tile("Memory promised", bytes(found.reserved), `of ${bytes(found.capacity)}`),
     ),
+    found.queue.length > 0 && card("Waiting for memory", table(found.queue, QUEUE)),
     card(
       [
         "Running now",
