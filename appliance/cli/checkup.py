@@ -1,52 +1,20 @@
 """`appliance doctor`: what the host needs, and then the conformance checks."""
 
 import os
-import shutil
-import sqlite3
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from appliance.cli import output
+from appliance.cli import output, prerequisites
 from appliance.cli.client import Client
 from appliance.cli.host import start_detached, stop_supervisor
 from appliance.home import Home
 from sandbox import sockets
-
-MIN_FREE_BYTES = 1 << 30
-
-
-def prerequisites(engine: str, home: Home) -> list[dict[str, Any]]:
-    def installed(program: str) -> tuple[str, bool, str]:
-        found = shutil.which(program, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
-        return f"{program} is installed", bool(found), "install it with your system's package manager"
-
-    existing = next(filter(Path.exists, (home.root, *home.root.parents)))
-    unified = Path("/sys/fs/cgroup/cgroup.controllers").exists()
-    checks = [
-        *map(installed, ("podman", "runc", "setpriv", "find") if engine == "podman" else ("docker", "setpriv", "find")),
-        ("the processor is x86-64 or ARM64", os.uname().machine in ("x86_64", "aarch64"), "no other is supported"),
-        (
-            "resource limits can be set",
-            os.geteuid() == 0 or unified or engine == "docker",
-            "run as root, or boot with cgroup v2",
-        ),
-        ("SQLite is 3.38 or later", sqlite3.sqlite_version_info >= (3, 38), "use a newer build of Python"),
-        ("the home has 1 GiB free", shutil.disk_usage(existing).free > MIN_FREE_BYTES, "free some space"),
-        (
-            "the home is closed to other users",
-            existing != home.root or not existing.stat().st_mode & 0o077,
-            f"chmod 700 {home.root}",
-        ),
-    ]
-    return [
-        {"promise": "host", "check": claim, "passed": passed, "problem": None if passed else remedy}
-        for claim, passed, remedy in checks
-    ]
 
 
 @contextmanager
@@ -73,20 +41,48 @@ def run(policy: dict[str, str | None], engine: str, as_json: bool) -> bool:
     home = Home()
     if sockets.answers(home.socket):
         engine = Client(home).ask("GET", "status")["engine"]
-    checks, found = prerequisites(engine, home), {}
+    checks = [_as_check(need) for need in prerequisites.to_launch(engine, home)]
+    notes = [
+        {"finding": f"It cannot build images until {need.claim}", "remedy": need.remedy}
+        for need in prerequisites.to_build_images()
+        if not need.is_met
+    ]
+    found: dict[str, Any] = {}
     if all(check["passed"] for check in checks):
         with _supervisor(home, engine) as client:
             found = client.job("POST", "doctor", body=policy, on_message=show)
         show({"progress": " "})
     checks += found.pop("checks", [])
-    failed = sum(not check["passed"] for check in checks)
+    notes += found.pop("notes", [])
+    is_ok = all(check["passed"] for check in checks)
     found = {"host": os.uname().nodename, "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", **found}
     if as_json:
-        output.emit(found | {"ok": not failed, "checks": checks})
+        output.emit(found | {"ok": is_ok, "checks": checks, "notes": notes})
     else:
-        output.fields(found)
+        _print(found, checks, notes)
+    return is_ok
+
+
+def _as_check(need: prerequisites.Need) -> dict[str, Any]:
+    check = {"promise": "host", "check": need.claim, "passed": need.is_met, "problem": None, "remedy": None}
+    return check if need.is_met else check | {"problem": "this host does not meet that", "remedy": need.remedy}
+
+
+def _print(found: dict[str, Any], checks: list[dict[str, Any]], notes: list[dict[str, str]]) -> None:
+    output.fields(found)
+    output.say()
+    rows = [check | {"result": "pass" if check["passed"] else "FAIL"} for check in checks]
+    output.table(rows, ("promise", "check", "result"))
+    failures: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # one cause often fails many checks
+    for check in checks:
+        if not check["passed"]:
+            failures[check["problem"], check["remedy"]].append(check["check"])
+    for (problem, remedy), claims in failures.items():
+        others = f" (and {len(claims) - 1} more)" if len(claims) > 1 else ""
         output.say()
-        rows = [check | {"result": "pass" if check["passed"] else f"FAIL: {check['problem']}"} for check in checks]
-        output.table(rows, ("promise", "check", "result"), width=600)
-        output.say(f"\n{len(checks) - failed} passed, {failed} failed.")
-    return not failed
+        output.fields({"failed": claims[0] + others, "found": problem, "remedy": remedy})
+    for note in notes:
+        output.say()
+        output.fields({"note": note["finding"], "remedy": note["remedy"]})
+    failed = sum(map(len, failures.values()))
+    output.say(f"\n{len(checks) - failed} passed, {failed} failed.")

@@ -13,8 +13,10 @@ from appliance.launch.launcher import Job, Launcher
 from appliance.policy import compare
 from appliance.policy.host import HostPolicy
 from appliance.policy.model import ROLES, Policy, Role
-from sandbox.errors import SandboxError
+from sandbox import attest, netlink
+from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.live import Capture
+from sandbox.sandboxes import AttestationFailed
 from sandbox.spec import Command
 
 PRELUDE = """\
@@ -43,6 +45,31 @@ while (now := time.monotonic()) - started < 1.5:
 assert paused > 0.5
 """
 
+RAISE_LIMITS = """
+for folder, _, names in os.walk('/sys/fs/cgroup'):
+    for name in names:
+        assert fails(os.open, f'{folder}/{name}', os.O_WRONLY) or name == 'cgroup.event_control', name
+"""
+ONLY_LOOPBACK = f"""
+sys.stdin.read()  # until the host has looked too
+assert {{name for _, name in socket.if_nameindex()}} <= set({["lo", *netlink.FALLBACK_TUNNELS]})
+"""
+ISOLATION_REMEDY = (
+    "run no untrusted work on this host yet. Install the engine and runtime from your distribution's packages, "
+    "with no wrapper around them, and compare the host with those in docs/hosts.md"
+)
+LIMIT_REMEDY = "repeat this on an idle host. If it fails again, boot with cgroup v2 and update the engine and runtime"
+ENGINE_REMEDY = (
+    "see that `podman run` or `docker run` works for this user with this runtime, and read the supervisor's log"
+)
+REFUSAL_REMEDY = "change what the refusal names, in the policy or on the host"
+
+
+@dataclass(frozen=True)
+class Problem:
+    found: str
+    remedy: str
+
 
 @dataclass(frozen=True)
 class Check:
@@ -54,6 +81,8 @@ class Check:
     """Smaller than the policy's, so that reaching them is quick and harmless. Attestation shows the real ones."""
     role: Role = "harness"
     in_pods: bool = True
+    from_outside: bool = False
+    """Whether the host's kernel is also asked about the sandbox's network."""
 
 
 CHECKS = [
@@ -70,13 +99,15 @@ CHECKS = [
         "its root and inputs are read-only",
         "assert all(fails(os.mkdir, p + '/x') == errno.EROFS for p in ('', '/input', '/run/sandbox', '/opt/sandbox'))",
     ),
+    Check("P1", "it cannot change its own limits", RAISE_LIMITS),
     Check("P1", "it cannot read a file of the host's", "assert fails(open, canary_file)"),
     Check("P1", "it sees no process of the host's", "assert len([p for p in os.listdir('/proc') if p.isdigit()]) == 2"),
     Check(
         "P3",
-        "loopback is its only network link",
-        "assert [name for _, name in socket.if_nameindex()] == ['lo']",
+        "loopback is its only live link, and it has no other address or route",
+        ONLY_LOOPBACK,
         in_pods=False,
+        from_outside=True,
     ),
     Check(
         "P3",
@@ -172,8 +203,17 @@ async def examine(
             touched.clear()
             command = Command(["python3", "-c", PRELUDE + check.code, *arguments])
             problem = await _try(launcher, Job(principal, check.role, _narrowed(policy, check), image, command), check)
-            problem = "it reached the canary" if touched else problem
-            findings.append({"promise": check.promise, "check": check.claim, "passed": not problem, "problem": problem})
+            if touched:
+                problem = Problem("it reached the canary", ISOLATION_REMEDY)
+            findings.append(
+                {
+                    "promise": check.promise,
+                    "check": check.claim,
+                    "passed": problem is None,
+                    "problem": problem and problem.found,
+                    "remedy": problem and problem.remedy,
+                }
+            )
         return findings
 
 
@@ -183,12 +223,33 @@ def _narrowed(policy: Policy, check: Check) -> Policy:
     return policy.having(**{check.role: envelope.model_copy(update={"limits": limits})})
 
 
-async def _try(launcher: Launcher, job: Job, check: Check) -> str | None:
+async def _try(launcher: Launcher, job: Job, check: Check) -> Problem | None:
     output = Capture()
     try:
-        outcome = await launcher.run(job, output)
-    except (SandboxError, Failure) as error:
-        return str(error)
+        async with launcher.launch(job, output) as session:
+            if check.from_outside and session.sandbox.pid and (problem := await _network_problem(session.sandbox.pid)):
+                return problem
+            await session.sandbox.close_stdin()
+            outcome = await session.wait()
+    except AttestationFailed as error:
+        return _as_problem(error.differences)
+    except (LaunchRefused, Failure) as error:
+        return Problem(str(error), REFUSAL_REMEDY)
+    except SandboxError as error:
+        return Problem(str(error), ENGINE_REMEDY)
     if outcome.cause == check.cause and not outcome.exit_code:
         return None
-    return f"it {outcome} {output.stderr.decode(errors='replace').strip().splitlines()[-1:]}"
+    last_line = output.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return Problem(f"it {outcome}. {last_line}".strip(), LIMIT_REMEDY if check.limits else ISOLATION_REMEDY)
+
+
+async def _network_problem(pid: int) -> Problem | None:
+    seen = await asyncio.to_thread(netlink.read, pid)
+    checks = attest.network_checks(seen.live_links, seen.addresses, seen.routes)
+    differences = [each for each in checks if each.wanted != each.found]
+    return _as_problem(differences) if differences else None
+
+
+def _as_problem(differences: list[attest.Difference]) -> Problem:
+    remedies = dict.fromkeys(difference.remedy for difference in differences)
+    return Problem("; ".join(map(str, differences)), "; ".join(remedies))

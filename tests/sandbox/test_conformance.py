@@ -1,5 +1,7 @@
 """One suite, `appliance doctor`, on each engine and runtime."""
 
+import re
+
 import pytest
 
 from appliance.launch import conformance
@@ -25,3 +27,19 @@ def test_the_others_conform_and_complete_a_run(tmp_path, engine, runtime):
         ended = appliance.json("run", EXAMPLES / "starter", "--policy", appliance.policy(runtime=runtime))
         assert ended["reason"] == "score_threshold"
         assert appliance.last("sandbox.started")["engine"] == engine
+
+
+@pytest.mark.full
+def test_the_leak_check_sees_dockers_containers(tmp_path):
+    program = "print(flush=True); input()"
+    with Appliance(tmp_path, "--engine", "docker") as appliance, appliance.spawn_exec(program) as command:
+        command.stdout.readline()
+        assert len(appliance.containers()) == 1
+        command.communicate("\n")
+
+
+def test_a_host_that_lacks_a_program_is_told_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = Appliance(tmp_path).cli("doctor", code=1)
+    assert re.search(r"failed +podman is installed\n.*\nremedy +install the package podman", done.stdout)
+    assert re.search(r"note +It cannot build images until npm is installed\nremedy +install", done.stdout)
