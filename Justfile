@@ -5,7 +5,7 @@ set positional-arguments
 list:
     @just --list --unsorted 
 
-# Build the base image, or take yours with --base IMAGE
+# Install npm and build the base image, or take yours with --base IMAGE
 setup *options:
     #!/usr/bin/env bash
     set -euo pipefail
@@ -21,7 +21,7 @@ demo *options:
 
 # Lint, then test on real containers
 test *options: lint setup
-    pytest -q -m "not full and not kubernetes" "$@"
+    pytest -q -m "not full and not kubernetes and not hosts" "$@"
 
 # The slower suites: Docker, gVisor, real harnesses and real packages
 test-full *options: setup
@@ -30,6 +30,10 @@ test-full *options: setup
 # Grade on a real one-node Kubernetes cluster, which needs root and cgroup v1
 test-kubernetes *options: setup
     pytest -q -m kubernetes tests/kubernetes "$@"
+
+# Install on stock Debian 12 and 13 in virtual machines, as the docs say, which needs root
+test-hosts *options:
+    pytest -v -m hosts tests/hosts "$@"
 
 # Check style, types and the direction of imports
 lint:

@@ -23,7 +23,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 NOT_RUN_HERE = {
     r"(sudo )?\./run ": "CI is these",
-    r"apt-get |ln -s .* /usr/local/bin|systemctl |kubectl ": "they change the host",
+    r"apt-get |ln -s .* /usr/local/bin|systemctl |kubectl |.* /etc/systemd/": "they change the host",
     r"python3 -m venv /opt|/opt/appliance/bin/pip |docker ": "tests/upkeep/test_installs.py runs the Dockerfile",
 }
 

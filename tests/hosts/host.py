@@ -1,0 +1,77 @@
+"""Drives the appliance in a virtual machine, and scripts the model that its harnesses talk to."""
+
+import json
+import os
+import re
+import shlex
+
+from tests.docs.pages import blocks
+from tests.hosts.machine import CHECKOUT, has_virtualization
+from tests.support.model import HARNESSES
+
+SINE = "printf 'from math import sin as approximate\\n' > solution.py && coral eval -m DONE-MARK"
+EDIT = "echo DONE-MARK > fixed.txt"
+UNTRUSTED = """
+git init -q untrusted
+cd untrusted
+echo 'all: ; false' > Makefile
+git add Makefile
+git -c user.name=test -c user.email=test@example.invalid commit -qm Start
+"""
+
+
+def documented(page, containing):
+    """The commands of the one `sh` block on a page that has this text."""
+    [block] = (each for each in blocks(page, "sh") if containing in each)
+    return [command for line in block.splitlines() if (command := re.sub(r"(^|\s+)# .*", "", line).strip())]
+
+
+def base_image_first(python, cache):
+    """Under emulation mmdebstrap takes ten minutes or more, so there it runs before the boot, and fills this cache."""
+    if has_virtualization() or os.environ.get("BUILD_IN_MACHINE"):
+        return []
+    build = (
+        "import asyncio; from appliance.launch.recipes import Blend, load; "
+        "asyncio.run(Blend.of('base', load()).archive(print, rebuild=False))"
+    )
+    return [f"XDG_CACHE_HOME={cache} {python} -I -c {shlex.quote(build)}"]
+
+
+def runs_once(script):
+    """A model that has Claude Code or Codex run a script, which must say DONE-MARK, and then answers."""
+
+    def reply(request):
+        if b"DONE-MARK" in request.raw or not request.body.get("tools"):
+            return "It is fixed."
+        return HARNESSES["claude_code" if request.path == "/v1/messages" else "codex"][1](script)
+
+    return reply
+
+
+class Host:
+    """One account on a machine. `prelude` starts each of its shells."""
+
+    def __init__(self, machine, user="root", prelude=""):
+        self.machine, self._user, self._prelude = machine, user, prelude
+
+    def shell(self, script, **options):
+        return self.machine.shell(f"cd {CHECKOUT}\n{self._prelude}\n{script}", self._user, **options)
+
+    def json(self, *words, **options):
+        done = self.shell(shlex.join(["appliance", *map(str, words), "--json"]), **options)
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
+
+    def events(self, kind, *filters):
+        return [event["data"] for event in self.json("audit", "events", "--type", kind, *filters)]
+
+    def add_providers(self, model):
+        for api, models in (("anthropic", "claude-*"), ("openai", "gpt-*")):
+            options = ("--api", api, "--models", models, "--url", model.url, "--key-stdin")
+            self.json("provider", "add", api, *options, stdin=model.key)
+
+    def assert_conforms(self, runtime):
+        report = self.json("doctor", code=None)
+        assert [check for check in report["checks"] if not check["passed"]] == []
+        assert report["runtime"] == runtime
+        return report
