@@ -9,19 +9,33 @@ from appliance.launch.controls import Controls
 from appliance.ledger.writer import Fact, Ledger, timestamp
 
 CHECK_SECONDS = 3600
+SLICE = 5000
+COUNT = "SELECT count(*) FROM blob_uses WHERE time < ? OR subject = ?"
 log = logging.getLogger(__name__)
 
 
 async def purge(ledger: Ledger, actor: str, *, older_than: int | None = None, subject: str | None = None) -> int:
     """Returns how many were removed."""
+    _check_no_hold(ledger)
+    before = timestamp(datetime.now(UTC) - timedelta(seconds=older_than)) if older_than else None
+    total = 0
+    while count := ledger.value(COUNT, until := _end_of_slice(ledger, before), subject):
+        _check_no_hold(ledger)
+        await ledger.append(Fact("blobs.purged", actor, {"id": subject, "before": until, "count": count}))
+        total += count
+    await _sweep(ledger)
+    return total
+
+
+def _check_no_hold(ledger: Ledger) -> None:
     if (reason := ledger.setting("hold")) is not None:
         raise Failure(f"nothing can be purged under a hold ({reason}); `appliance audit hold --lift` ends it")
-    before = timestamp(datetime.now(UTC) - timedelta(seconds=older_than)) if older_than else None
-    count: int = ledger.value("SELECT count(*) FROM blob_uses WHERE time < ? OR subject = ?", before, subject)
-    if count:
-        await ledger.append(Fact("blobs.purged", actor, {"id": subject, "before": before, "count": count}))
-    await _sweep(ledger)
-    return count
+
+
+def _end_of_slice(ledger: Ledger, before: str | None) -> str | None:
+    """One event purges about SLICE bodies, so that recording it is quick."""
+    nth = ledger.value("SELECT time FROM blob_uses WHERE time < ? ORDER BY time LIMIT 1 OFFSET ?", before, SLICE)
+    return ledger.value("SELECT min(time) FROM blob_uses WHERE time > ? AND time < ?", nth, before) or before
 
 
 async def _sweep(ledger: Ledger) -> None:

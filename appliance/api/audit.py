@@ -63,10 +63,8 @@ async def events(
         while not live.stopping.is_set():
             end = min(live.ledger.committed, position + PAGE)
             if position < end:
-                yield b"".join(
-                    line + b"\n" for line in live.ledger.lines(run=run, kind=kind, after=position, until=end)
-                )
-                position = end
+                page, position = live.ledger.page(run=run, kind=kind, after=position, until=end)
+                yield page
                 await asyncio.sleep(0)
             elif follow:
                 await live.ledger.grown()

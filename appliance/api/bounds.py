@@ -2,18 +2,17 @@
 
 import asyncio
 
-from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from appliance.errors import BadInput
+from appliance.workers import jsontext
+
 MAX_BODY = 8 << 20
+MAX_DROPPED = 128 << 20
+MAX_VALUES = 250_000
 WATCH_AFTER_SECONDS = 0.1
-
-
-class TooLarge(HTTPException):
-    """FastAPI would hide any other kind of error that is raised while it reads a body."""
-
-    def __init__(self) -> None:
-        super().__init__(413, f"the request is larger than the limit of {MAX_BODY >> 20} MiB")
 
 
 class Bounds:
@@ -28,7 +27,21 @@ class Bounds:
         elif scope["path"].startswith("/v1/exec/") and scope["path"].endswith("/stdin"):  # it is passed on, not held
             await self._app(scope, receive, send)
         else:
-            await self._app(scope, _limited(receive), send)
+            await self._with_checked_body(scope, receive, send)
+
+    async def _with_checked_body(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await _read(Request(scope, receive))
+        except BadInput as refusal:
+            return await JSONResponse({"error": str(refusal)}, refusal.status)(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, replay, send)
 
     async def _until_hung_up(self, scope: Scope, receive: Receive, send: Send) -> None:
         watchers: list[asyncio.Task[None]] = []
@@ -61,15 +74,16 @@ class Bounds:
             stop_watching()
 
 
-def _limited(receive: Receive) -> Receive:
+async def _read(request: Request) -> bytes:
+    body = bytearray()
     size = 0
-
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > MAX_BODY:
-            raise TooLarge
-        return message
-
-    return counted
+    async for chunk in request.stream():
+        size += len(chunk)
+        if size <= MAX_BODY:  # the rest is dropped as it comes, since a client hears nothing until it has sent all
+            body += chunk
+        elif size > MAX_DROPPED:
+            break
+    if size > MAX_BODY:
+        raise BadInput(f"the request is larger than the limit of {MAX_BODY >> 20} MiB")
+    await jsontext.check(bytes(body), MAX_VALUES)
+    return bytes(body)

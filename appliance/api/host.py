@@ -17,6 +17,7 @@ from appliance.launch.images import BASE
 from appliance.launch.queue import Waiting
 from appliance.policy import files
 from appliance.supervisor import Supervisor
+from appliance.workers import scratch
 
 router = APIRouter(tags=["host"])
 
@@ -142,7 +143,7 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
         controls = live.launcher.controls
         policy = controls.effective(await requested(live, choice.policy))
         image = await live.images.resolve(BASE, say)
-        with live.scratch() as folder:
+        async with scratch.folder(live.home) as folder:
             checks = await conformance.examine(live.launcher, policy, image, folder, new_id("doctor", 4), say)
         await live.launcher.pool.settle()
         host = {

@@ -19,7 +19,7 @@ from fastapi.responses import JSONResponse
 from appliance import lock, logs
 from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, workflows
 from appliance.api.accounts import Gate, PeerProtocol
-from appliance.api.bounds import Bounds, TooLarge
+from appliance.api.bounds import Bounds
 from appliance.api.common import explain
 from appliance.api.listening import listening
 from appliance.api.site import Site
@@ -46,11 +46,6 @@ async def _invalid(_request: Request, error: Exception) -> JSONResponse:
     return _error("; ".join(faults), 400)
 
 
-async def _too_large(_request: Request, error: Exception) -> JSONResponse:
-    assert isinstance(error, TooLarge)
-    return _error(error.detail, error.status_code)
-
-
 def application(supervisor: Supervisor) -> FastAPI:
     app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
     app.state.supervisor = supervisor
@@ -59,7 +54,6 @@ def application(supervisor: Supervisor) -> FastAPI:
     for kind in (Failure, SandboxError, OSError, ValueError):
         app.add_exception_handler(kind, _failure)
     app.add_exception_handler(RequestValidationError, _invalid)
-    app.add_exception_handler(TooLarge, _too_large)
     return app
 
 

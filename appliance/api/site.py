@@ -5,7 +5,7 @@ A session is a header that the page adds, not a cookie, which every other port o
 
 import asyncio
 import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import quote
@@ -108,6 +108,8 @@ class Site:
             if (uid := self._links.take(ticket)) is None:
                 return refuse("this link has been used or has expired", 401)
             note(self._ledger, Fact("dashboard.entered", (await self._gate.account(uid)).actor, {}))
+            with suppress(Failure):  # a full disk must not keep an operator from the halt button
+                await self._ledger.settled()
             return JSONResponse({"session": self._sessions.issue(uid, uid)})
         if (uid := self._sessions.get(ticket)) is None:
             return refuse("the browser is not signed in", 401)

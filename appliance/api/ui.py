@@ -1,10 +1,5 @@
 """Login links, and answers in the shape of the dashboard's views. These may change from one version to the next."""
 
-import asyncio
-import json
-import os
-import sys
-from contextlib import suppress
 from html import escape
 from typing import Annotated, Any
 from urllib.parse import parse_qsl
@@ -22,13 +17,13 @@ from appliance.api.jobs import Json, pieces
 from appliance.api.site import LINK_SECONDS, Site
 from appliance.dashboard import audit, frames, prose, rules, runs, sandboxes
 from appliance.errors import BadInput, Failure
+from appliance.ledger import bodies
 from appliance.ledger.reader import Row
 from appliance.repos.store import Store
 from appliance.supervisor import Supervisor
 
 router = APIRouter(prefix="/ui", tags=["dashboard"])
 Limit = Annotated[int, Query(ge=1, le=5000)]
-_verifying = asyncio.Lock()
 
 
 async def _site(request: Request) -> Site:
@@ -166,23 +161,8 @@ async def ledger_status(live: Live) -> Row:
 
 @router.get("/verification")
 async def verification(live: Live) -> Row:
-    """What `appliance audit verify` finds. It has a process of its own, since a large ledger takes minutes."""
-    if _verifying.locked():
-        raise Failure("the ledger is being verified already; try again when that is done")
-    async with _verifying:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "appliance.cli", "audit", "verify", "--json"),
-            env=os.environ | {"APPLIANCE_HOME": str(live.home.root)},
-            stdout=asyncio.subprocess.PIPE,
-        )
-        try:
-            report, _ = await process.communicate()
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-    if not report:
-        raise Failure("the ledger could not be verified; see the supervisor's log")
-    return dict(json.loads(report))
+    """What `appliance audit verify` finds. A large ledger takes minutes."""
+    return vars(await workers.run(bodies.verify, live.home.ledger, limits=workers.BULK))
 
 
 def _with_usage(live: Supervisor, found: list[Row]) -> list[Row]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from appliance.caller import Caller
 from appliance.door.door import Handler, Routes
 from appliance.errors import BadInput
+from appliance.workers import jsontext
 
 Q = TypeVar("Q", bound=BaseModel)
 Answerer = Callable[[Caller, web.BaseRequest], Awaitable[Any]]
@@ -21,10 +22,19 @@ def parsed(model: type[Q], request: web.BaseRequest, body: bytes | None = None) 
     try:
         return model.model_validate(dict(request.query)) if body is None else model.model_validate_json(body)
     except ValidationError as invalid:
-        raise BadInput("; ".join(f"{error['loc']}: {error['msg']}" for error in invalid.errors()[:5])) from None
+        raise BadInput(
+            "; ".join(f"{error['loc']}: {error['msg']}" for error in invalid.errors(include_url=False)[:5])
+        ) from None
 
 
-async def body_of(request: web.BaseRequest, limit: int) -> bytes:
+async def body_of(request: web.BaseRequest, limit: int, max_values: int = jsontext.MAX_VALUES) -> bytes:
+    """JSON that is small enough to parse on the loop."""
+    body = await bytes_of(request, limit)
+    await jsontext.check(body, max_values)
+    return body
+
+
+async def bytes_of(request: web.BaseRequest, limit: int) -> bytes:
     if not 0 <= (request.content_length or 0) <= limit or (request.body_exists and request.content_length is None):
         raise BadInput(f"this takes at most {limit >> 10} KiB, with its length given")
     return await request.read()

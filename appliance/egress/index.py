@@ -4,21 +4,19 @@ import configparser
 import hashlib
 import os
 import tempfile
-import time
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import pypi_simple
 import requests
 from yarl import URL
 
+from appliance.egress.pages import File
 from appliance.errors import Failure, NotFound
 from appliance.home import write_private
 from appliance.network import Network
 
-PAGE_SECONDS = 600
+MAX_PAGE_BYTES = 64 << 20
 CALL_SECONDS = 60
 MAX_FILE_BYTES = 4 << 30
 MAX_CACHE_BYTES = 20 << 30
@@ -36,15 +34,6 @@ def configured_url() -> str:
     return next(filter(None, choices), pypi_simple.PYPI_SIMPLE_ENDPOINT)
 
 
-@dataclass(frozen=True, slots=True)
-class File:
-    url: str
-    version: str | None
-    sha256: str | None
-    requires_python: str | None
-    yanked: bool
-
-
 class Index:
     """No error quotes an address, because an index's address may hold a password."""
 
@@ -53,7 +42,6 @@ class Index:
         self._bundle = cache.with_suffix(".pem")
         write_private(self._bundle, network.certificates)
         cache.mkdir(exist_ok=True)
-        self._page = lru_cache(16)(self._fetch_page)
 
     def _session(self, url: str) -> requests.Session:
         session = requests.Session()
@@ -62,23 +50,26 @@ class Index:
             session.proxies = dict.fromkeys(("http", "https"), str(proxy))
         return session
 
-    def files(self, project: str) -> dict[str, File]:
-        return self._page(project, time.monotonic() // PAGE_SECONDS)
-
-    def _fetch_page(self, project: str, _period: float) -> dict[str, File]:
+    def page(self, project: str) -> tuple[str, str, bytes]:
+        """Its address after any redirect, its content type and its content."""
+        address = f"{self._url.rstrip('/')}/{project}/"
+        content = bytearray()
+        headers = {"Accept": pypi_simple.ACCEPT_ANY}
         try:
-            with pypi_simple.PyPISimple(self._url, session=self._session(self._url)) as client:
-                page = client.get_project_page(project, timeout=CALL_SECONDS)
-        except pypi_simple.NoSuchProjectError:
-            raise NotFound(f"the package index has no {project}") from None
-        except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+            with (
+                self._session(address) as session,
+                session.get(address, stream=True, timeout=CALL_SECONDS, headers=headers) as answer,
+            ):
+                if answer.status_code == 404:
+                    raise NotFound(f"the package index has no {project}")
+                answer.raise_for_status()
+                for chunk in answer.iter_content(1 << 20):
+                    content += chunk
+                    if len(content) > MAX_PAGE_BYTES:
+                        raise Failure(f"the page of {project} is larger than {MAX_PAGE_BYTES >> 20} MiB")
+        except (OSError, ValueError) as error:
             raise Failure(f"the package index did not answer for {project} ({type(error).__name__})") from None
-        return {
-            file.filename: File(
-                file.url, file.version, file.digests.get("sha256"), file.requires_python, file.is_yanked
-            )
-            for file in page.packages
-        }
+        return answer.url, answer.headers.get("content-type", "text/html"), bytes(content)
 
     def fetch(self, name: str, file: File) -> Path:
         """The file in the cache, where its name is its SHA-256."""

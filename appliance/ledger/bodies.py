@@ -10,6 +10,7 @@ from typing import Any
 
 from appliance.ledger import blobs, export
 from appliance.ledger.reader import Reader, Row
+from appliance.ledger.verify import Report, verify_home
 from appliance.workers import chunks
 
 
@@ -28,6 +29,20 @@ def search(folder: Path, text: str, filters: Mapping[str, Any], limit: int) -> l
 def of(folder: Path, subject: str, until: int | None = None) -> dict[str, bytes]:
     with snapshot(folder) as ledger:
         return {name: ledger.blob(digest) or b"" for name, digest in ledger.digests_of(subject, until).items()}
+
+
+def by_digest(folder: Path, digests: Mapping[str, str]) -> dict[str, bytes]:
+    with snapshot(folder) as ledger:
+        return {name: ledger.blob(digest) or b"" for name, digest in digests.items()}
+
+
+def tail(folder: Path, subject: str, name: str, size: int) -> bytes:
+    return of(folder, subject).get(name, b"")[-size:]
+
+
+def verify(folder: Path) -> Report:
+    with snapshot(folder) as ledger:
+        return verify_home(ledger)
 
 
 def in_base64(folder: Path, subject: str, until: int) -> Iterator[bytes]:

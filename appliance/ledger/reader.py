@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from appliance.ledger.tables import FORMAT, shape
 
 Row = dict[str, Any]
 DATABASE = "ledger.db"
+PAGE_BYTES = 1 << 20
 GROUPS = {name: name for name in ("run", "turn", "model", "provider", "verdict")} | {
     "agent": "principal",
     "day": "substr(time, 1, 10)",
@@ -134,10 +135,25 @@ class Reader:
         until: int | None = None,
     ) -> Iterator[bytes]:
         """Events exactly as they were signed. `kind` is a pattern such as `call.*`."""
+        return (line for _, line in self._numbered(run, kind, subject, after, until))
+
+    def page(self, *, run: str | None, kind: str | None, after: int, until: int) -> tuple[bytes, int]:
+        """The first MiB or so of `lines`, each with its newline, and the position to go on from."""
+        page = bytearray()
+        with closing(self._numbered(run, kind, None, after, until)) as lines:
+            for seq, line in lines:
+                page += line + b"\n"
+                if len(page) >= PAGE_BYTES:
+                    return bytes(page), seq
+        return bytes(page), until
+
+    def _numbered(
+        self, run: str | None, kind: str | None, subject: str | None, after: int, until: int | None
+    ) -> sqlite3.Cursor:
         clause, parameters = where(
             {"run = ?": run, "type GLOB ?": kind, "subject = ?": subject, "seq > ?": after, "seq <= ?": until}
         )
-        return (line for (line,) in self.database.execute(f"SELECT line FROM events{clause} ORDER BY seq", parameters))
+        return self.database.execute(f"SELECT seq, line FROM events{clause} ORDER BY seq", parameters)
 
     def events(self, **filters: Any) -> Iterator[Row]:
         return map(json.loads, self.lines(**filters))

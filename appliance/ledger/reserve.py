@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sandbox.volumes import HOST_RESERVE
+from sandbox.space import HOST_RESERVE
 
 RESERVE_BYTES, STEP_BYTES = 32 << 20, 1 << 20
 

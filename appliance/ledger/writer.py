@@ -123,10 +123,13 @@ class Ledger(Reader):
         """Get a body ready for `Fact.blobs`, so that recording it takes no time. A small one is returned as it is."""
         return content if blobs.is_quick_to_store(self.database, content) else await self._storage.keep(content)
 
-    async def keep_all(self, contents: Mapping[str, bytes]) -> Blobs:
+    async def keep_all(self, contents: Blobs) -> Blobs:
         if sum(map(len, contents.values())) <= blobs.QUICK_BYTES:
             return dict(contents)
-        return {name: await self._storage.keep(content) for name, content in contents.items()}
+        return {
+            name: content if isinstance(content, Kept) else await self._storage.keep(content)
+            for name, content in contents.items()
+        }
 
     async def settled(self) -> None:
         """Wait until other processes can read all that has been appended."""

@@ -1,4 +1,4 @@
-"""What `coral show` adds to an attempt. It is a job for a worker, which also writes the JSON."""
+"""What an agent is shown of attempts. Workers read them, and also write the JSON."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,17 @@ from pathlib import Path
 from appliance.ledger import bodies
 from appliance.ledger.reader import Row
 from appliance.repos.store import Store
+
+SHOWN = ("id", "commit", "base", "agent", "title", "time", "status", "score", "feedback", "budget_class", "separation")
+
+
+def shown(attempt: Row) -> Row:
+    return {key: attempt[key] for key in SHOWN}
+
+
+def listing(ledger: Path, run: str, filters: Row) -> bytes:
+    with bodies.snapshot(ledger) as reader:
+        return json.dumps([shown(attempt) for attempt in reader.attempts(run, **filters)]).encode()
 
 
 def as_json(attempt: Row, store: Store | None, ledger: Path | None, is_hidden: bool) -> bytes:

@@ -14,10 +14,9 @@ from appliance.errors import Failure
 from appliance.ledger.reader import Row
 from appliance.runs import details, heartbeats, intake, notes
 from appliance.runs.attempts import Attempts
+from appliance.runs.details import shown
 from appliance.runs.knowledge import Kind, Knowledge
 from appliance.runs.view import View
-
-SHOWN = ("id", "commit", "base", "agent", "title", "time", "status", "score", "feedback", "budget_class", "separation")
 
 
 class Submit(BaseModel):
@@ -54,10 +53,6 @@ class Shared(BaseModel):
     version: int | None = None
 
 
-def shown(attempt: Row) -> Row:
-    return {key: attempt[key] for key in SHOWN}
-
-
 class AgentApi:
     def __init__(self, view: View, attempts: Attempts) -> None:
         self._view, self._attempts, self._store = view, attempts, attempts.store
@@ -91,9 +86,12 @@ class AgentApi:
             await caller.refuse("submission.refused", reason=str(refusal))
             raise
 
-    async def _list(self, caller: Caller, request: web.BaseRequest) -> list[Row]:
+    async def _list(self, caller: Caller, request: web.BaseRequest) -> web.Response:
         asked = parsed(Search, request).model_dump()
-        return list(map(shown, caller.ledger.attempts(self._view.plan.id, among=self._view.authors, **asked)))
+        await caller.ledger.settled()
+        filters = asked | {"among": self._view.authors}
+        body = await workers.run(details.listing, caller.ledger.folder, self._view.plan.id, filters)
+        return web.Response(body=body, content_type="application/json")
 
     async def _show(self, caller: Caller, request: web.BaseRequest) -> web.Response:
         asked = parsed(Show, request)

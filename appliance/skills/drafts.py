@@ -21,6 +21,7 @@ from appliance.skills import examining, staging
 from appliance.skills.graphs import Reading, Skill
 from appliance.skills.staging import Staged
 from appliance.skills.store import Change, Skills, clashes
+from appliance.workers import scratch
 from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
 
@@ -41,7 +42,7 @@ class Bench:
 
 async def examine(store: Skills, request: web.BaseRequest, *, keep: bool) -> Staged:
     """Of the files that a Creator sends. With `keep`, sound ones go on the disk, without being live."""
-    async with store.staging() as folder:
+    async with scratch.folder(store.home) as folder:
         await save_body(request, folder / "received", examining.MAX_BYTES)
         staged = await workers.run(staging.from_draft, folder / "received", folder if keep else None)
         if keep and not staged.faults:

@@ -16,6 +16,7 @@ from appliance.policy.model import Policy
 from appliance.skills import fetching, staging
 from appliance.skills.graphs import Skill
 from appliance.skills.store import Change, Skills, clashes
+from appliance.workers import scratch
 
 NAME = r"^[a-z0-9][a-z0-9-]{0,63}$"
 Digests = Mapping[str, str]
@@ -93,7 +94,7 @@ async def install(
 async def update(
     store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
 ) -> dict[str, Any]:
-    async with store.staging() as folder:
+    async with scratch.folder(store.home) as folder:
         if wanted.source.startswith("/"):
             place = store.home, wanted.source, wanted.ref, wanted.name, wanted.path
             commit, left_out, staged = await workers.run(staging.from_repository, *place, folder, limits=workers.BULK)

@@ -6,7 +6,6 @@ readers and after a crash alike, and there is nothing to roll back.
 
 import asyncio
 import re
-import shutil
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from pathlib import Path
 from appliance import workers
 from appliance.errors import BadInput, NotFound
 from appliance.home import Home
-from appliance.ids import new_id
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact
@@ -25,7 +23,7 @@ from appliance.skills.graphs import Skill
 from appliance.skills.index import Index
 from appliance.skills.selection import ROLES, Mode, Selection
 from appliance.skills.staging import Staged, from_folders
-from sandbox import trees
+from appliance.workers import scratch
 from sandbox.spec import Mount
 
 OWN = Path(__file__).with_name(graphs.DISTILLING)
@@ -93,15 +91,6 @@ class Skills:
     def folder_of(self, skill: Skill) -> Path:
         return OWN if skill.name == graphs.DISTILLING else self.home.skills / skill.digest
 
-    @asynccontextmanager
-    async def staging(self) -> AsyncIterator[Path]:
-        """A folder for versions that may yet be refused."""
-        folder = trees.make_folder(self.home.scratch / new_id("skills"))
-        try:
-            yield folder
-        finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-
     async def import_(self, folders: Sequence[Path], actor: str, *, overwrite: bool) -> Staged:
         roots = sorted(sources.outside(self.home, folder) for folder in folders)
         overlaps = [f"{b}: overlaps {a}" for a, b in pairwise(roots) if b.is_relative_to(a)]
@@ -113,7 +102,7 @@ class Skills:
             graphs.Reading(faults=staged.faults + clashes(live, incoming, overwrite=overwrite)).sound()
             return Change([each for each in incoming if each.name not in live or live[each.name].digest != each.digest])
 
-        async with self.staging() as folder:
+        async with scratch.folder(self.home) as folder:
             staged = await workers.run(from_folders, roots, folder, limits=workers.BULK)
             await self.change(decide, actor, folder)
         return staged

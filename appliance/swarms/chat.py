@@ -10,6 +10,7 @@ from appliance.swarms.definition import Message
 from appliance.swarms.journal import MAIN
 from appliance.swarms.plugins import Plugin
 from appliance.swarms.scope import Scope
+from appliance.workers import jsontext
 
 PLUGIN = "chat"
 
@@ -33,6 +34,7 @@ async def send(scope: Scope, text: str, agents: Sequence[str], actor: str) -> No
 async def read(plugin: Plugin) -> list[Line]:
     answer = await plugin.ask(op="read", given=["messages", {}])
     try:
+        await jsontext.check(answer["body"].encode())
         return TypeAdapter(list[Line]).validate_json(answer["body"])
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise Failure("the chat plugin's `messages` is not a list of messages") from None

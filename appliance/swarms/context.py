@@ -10,13 +10,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from appliance import workers
-from appliance.errors import Failure
+from appliance.errors import BadInput, Failure
 from appliance.launch import runtime
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
 from appliance.swarms.definition import Definition
 from appliance.swarms.guest import composer
 from appliance.swarms.resources import NODE, Resources, Setup
+from appliance.workers import jsontext
 from sandbox.live import Capture
 from sandbox.spec import Command
 
@@ -94,6 +95,9 @@ async def compose(resources: Resources, setup: Setup, turn: Job, head: str, cont
     if len(output.stdout) > MAX_COMPOSED:
         raise ComposerFailed(f"{file} returned more than {MAX_COMPOSED >> 20} MiB")
     try:
+        await jsontext.check(bytes(output.stdout))
         return render(TypeAdapter(list[Part]).validate_json(bytes(output.stdout)), str(turn.turn))
+    except BadInput as excess:
+        raise ComposerFailed(f"{file} returned too much: {excess}") from None
     except ValidationError:
         raise ComposerFailed(f"{file} must return a list of messages, each with a role and its content") from None

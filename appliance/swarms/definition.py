@@ -94,7 +94,8 @@ class Message(Camel):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if len(rfc8785.dumps(self.as_json())) > MAX_MESSAGE_BYTES:  # which also refuses what JSON cannot say
+        is_far_too_long = len(self.model_dump_json()) > 2 * MAX_MESSAGE_BYTES  # the exact test is slow
+        if is_far_too_long or len(rfc8785.dumps(self.as_json())) > MAX_MESSAGE_BYTES:  # and refuses NaN
             raise ValueError(f"a message is at most {MAX_MESSAGE_BYTES >> 10} KiB")
         return self
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from appliance.door.serving import body_of
+from appliance.door.serving import bytes_of
 from appliance.errors import BadInput, Failure
 from appliance.network import Listeners
 from appliance.swarms.plugins import Plugin
@@ -49,7 +49,7 @@ class Hooks:
         if request.method != "POST":
             return web.Response(status=405)
         try:
-            body = await asyncio.wait_for(body_of(request, MAX_BODY), READ_SECONDS)
+            body = await asyncio.wait_for(bytes_of(request, MAX_BODY), READ_SECONDS)
         except (BadInput, TimeoutError, ConnectionError, web.RequestPayloadError):
             return web.Response(status=413)
         hook = {

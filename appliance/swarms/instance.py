@@ -17,6 +17,7 @@ from appliance.swarms.definition import Binding, Message
 from sandbox.live import Stream
 
 MAX_ANSWER, MAX_LOG = 8 << 20, 16 << 10
+MAX_EVENT = 1 << 20
 ANSWER_SECONDS, MAX_IN_HAND = 120, 32
 
 Emit = Callable[[Message], Awaitable[None]]
@@ -24,6 +25,8 @@ Emit = Callable[[Message], Awaitable[None]]
 
 def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
     """A plugin that quotes a secret by accident, as in an error, does not pass it on."""
+    if not secrets:
+        return value
     if isinstance(value, dict):
         return {key: scrubbed(each, secrets) for key, each in value.items()}
     if isinstance(value, list):
@@ -105,7 +108,7 @@ class Instance:
         try:
             if not self._deliver:
                 raise BadInput("a plugin sends nothing in a Fork")
-            draft = parsed(Draft, request, await body_of(request, MAX_ANSWER))
+            draft = parsed(Draft, request, await body_of(request, MAX_EVENT))
             data = scrubbed({"from": draft.actor, **draft.data}, self.secrets)
             await self._deliver(Document(data, {(): "the event"}).validate(Message))
         except Failure as refusal:

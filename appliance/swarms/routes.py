@@ -11,6 +11,7 @@ from appliance.door import packs
 from appliance.door.door import Routes
 from appliance.door.serving import Answerer, body_of, one_at_a_time, parsed
 from appliance.errors import BadInput, Failure, NotFound
+from appliance.ledger import bodies
 from appliance.ledger.reader import Row
 from appliance.swarms import messages, written
 from appliance.swarms.definition import Commit, Message
@@ -139,7 +140,8 @@ class AgentApi:
             raise NotFound(f"you can see no {'turn' if asked.turn else 'event'} {name[:60]}")
         if not asked.turn:
             return event
-        log = self._journal.ledger.blobs_of(name).get("stdout", b"")[-MAX_EXCERPT:]
+        await self._resources.ledger.settled()
+        log = await workers.run(bodies.tail, self._resources.ledger.folder, name, "stdout", MAX_EXCERPT)
         return {"event": event, "trajectory": {"available": bool(log), "excerpt": log.decode(errors="replace")}}
 
     async def _plugin(self, caller: Caller, request: web.BaseRequest) -> Any:

@@ -1,7 +1,6 @@
 """Snapshots: a swarm as a folder, in Coral's format. One is untrusted, and can name nothing outside itself."""
 
 import json
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from appliance.swarms import proposals, transfer, written
 from appliance.swarms.definition import Camel, Definition, Name
 from appliance.swarms.resources import Resources
 from appliance.tasks import importing
+from appliance.workers import scratch
 from graders.archive import FILE, Entry
 from sandbox.live import Capture
 from sandbox.spec import Command
@@ -118,8 +118,8 @@ async def install(
 
 async def _receive_bundle(resources: Resources, bundle: Path, commit: str, policy: Policy, say: Say) -> None:
     """Git indexes its pack in a sandbox. It is then checked as any agent's pack is."""
-    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as scratch:
-        pack = Path(scratch, "p.pack")
+    async with scratch.folder(resources.home) as temporary:
+        pack = temporary / "p.pack"
         await workers.run(transfer.unbundle, bundle, pack)
         command, output = Command(["sh", "-c", INDEX], inputs={pack.name: pack}), Capture()
         image = await resources.parts.images.resolve(BASE, say)

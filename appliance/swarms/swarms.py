@@ -2,10 +2,10 @@
 
 import asyncio
 import re
-import shutil
 
 from appliance.errors import BadInput, NotFound
 from appliance.home import Home
+from appliance.ids import new_id
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
 from appliance.parts import Parts
@@ -16,6 +16,7 @@ from appliance.swarms.journal import Journal
 from appliance.swarms.resources import Resources
 from appliance.swarms.snapshots import Snapshot
 from appliance.swarms.swarm import Swarm
+from appliance.workers import scratch
 
 
 class Swarms:
@@ -52,7 +53,7 @@ class Swarms:
         resources = self._resources(swarm)
         self._creating.add(swarm)
         try:
-            shutil.rmtree(resources.folder, ignore_errors=True)  # an attempt that never reached the ledger
+            await scratch.remove(resources.folder)  # an attempt that never reached the ledger
             definition, roots = await snapshots.install(resources, given, policy, say)
             heads = {agent: roots[f"agent/{agent}"] for agent in definition.members}
             source = forks.Source("snapshot", given.manifest.name, definition, policy, heads, heads, 0)
@@ -65,8 +66,8 @@ class Swarms:
             return str(fork[-1].data["id"])
         finally:
             self._creating.discard(swarm)
-            if not self._ledger.value("SELECT 1 FROM swarms WHERE id = ?", swarm):
-                shutil.rmtree(resources.folder, ignore_errors=True)
+            if resources.folder.exists() and not self._ledger.value("SELECT 1 FROM swarms WHERE id = ?", swarm):
+                await scratch.remove(resources.folder.rename(resources.home.scratch / new_id("old")))
 
     async def close(self) -> None:
         await asyncio.gather(*(swarm.close() for swarm in self.all.values()))

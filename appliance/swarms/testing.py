@@ -1,9 +1,7 @@
 """Runs a Fork's pinned tests, one after another. Their results are evidence, and decide nothing."""
 
 import json
-import tempfile
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from appliance import workers
 from appliance.launch.images import Say
@@ -13,6 +11,7 @@ from appliance.swarms.journal import Journal
 from appliance.swarms.scope import LIMITED, Scope
 from appliance.swarms.work import RECORDED
 from appliance.tasks import importing
+from appliance.workers import scratch
 from graders.archive import FILE, Entry
 
 TESTED = "swarm.test.recorded"
@@ -80,9 +79,9 @@ async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) 
     task, policy = await importing.load(resources.graders / grader.task, (), scope.setup.policy)
     head = scope.journal.heads("agent")[grader.agent]
     events_file = Entry(EVENTS_FILE, FILE, json.dumps(events).encode())
-    with tempfile.TemporaryDirectory(dir=resources.home.scratch) as folder:
-        taken = (await importing.take(task, Path(folder))).snapshot
-        checkout = Path(folder, "checkout")
+    async with scratch.folder(resources.home) as folder:
+        taken = (await importing.take(task, folder)).snapshot
+        checkout = folder / "checkout"
         await workers.run(resources.workspaces.write_archive, head, events_file, checkout, limits=workers.BULK)
         bench = await resources.parts.grading.prepare(taken, policy, principal, say)
         result = await resources.parts.grading.grade(bench, checkout, principal)

@@ -102,7 +102,7 @@ class Pool:
     async def _worker(self, module: str) -> AsyncIterator[Worker]:
         work = work_of(_payer.get())
         stamp = self._folders.stamp() if self._folders else []
-        worker = self._take_idle(work, stamp) or await self._running_parent().fork(module, self._folders)
+        worker = self._take_idle(work, stamp) or await self._running_parent().fork(module)
         try:
             yield worker
         except BaseException:
@@ -132,7 +132,7 @@ class Pool:
             self._parent.close()
             self._parent = None
         if not self._parent:
-            self._parent = Parent()
+            self._parent = Parent(self._folders)
             for module in self._modules:
                 self._parent.load(module)
         return self._parent

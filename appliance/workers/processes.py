@@ -27,10 +27,13 @@ LONG_JOB_NICENESS = 5
 class Parent:
     """It is started afresh, not forked from the supervisor, so it has none of its memory or environment."""
 
-    def __init__(self) -> None:
+    def __init__(self, folders: Folders | None) -> None:
+        self._folders = folders
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
+        if folders:
+            environment["TMPDIR"] = str(folders.temporary)  # SQLite reads it as it is imported
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-s", "-c", f"from {serving.__name__} import main; main()"],
@@ -43,14 +46,14 @@ class Parent:
     def load(self, module: str) -> None:
         self._requests.send(module.encode())
 
-    async def fork(self, module: str, folders: Folders | None) -> "Worker":
+    async def fork(self, module: str) -> "Worker":
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 socket.send_fds(self._requests, [module.encode()], [theirs.fileno()])
             ours.setblocking(False)
             [pid] = serving.PID.unpack(await _receive(ours, serving.PID.size))
-            ours.sendall(b"".join(wire.pickled(folders)))
+            ours.sendall(b"".join(wire.pickled(self._folders)))
             return Worker(ours, pid)
         except BaseException as error:
             ours.close()

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
 from appliance.turns.loop import Agent, Delivery, Effects, Turn
 from appliance.turns.mail import Mail, as_prompt
+from appliance.workers import scratch
 from appliance.workflows import prompts
 from appliance.workflows.handover import Handover
 from appliance.workflows.history import History
@@ -68,7 +68,8 @@ def last_reply(ledger: Reader, principal: str) -> Reply | None:
     row = ledger.row('SELECT id, outcome, detail, "commit", turns FROM replies WHERE principal = ?', principal)
     if not row:
         return None
-    answer = ledger.blobs_of(row.pop("id")).get("answer")
+    digest = ledger.digests_of(row.pop("id")).get("answer")
+    answer = ledger.blob(digest) if digest else None
     return Reply(**row, answer=None if answer is None else answer.decode())
 
 
@@ -108,12 +109,10 @@ class Agents:
     @asynccontextmanager
     async def unpacked(self, run: str, commit: str) -> AsyncIterator[Path]:
         """A folder of its files, to give to a sandbox as an input."""
-        history, folder = History.of(self.home, run), self.home.scratch / new_id("source")
-        try:
+        history = History.of(self.home, run)
+        async with scratch.folder(self.home) as folder:
             await workers.run(history.unpack, commit, folder, limits=workers.BULK)
             yield folder
-        finally:
-            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     async def _take_turn(self, seat: Seat, mail: list[Mail]) -> Turn:
         parts, setup = self.parts, seat.setup

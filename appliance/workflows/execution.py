@@ -20,6 +20,7 @@ from appliance.launch import rooms, runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
+from appliance.ledger.writer import Blobs
 from appliance.workflows import questions
 from appliance.workflows.agents import Agents
 from appliance.workflows.children import Call, Children, Fatal, Step
@@ -31,6 +32,7 @@ from sandbox.spec import INPUTS, Command
 
 M = TypeVar("M", bound=Model)
 MAX_BODY = 2 << 20
+MAX_VALUES = 250_000
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Ending:
     code: str | None = None
     detail: str = ""
     commit: str | None = None
-    blobs: dict[str, bytes] = field(default_factory=dict)
+    blobs: Blobs = field(default_factory=dict)
 
 
 class Beginning(Model):
@@ -83,8 +85,10 @@ class Execution:
             self._end(Ending("failed", "SCRIPT_ERROR", f"the script {outcome}"))
         except Interrupted:
             pass
+        if not self._ending:
+            return None
         logs = {name: bytes(log) for name, log in vars(output).items() if log}
-        return self._ending and replace(self._ending, blobs=self._ending.blobs | logs)
+        return replace(self._ending, blobs=await self._launcher.ledger.keep_all({**self._ending.blobs, **logs}))
 
     async def _job(self, source: Path) -> Job:
         plan, policy = self._plan, self._plan.budgeted.policy
@@ -122,7 +126,7 @@ class Execution:
 
     def _route(self, model: type[M], answer: Callable[[Caller, M], Awaitable[Any]]) -> Handler:
         async def serve(caller: Caller, request: web.BaseRequest) -> web.Response:
-            asked = parsed(model, request, await body_of(request, MAX_BODY))
+            asked = parsed(model, request, await body_of(request, MAX_BODY, MAX_VALUES))
             key = asked.key if isinstance(asked, Step) else None
             if key in self._open or self._ending:
                 raise BadInput("this step is being taken already, or the workflow has ended")

@@ -1,12 +1,15 @@
 """What the ledger says of asks and workflows."""
 
+import asyncio
 import json
 from contextlib import suppress
 
 from appliance import workers
 from appliance.errors import NotFound
 from appliance.home import Home
+from appliance.ledger import bodies
 from appliance.ledger.reader import Reader, Row
+from appliance.ledger.writer import Ledger
 from appliance.workflows import questions
 from appliance.workflows.agents import last_reply
 from appliance.workflows.children import tokens_of
@@ -73,11 +76,19 @@ async def ask(home: Home, ledger: Reader, name: str) -> Row:
     )
 
 
-async def workflow(home: Home, ledger: Reader, name: str) -> Row:
+def _log_of(home: Home, name: str, after: int) -> list[str]:
+    with bodies.snapshot(home.ledger) as ledger:
+        return [event["data"]["text"] for event in ledger.events(run=name, kind="workflow.logged", after=after)]
+
+
+async def workflow(home: Home, ledger: Ledger, name: str) -> Row:
     work, last = await _work_of(home, ledger, name), row(ledger, name, "workflow")["last"]
     found = ledger.row(f"{WORKFLOWS} WHERE id = ?", name) or {}
     ended = list(ledger.events(subject=name, kind="workflow.ended"))[-1:] if found["ended"] else []
-    kept = {label: ledger.blob(digest) or b"" for event in ended for label, digest in event["blobs"].items()}
+    await ledger.settled()
+    digests = ended[0]["blobs"] if ended else {}
+    kept = await workers.run(bodies.by_digest, home.ledger, digests) if digests else {}
+    log = await asyncio.to_thread(_log_of, home, name, last)
     query = "SELECT number, principal, label, phase, state, detail FROM children WHERE run = ? ORDER BY number"
     return (
         found
@@ -88,7 +99,7 @@ async def workflow(home: Home, ledger: Reader, name: str) -> Row:
             "children": [
                 each | {"tokens": tokens_of(ledger, each["principal"])} for each in list(ledger.rows(query, name))
             ],
-            "log": [event["data"]["text"] for event in ledger.events(run=name, kind="workflow.logged", after=last)],
+            "log": log,
             "since": last,
             "questions": questions.of(ledger, name),
         }

@@ -102,6 +102,18 @@ async def test_a_purge_spares_what_is_stored_while_it_works(ledger, tmp_path):
     assert not any(body(2)[5000:5050] in path.read_bytes() for path in tmp_path.glob("ledger.db*"))
 
 
+async def test_a_large_purge_is_recorded_in_slices(ledger, monkeypatch):
+    monkeypatch.setattr(retention, "SLICE", 3)
+    with monkeypatch.context() as patch:
+        for number in range(10):
+            patch.setattr(writer, "timestamp", lambda number=number: f"2020-01-01T00:00:0{number}Z")
+            await ledger.append(note(f"old-{number}", log=b"%d" % number))
+    await ledger.append(note("new", log=b"new"))
+    assert await retention.purge(ledger, "test", older_than=3600) == 10
+    assert [event["data"]["count"] for event in ledger.events(kind="blobs.purged")] == [4, 4, 2]
+    assert ledger.value("SELECT count(*) FROM blobs") == 1
+
+
 async def test_a_purge_that_was_cut_short_is_finished_by_the_next(ledger):
     await ledger.append(note("old", log=b"secret"))
     await ledger.append(Fact("blobs.purged", "test", {"id": "old", "before": None, "count": 1}))

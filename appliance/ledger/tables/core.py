@@ -30,6 +30,7 @@ CREATE INDEX attempts_by_seq ON attempts (run, seq);
 CREATE INDEX agents_by_run ON agents (run);
 CREATE INDEX shared_by_island ON shared (run, island, seq);
 CREATE INDEX blob_uses_by_subject ON blob_uses (subject);
+CREATE INDEX blob_uses_by_time ON blob_uses (time);
 CREATE INDEX calls_by_seq ON calls (seq);
 CREATE INDEX mail_by_recipient ON mail (recipient);
 CREATE INDEX calls_by_principal ON calls (principal);
