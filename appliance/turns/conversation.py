@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from appliance import workers
 from appliance.launch.launcher import Session
+from appliance.turns import lines
 from appliance.turns.harnesses.adapter import Adapter
 from appliance.turns.mail import Mail, Mailboxes, as_prompt
 from sandbox.live import Stream
 
-MAX_LINE = 32 << 20
+LINES_AT_ONCE = 200
 MAX_LOG = 8 << 20
 
 
@@ -31,6 +33,10 @@ class Conversation:
         """A plain command answers on its stdout."""
         return "".join(self._adapter.said) if self._adapter.takes_mail else self.logs["stdout"].decode(errors="replace")
 
+    @property
+    def printed(self) -> dict[str, bytes]:
+        return {name: bytes(log) for name, log in self.logs.items() if log}
+
     async def hear(self, stream: Stream, data: bytes) -> None:
         adapter, log = self._adapter, self.logs[stream]
         self._last_heard = time.monotonic()
@@ -39,15 +45,24 @@ class Conversation:
         if stream != "stdout" or not adapter.takes_mail:
             return
         first, *rest = data.split(b"\n")
-        self._line += first if len(self._line) < MAX_LINE else b""
-        for part in rest:
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                adapter.receive(json.loads(self._line))
+        self._line += first if len(self._line) < lines.MAX_LINE else b""
+        for number, part in enumerate(rest, 1):
+            line = bytes(self._line)
             self._line[:] = part
+            await self._receive(line)
+            if number % LINES_AT_ONCE == 0:
+                await asyncio.sleep(0)
         if not self._named and adapter.conversation != adapter.brief.conversation:
             self._named = True
             self._on_named(ascii(str(adapter.conversation)[:200])[1:-1])
         self._stirred.set()
+
+    async def _receive(self, line: bytes) -> None:
+        """Whatever is not a message that the adapter understands is ignored."""
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, workers.TooCostly):
+            if len(line) > lines.MAX_INLINE:
+                line = await workers.run(lines.abridge, line, limits=workers.QUICK)
+            self._adapter.receive(json.loads(line))
 
     async def speak(self, session: Session, mailboxes: Mailboxes, prompt: str | None) -> None:
         """Send what the adapter has to say and, unless the driver wrote the `prompt`, mail as it comes."""
