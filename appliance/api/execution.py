@@ -1,7 +1,5 @@
 """One command in the harness envelope."""
 
-from appliance import workers
-from appliance.api.jobs import pieces, requested
 from base64 import b64encode
 from typing import Any
 
@@ -11,11 +9,13 @@ from starlette.requests import ClientDisconnect
 
 from appliance.api.common import Actor, Lines, Live, Progress, as_job
 from appliance.api.host import PolicyChoice
+from appliance.api.jobs import requested
 from appliance.errors import NotFound
 from appliance.ids import new_id
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
+from appliance.turns.preflight import show_budget
 from sandbox.live import Stream
 from sandbox.spec import Command
 
@@ -27,6 +27,8 @@ class Execution(PolicyChoice):
     argv: list[str] = Field(min_length=1)
     image: str = BASE
     """One of the appliance's images, or any that the engine has."""
+    show_budget: bool = False
+    """Send the budget as `progress` first, if there is a provider to spend it with."""
 
 
 @router.post("", response_class=Lines)
@@ -41,6 +43,8 @@ async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
         is_ours = asked.image in live.images.names()
         image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
         job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv), spares_for=SPARES)
+        if asked.show_budget and live.gateway.providers.all and policy.harness.models.allow:
+            show_budget(live.launcher.controls, policy, "Give that file with --policy.", progress)
         live.ledger.append(Fact("exec.requested", actor, {"id": job.principal}))  # durable once the launch is
         async with live.launcher.launch(job, forward) as session:
             await progress.send({"sandbox": session.sandbox.name})

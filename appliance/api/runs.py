@@ -43,7 +43,7 @@ class Resumption(BaseModel):
     commit: str | None = None
     agent: str | None = None
     overrides: list[str] = []
-    """Of keys under `run.stop` and `policy`."""
+    """Of `agents.model`, and of keys under `run.stop` and `policy`."""
 
 
 class Message(BaseModel):
@@ -87,12 +87,12 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
         kept = await live.ledger.keep_all(result.logs)
         await live.ledger.append(Fact("task.validated", actor, answer | {"digests": taken.digests}, blobs=kept))
         await live.launcher.pool.settle()
-        logs = {name: log[-4000:].decode(errors="replace") for name, log in result.logs.items()}
+        logs = {name: log[-4000:].decode(errors="replace") for name, log in result.logs.items() if log}
         return answer | {
             "visible": found.paths,
             "left_out": found.left_out,
             "unused": task.unused,
-            "hidden": taken.hidden,
+            "hidden": taken.hidden or "withheld" in result.logs,
             "logs": logs,
         }
 
@@ -143,8 +143,10 @@ async def attempts(
 
 @router.post("/runs/{run}/resume")
 async def resume(run: str, asked: Resumption, live: Live, actor: Actor) -> dict[str, Any]:
-    """`after` is where to follow its events from."""
-    return {"run": run, "after": await live.runs.resume(run, actor, **asked.model_dump())}
+    """`after` is where to follow its events from, and `notes` are for the operator."""
+    notes: list[str] = []
+    after = await live.runs.resume(run, actor, **asked.model_dump(), say=notes.append)
+    return {"run": run, "after": after, "notes": notes}
 
 
 @router.post("/runs/{run}/mail")

@@ -1,20 +1,19 @@
 """Swarms, their Forks and their plugins."""
 
-from collections.abc import AsyncIterator
-from appliance import workers
-from appliance.api.jobs import pieces, requested
 import asyncio
 import json
 import os
-from base64 import b64encode
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel, Field
 
+from appliance import workers
 from appliance.api.common import Actor, Asker, Lines, Live, Progress, Seq, as_job, explain, note_read
 from appliance.api.host import PolicyChoice
+from appliance.api.jobs import requested
 from appliance.errors import Failure
 from appliance.ledger.reader import Row
 from appliance.ledger.writer import Fact
@@ -22,7 +21,9 @@ from appliance.policy.host import Approver
 from appliance.swarms import chat, report, snapshots, written
 from appliance.swarms.definition import Name
 from appliance.swarms.swarm import Swarm
+from appliance.turns.preflight import show_budget
 
+RAISING = "It is for the swarm's whole life. Give that file to `appliance swarm fork --policy`, and approve the Fork."
 router = APIRouter(prefix="/swarms", tags=["swarms"])
 Text = Annotated[str, Field(min_length=1, max_length=100_000)]
 
@@ -86,7 +87,9 @@ async def create(asked: Creation, live: Live, actor: Actor) -> Lines:
         given = await snapshots.Snapshot.open(asked.snapshot)
         policy = await requested(live, asked.policy)
         name = asked.name or given.manifest.name
-        return {"name": name, "fork": await live.swarms.create(given, name, policy, asked.owner, actor, say)}
+        fork = await live.swarms.create(given, name, policy, asked.owner, actor, say)
+        show_budget(live.launcher.controls, policy, RAISING, say)
+        return {"name": name, "fork": fork}
 
     return as_job(live, work)
 
@@ -109,8 +112,12 @@ async def stop_swarm(swarm: Named, actor: Actor) -> Row:
 
 @router.post("/{name}/resume")
 async def resume_swarm(swarm: Named, actor: Actor) -> Row:
+    """`notes` are for the operator."""
     await asyncio.shield(swarm.set_running(True, actor))
-    return report.summary(swarm)
+    notes: list[str] = []
+    if swarm.main:
+        show_budget(swarm.resources.controls, swarm.main.setup.policy, RAISING, notes.append)
+    return report.summary(swarm) | {"notes": notes}
 
 
 @router.get("/{name}/revisions")

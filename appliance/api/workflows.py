@@ -1,9 +1,7 @@
 """Asks and workflows."""
 
-from appliance.workflows.history import History
-from appliance import workers
-from appliance.api.jobs import pieces, requested
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,15 +11,16 @@ from pydantic import AfterValidator, BaseModel, Field, JsonValue, StrictBool
 
 from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
 from appliance.api.host import PolicyChoice
+from appliance.api.jobs import pieces, requested
 from appliance.errors import NotFound
 from appliance.ledger.writer import Fact
-from appliance.policy.model import Policy
 from appliance.skills.selection import Mode
 from appliance.supervisor import Supervisor
 from appliance.turns.harnesses.adapter import Options
 from appliance.workflows import plan, questions, report
+from appliance.workflows.history import History
 from appliance.workflows.plan import Label, Limits, Prompt, Script
-from appliance.workflows.workflows import Wish
+from appliance.workflows.workflows import SetupChanges, Wish
 
 router = APIRouter(tags=["workflows"])
 SavedName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,63}$")]
@@ -52,7 +51,11 @@ class Ask(Crew):
     prompt: Prompt
 
 
-class FollowUp(PolicyChoice):
+class NewSetup(PolicyChoice):
+    model: Label | None = None
+
+
+class FollowUp(NewSetup):
     prompt: Prompt | None = None
 
 
@@ -65,7 +68,7 @@ class Start(Crew):
     unattended: bool = False
 
 
-class Resumption(PolicyChoice):
+class Resumption(NewSetup):
     """What is left out stays as it was."""
 
     script: Script = "pass"
@@ -90,13 +93,15 @@ class Patch(StreamingResponse):
 async def _wish(live: Supervisor, asked: Crew) -> Wish:
     options = Options.model_validate(asked.model_dump(include={"command", "image", "effort"}))
     apis = {provider.api for provider in live.gateway.providers.all.values()}
-    harness = plan.choose_harness(asked.harness, asked.model, options, apis)
     policy = await requested(live, asked.policy)
+    has_model = partial(live.workflows.models.has_model, policy=policy)
+    harness = plan.choose_harness(asked.harness, asked.model, options, apis, has_model)
     return Wish(asked.mode, harness, asked.model, options, policy, asked.repo, asked.commit)
 
 
-async def _new_policy(live: Supervisor, asked: PolicyChoice) -> Policy | None:
-    return await requested(live, asked.policy) if asked.policy else None
+async def _setup_changes(live: Supervisor, asked: NewSetup) -> SetupChanges:
+    policy = await requested(live, asked.policy) if asked.policy else None
+    return SetupChanges(policy, asked.model)
 
 
 @router.post("/asks", response_class=Lines)
@@ -122,11 +127,12 @@ async def show_ask(name: str, live: Live, actor: Actor) -> dict[str, Any]:
 
 @router.post("/asks/{name}/resume")
 async def resume_ask(name: str, asked: FollowUp, live: Live, actor: Actor) -> dict[str, Any]:
-    """`after` is where to follow its events from."""
+    """`after` is where to follow its events from, and `notes` are for the operator."""
     report.row(live.ledger, name, "ask")
     after = live.ledger.committed
-    await live.workflows.ask_again(name, asked.prompt, await _new_policy(live, asked), actor)
-    return {"id": name, "after": after}
+    notes: list[str] = []
+    await live.workflows.ask_again(name, asked.prompt, await _setup_changes(live, asked), actor, notes.append)
+    return {"id": name, "after": after, "notes": notes}
 
 
 @router.post("/workflows", response_class=Lines)
@@ -153,12 +159,13 @@ async def show_workflow(name: str, live: Live, actor: Actor) -> dict[str, Any]:
 
 @router.post("/workflows/{name}/resume")
 async def resume(name: str, asked: Resumption, live: Live, actor: Actor) -> dict[str, Any]:
-    """`after` is where to follow its events from."""
+    """`after` is where to follow its events from, and `notes` are for the operator."""
     report.row(live.ledger, name, "workflow")
     after = live.ledger.committed
-    changes = asked.model_dump(exclude_unset=True, exclude={"policy"})
-    await live.workflows.resume(name, changes, await _new_policy(live, asked), actor)
-    return {"id": name, "after": after}
+    changes = asked.model_dump(exclude_unset=True, exclude=set(NewSetup.model_fields))
+    notes: list[str] = []
+    await live.workflows.resume(name, changes, await _setup_changes(live, asked), actor, notes.append)
+    return {"id": name, "after": after, "notes": notes}
 
 
 @router.post("/workflows/{name}/pause")

@@ -76,15 +76,13 @@ def ask(
         image=image,
         prompt=(prompt or "").strip() or None,
     )
-    if resume and (fixed := body.keys() - {"prompt", "policy"}):
+    if resume and (fixed := body.keys() - {"prompt", "policy", "model"}):
         raise BadInput(f"--{min(fixed)} is fixed when an ask starts, so it cannot go with --resume")
     if not resume and "prompt" not in body:
         raise BadInput("give a prompt")
     check_waits(patch_file, detach)
     client = Client()
-    started = (
-        client.ask("POST", "asks", resume, "resume", body=body) if resume else client.job("POST", "asks", body=body)
-    )
+    started = client.resume("asks", resume, body) if resume else client.job("POST", "asks", body=body)
     if detach:
         return output.report(as_json, started, started["id"])
     follow(client, "asks", started, lambda event: None)

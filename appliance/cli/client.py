@@ -55,6 +55,13 @@ class Client:
         with closing(self.open(method, *path, **options)) as response:
             return json.load(response)
 
+    def resume(self, kind: str, name: str, body: Any = None) -> Any:
+        """Resume work of any kind, and show what the supervisor says of its model and budget."""
+        answer = self.ask("POST", kind, name, "resume", body=body)
+        for note in answer.pop("notes"):
+            output.note(note)
+        return answer
+
     def lines(self, method: str, *path: str, **options: Any) -> Iterator[dict[str, Any]]:
         """These streams are left by their reader, so one that ends has been cut off."""
         with closing(self.open(method, *path, **options)) as response:

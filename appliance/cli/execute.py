@@ -46,9 +46,9 @@ def exec_(
             )
             stream.buffer.flush()
 
-    done = client.job(
-        "POST", "exec", body={"argv": command, "image": image, **policy_choice(policy)}, on_message=on_message
-    )
+    # A file or pipe gets the command's stderr alone.
+    body = {"argv": command, "image": image, "show_budget": sys.stderr.isatty(), **policy_choice(policy)}
+    done = client.job("POST", "exec", body=body, on_message=on_message)
     for reason in done["refusals"]:
         output.note(f"appliance: refused: {output.cell(reason, 600)}")
     if done["cause"] != "exit":

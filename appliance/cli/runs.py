@@ -80,7 +80,7 @@ def stop(run: RunId, as_json: Json = False) -> None:
 def resume(
     run: RunId,
     overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Under run.stop or policy.")
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="agents.model, or under run.stop or policy.")
     ] = None,
     text: Annotated[str | None, typer.Option("--instruction", "-i", help="Mail for the agents.")] = None,
     commit: Annotated[
@@ -91,12 +91,8 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Go on with a run that has ended. Conversations and uncommitted work are as they were."""
-    resumed = Client().ask(
-        "POST",
-        "runs",
-        run,
-        "resume",
-        body={"text": text, "commit": commit, "agent": agent, "overrides": overrides or []},
+    resumed = Client().resume(
+        "runs", run, {"text": text, "commit": commit, "agent": agent, "overrides": overrides or []}
     )
     _attend({"run": run}, detach, as_json, resumed["after"])
 

@@ -221,7 +221,7 @@ def stop(swarm: Swarm, as_json: Json = False) -> None:
 
 def resume(swarm: Swarm, as_json: Json = False) -> None:
     """Start a stopped swarm again."""
-    output.report(as_json, Client().ask("POST", "swarms", swarm, "resume"), f"Resumed {swarm}.")
+    output.report(as_json, Client().resume("swarms", swarm), f"Resumed {swarm}.")
 
 
 COMMANDS: list[Command] = []

@@ -84,6 +84,7 @@ def resume(
     name: Id,
     source: Annotated[str | None, typer.Argument(metavar="[FILE]", help="The script, if you have changed it.")] = None,
     args: Args = None,
+    model: asks.ModelName = None,
     policy: PolicyName = None,
     concurrency: Concurrency = None,
     max_calls: MaxCalls = None,
@@ -96,8 +97,9 @@ def resume(
     """Go through a workflow again. Whatever is unchanged and finished comes from its journal."""
     body = _settings(args, unattended, concurrency=concurrency, calls=max_calls, tokens=budget) | policy_choice(policy)
     body |= {"script": _script(source)["script"]} if source else {}
+    body |= {"model": model} if model else {}
     asks.check_waits(patch_file, detach)
-    _attend(Client().ask("POST", "workflows", name, "resume", body=body), patch_file, detach, as_json)
+    _attend(Client().resume("workflows", name, body), patch_file, detach, as_json)
 
 
 def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None:

@@ -1,10 +1,12 @@
 """Everything that is fixed when a run starts. It is stored in the ledger, and a resumed run is made from it."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from appliance import documents
 from appliance.documents import Document, Model
 from appliance.errors import BadInput
+from appliance.launch.images import Say
 from appliance.ledger.reader import Reader
 from appliance.policy.model import Policy
 from appliance.runs import prompts
@@ -13,6 +15,7 @@ from appliance.tasks.loading import Task, override
 from appliance.tasks.snapshot import Snapshot
 from appliance.turns.harnesses import ADAPTERS, canonical
 from appliance.turns.harnesses.adapter import Options
+from appliance.turns.preflight import Models
 
 DEFAULT_HEARTBEATS = (
     {"name": "reflect", "every": 1},
@@ -51,16 +54,37 @@ def stored(ledger: Reader, run: str) -> Plan:
     return Plan.model_validate({key: data[key] for key in Plan.model_fields})
 
 
-def amended(plan: Plan, overrides: list[str]) -> Plan:
-    """These come from the operator and not from the task, so they may widen the policy up to the host's."""
+def amended(plan: Plan, overrides: list[str], agents: Collection[str]) -> Plan:
+    """These come from the operator and not from the task, so they may widen the policy up to the host's.
+
+    A new `agents.model` is for the `agents` named.
+    """
+    seats = dict(plan.seats)
     document = Document({"stop": plan.stop.model_dump(), "policy": plan.policy.model_dump(mode="json")}, {(): plan.id})
     for text in overrides:
-        if not text.startswith(("run.stop.", "policy.")):
-            raise BadInput(f"{text!r}: only keys under run.stop and policy can change when a run resumes")
-        document = override(text.removeprefix("run.")).over(document)
-    return plan.model_copy(
-        update={"stop": document.section("stop").validate(Stop), "policy": document.section("policy").validate(Policy)}
-    )
+        if text.startswith("agents.model="):
+            model = text.partition("=")[2].strip() or None
+            seats |= {name: _with_model(seats[name], model) for name in agents}
+        elif text.startswith(("run.stop.", "policy.")):
+            document = override(text.removeprefix("run.")).over(document)
+        else:
+            raise BadInput(f"{text!r}: only agents.model and keys under run.stop and policy can change on resuming")
+    stop = document.section("stop").validate(Stop)
+    policy = document.section("policy").validate(Policy)
+    return plan.model_copy(update={"stop": stop, "policy": policy, "seats": seats})
+
+
+def _with_model(seat: Seat, model: str | None) -> Seat:
+    if ADAPTERS[seat.runtime].needs_model and not model:
+        raise BadInput(f"the {seat.runtime} harness has no default, so name a model")
+    return seat.model_copy(update={"model": model})
+
+
+def with_models(seats: dict[str, Seat], policy: Policy, models: Models, say: Say) -> dict[str, Seat]:
+    """The same seats, each with a model that it may call. Raises: BadInput."""
+    wanted = dict.fromkeys((seat.runtime, seat.model) for seat in seats.values())
+    chosen = {(runtime, model): models.choose(runtime, model, policy, say) for runtime, model in wanted}
+    return {name: _with_model(seat, chosen[seat.runtime, seat.model]) for name, seat in seats.items()}
 
 
 def _role(task: Task, options: Options) -> str:

@@ -22,6 +22,9 @@ from appliance.tasks import importing
 from appliance.tasks.loading import Task
 from appliance.turns.harnesses import ADAPTERS
 from appliance.turns.mail import Mail
+from appliance.turns.preflight import show_budget
+
+RAISING = "Or add policy.run_budget.usd=N to `appliance run` or `appliance runs resume`."
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,12 @@ class Runs:
     def __init__(self, home: Home, parts: Parts) -> None:
         self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
         self._mailboxes = parts.turns.mailboxes
+        self._models = parts.turns.models
         self.active: dict[str, tuple[Run, asyncio.Task[None]]] = {}
 
     async def start(self, task: Task, policy: Policy, origin: Origin, actor: str, say: Say) -> str:
         seats, heartbeats, config = planning.seats(task), planning.heartbeats(task), task.config
+        seats = planning.with_models(seats, policy, self._models, say)
         name = new_id("run", 4)
         self._parts.launcher.controls.check(name)
         folder = self._home.runs / name
@@ -69,6 +74,7 @@ class Runs:
         islands = {agent: at % config.islands.count for at, agent in enumerate(seats)}
         stored |= {"name": config.task.name, "direction": config.grader.direction, "islands": islands}
         mail = [self._opening(plan, agent) for agent in seats]
+        show_budget(self._parts.launcher.controls, policy, RAISING, say)
         await self._begin(name, Fact("run.started", actor, stored, name), mail, prepared)
         return name
 
@@ -104,20 +110,30 @@ class Runs:
             self._drive(row["id"])
 
     async def resume(
-        self, name: str, actor: str, *, text: str | None, commit: str | None, agent: str | None, overrides: list[str]
+        self,
+        name: str,
+        actor: str,
+        *,
+        text: str | None,
+        commit: str | None,
+        agent: str | None,
+        overrides: list[str],
+        say: Say,
     ) -> int:
         """Returns the number of the event. Everything that a rewind changes is in that one event."""
         plan = self.plan(name)
         if name in self.active or not self._ledger.run(name)["ended"]:
             raise Failure(f"{name} is running; stop it first")
-        plan = planning.amended(plan, overrides)
+        recipients = self.agents(plan, agent)
+        plan = planning.amended(plan, overrides, recipients)
+        plan = plan.model_copy(update={"seats": planning.with_models(plan.seats, plan.policy, self._models, say)})
         commit, rewound, archived = self._rewind(plan, commit, agent) if commit else (None, [], [])
         self._check_not_finished(plan, archived)
         data = {"id": name, "commit": commit, "rewound": rewound, "archived": archived}
-        data |= plan.model_dump(mode="json", include={"stop", "policy"})
+        data |= plan.model_dump(mode="json", include={"stop", "policy", "seats"})
         mail = [Mail(f"{name}/{each}", "rewind", prompts.REWOUND.format(commit=commit)) for each in rewound]
-        recipients = self.agents(plan, agent)
         mail += _from_operator(name, recipients, text) if text else []
+        show_budget(self._parts.launcher.controls, plan.policy, RAISING, say)
         position = self._ledger.committed
         await self._begin(name, Fact("run.resumed", actor, data, name), mail)
         return position

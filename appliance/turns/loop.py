@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -12,10 +13,11 @@ from appliance.home import Home
 from appliance.ids import new_id, volume_of
 from appliance.launch import runtime
 from appliance.launch.launcher import Job, Launcher, Session
-from appliance.ledger.writer import Fact
+from appliance.ledger.writer import Blobs, Fact
 from appliance.turns.conversation import Conversation
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Adapter
 from appliance.turns.mail import Mail, Mailboxes
+from appliance.turns.preflight import Models
 from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.spec import Mount, Outcome
 
@@ -83,6 +85,7 @@ class Turns:
         self._launcher, self._ledger = launcher, launcher.ledger
         self._code = runtime.for_agents(home.cache / "code")
         self.mailboxes = Mailboxes(launcher.ledger)
+        self.models = Models(launcher.providers, launcher.controls)
 
     def conversation_of(self, principal: str) -> str | None:
         return self._ledger.setting(f"conversation/{principal}")
@@ -91,6 +94,7 @@ class Turns:
         """The agent's mailbox must not be empty. Raises: LaunchRefused, which no retry will mend."""
         job, turn = self._job(agent, adapter), Turn("interrupted", "it was stopped")
         talk = Conversation(adapter, lambda name: self._record("turn.conversation", job, {"conversation": name}))
+        kept: Blobs | None = None
         try:
             async with self._launcher.launch(job, talk.hear) as session:
                 talk.given += agent.delivery.mail if agent.delivery else self.mailboxes.waiting(job.principal)
@@ -105,20 +109,20 @@ class Turns:
                 finally:
                     for helper in helpers:
                         helper.cancel()
+            with suppress(Failure, OSError):  # this only spares the event loop the work of storing them
+                kept = await self._ledger.keep_all(talk.printed)
         except LaunchRefused:
             raise
         except (SandboxError, Failure) as error:  # a halt among them
             turn = Turn("interrupted", str(error))
         finally:
-            logs = {name: bytes(log) for name, log in talk.logs.items() if log}
+            logs = kept or talk.printed
             recorded = self.end(job, turn, talk.given, agent.settle(turn), logs) if talk.given else None
         if recorded:
             await recorded
         return turn
 
-    def end(
-        self, job: Job, turn: Turn, given: Sequence[Mail], effects: Effects, logs: Mapping[str, bytes]
-    ) -> asyncio.Future[None]:
+    def end(self, job: Job, turn: Turn, given: Sequence[Mail], effects: Effects, logs: Blobs) -> asyncio.Future[None]:
         """The outcome, the consumption of its mail and its effects are recorded together or not at all."""
         consumed = [each.seq for each in given if turn.consumes_mail]
         data = {"id": job.turn, "outcome": turn.outcome, "detail": turn.detail, "consumed": consumed}

@@ -1,7 +1,7 @@
 """What is fixed when an ask or a workflow starts. It is stored in the ledger, and resuming reads it back."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -67,12 +67,16 @@ class Plan(Model):
         return self.setup.model_copy(update={"policy": policy.having(run_budget=budget)})
 
 
-def choose_harness(named: str | None, model: str | None, options: Options, apis: Collection[str]) -> str:
-    """`apis` are those of the providers that there are."""
+def choose_harness(
+    named: str | None, model: str | None, options: Options, apis: Collection[str], has_model: Callable[[str], bool]
+) -> str:
+    """`apis` are those of the providers that there are. `has_model` says whether a harness may call any model."""
     if named:
         harness = canonical(named)
     elif options.command:
         harness = "command"
+    elif not model and not has_model("claude_code") and has_model("codex"):
+        harness = "codex"
     else:
         is_anthropic = "anthropic" in apis and ("openai" not in apis or not model or model.startswith("claude"))
         harness = "claude_code" if is_anthropic else "codex"

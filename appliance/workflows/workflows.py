@@ -1,6 +1,5 @@
 """Starts, stops and resumes asks and workflows."""
 
-from appliance import workers
 import asyncio
 import logging
 import shutil
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from appliance import workers
 from appliance.background import cancel_all
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.home import Home
@@ -22,7 +22,8 @@ from appliance.skills import drafts
 from appliance.skills.selection import Mode
 from appliance.turns.harnesses.adapter import Options
 from appliance.turns.mail import Mail
-from appliance.workflows import history, report
+from appliance.turns.preflight import show_budget
+from appliance.workflows import report
 from appliance.workflows.agents import MAX_MISHAPS, Agents, Seat, last_reply
 from appliance.workflows.execution import Ending, Execution
 from appliance.workflows.history import History
@@ -30,6 +31,7 @@ from appliance.workflows.plan import Plan, Setup
 from sandbox.errors import EngineError, SandboxError, SandboxLost
 
 log = logging.getLogger(__name__)
+RAISING = "Give that file with --policy, now or when you resume."
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ class Wish:
     commit: str | None
 
 
+@dataclass(frozen=True)
+class SetupChanges:
+    """What may change on resuming. None leaves it as it was."""
+
+    policy: Policy | None = None
+    model: str | None = None
+
+
 @dataclass
 class Active:
     work: asyncio.Task[Ending]
@@ -57,28 +67,30 @@ class Workflows:
     def __init__(self, home: Home, parts: Parts) -> None:
         self._home, self._parts, self._ledger = home, parts, parts.launcher.ledger
         self._agents, self._mailboxes = Agents(home, parts), parts.turns.mailboxes
+        self.models = parts.turns.models
         self._executions: dict[str, Execution] = {}
         self.active: dict[str, Active] = {}
 
     async def ask(self, wish: Wish, prompt: str, actor: str, say: Say) -> str:
         name = new_id("ask", 4)
         await self._check_prompt(wish.mode, prompt)
-        await self._ask(name, "ask.started", await self._set_up(name, wish, say), prompt, actor)
+        await self._ask(name, "ask.started", await self._set_up(name, wish, say), prompt, actor, say)
         return name
 
-    async def ask_again(self, name: str, prompt: str | None, policy: Policy | None, actor: str) -> None:
+    async def ask_again(self, name: str, prompt: str | None, changes: SetupChanges, actor: str, say: Say) -> None:
         """With no prompt, what was last asked is taken up again."""
         last = report.planned(self._ledger, name)
-        setup = Setup.model_validate(last["setup"] | ({"policy": policy} if policy else {}))
+        setup = self._changed(last["setup"], changes, say)
         await self._check_prompt(setup.mode, prompt or "")
         if self._check_ended(name)["state"] == "completed" and not prompt:
             raise BadInput(f"{name} has been answered; give a prompt to go on with it")
         principal = f"{name}/agent"
         if last_reply(self._ledger, principal) and not self._parts.launcher.volumes.exists(volume_of(principal)):
             raise NotFound(f"the worktree and conversation of {name} have been removed")
-        await self._ask(name, "ask.resumed", setup, prompt or last["prompt"], actor)
+        await self._ask(name, "ask.resumed", setup, prompt or last["prompt"], actor, say)
 
-    async def _ask(self, name: str, kind: str, setup: Setup, prompt: str, actor: str) -> None:
+    async def _ask(self, name: str, kind: str, setup: Setup, prompt: str, actor: str, say: Say) -> None:
+        show_budget(self._parts.launcher.controls, setup.policy, RAISING, say)
         data = {"id": name, "setup": setup.model_dump(mode="json"), "prompt": prompt}
         await self._begin(Fact(kind, actor, data, name), [Mail(f"{name}/agent", "request", prompt)])
 
@@ -86,18 +98,26 @@ class Workflows:
         """`settings` are the rest of a `Plan`."""
         name = new_id("workflow", 4)
         plan = Plan(id=name, setup=await self._set_up(name, wish, say), **settings)
+        show_budget(self._parts.launcher.controls, plan.setup.policy, RAISING, say)
         await self._begin(Fact("workflow.started", actor, plan.model_dump(mode="json"), name))
         return name
 
-    async def resume(self, name: str, changes: dict[str, Any], policy: Policy | None, actor: str) -> None:
+    async def resume(self, name: str, changes: dict[str, Any], to_setup: SetupChanges, actor: str, say: Say) -> None:
         """Go through the script again. What `changes` does not name, limits included, stays as it was."""
         self._check_ended(name)
         History.of(self._home, name)
         last = report.planned(self._ledger, name)
         merged = {"limits": last["limits"] | changes.get("limits", {})}
-        merged["setup"] = last["setup"] | ({"policy": policy} if policy else {})
+        merged["setup"] = self._changed(last["setup"], to_setup, say)
         plan = Plan.model_validate(last | changes | merged)
+        show_budget(self._parts.launcher.controls, plan.setup.policy, RAISING, say)
         await self._begin(Fact("workflow.resumed", actor, plan.model_dump(mode="json"), name))
+
+    def _changed(self, stored: dict[str, Any], changes: SetupChanges, say: Say) -> Setup:
+        setup = Setup.model_validate(stored)
+        policy = changes.policy or setup.policy
+        model = self.models.choose(setup.harness, changes.model or setup.model, policy, say)
+        return setup.model_copy(update={"policy": policy, "model": model})
 
     async def stop(self, name: str, actor: str) -> None:
         await self._cut_short(name, Ending("stopped"), actor)
@@ -161,6 +181,7 @@ class Workflows:
         self._parts.launcher.controls.check(name)
         workers.charge_to(name)
         setup = Setup(seed="", **{key: vars(wish)[key] for key in Setup.model_fields if key != "seed"})
+        model = self.models.choose(wish.harness, wish.model, wish.policy, say)
         folder = self._home.workflows / name
         try:
             seed, remarks = await workers.run(
@@ -172,7 +193,7 @@ class Workflows:
         except BaseException:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
             raise
-        return setup.model_copy(update={"seed": seed})
+        return setup.model_copy(update={"seed": seed, "model": model})
 
     async def _begin(self, fact: Fact, mail: Sequence[Mail] = ()) -> None:
         recorded = self._mailboxes.post(mail, fact.actor, fact.run, [fact])

@@ -1,6 +1,10 @@
-"""What a budget's refusal does to the turn that met it."""
+"""Every kind of work shows its budget, and keeps what it did before a refusal."""
 
-from tests.support.skills import workflow
+import json
+import os
+
+from tests.support.skills import script_file, workflow
+from tests.support.swarm import new_key, snapshot
 
 CALL = """curl -sf -o /dev/null $OPENAI_BASE_URL/responses -d '{"model": "gpt-5", "input": "%s"}'"""
 TOO_LARGE = CALL % ("long " * 2000)
@@ -18,3 +22,56 @@ def test_an_ask_that_succeeds_after_a_refusal_keeps_its_answer_and_patch(applian
 def test_so_does_the_child_of_a_workflow(appliance, model):
     options = "--command", f"{TOO_LARGE} || echo finished", "--policy", appliance.policy(**BUDGET)
     assert workflow(appliance, "result = agent('Go.')", *options)["result"] == "finished"
+
+
+def notice(done):
+    [line] = [line for line in done.stderr.splitlines() if line.startswith("Budget: ")]
+    return line
+
+
+def test_an_ask_shows_its_budget_when_it_starts_and_when_it_resumes(appliance):
+    started = appliance.cli("ask", "--command", "true", "--json", "Go.")
+    assert notice(started).startswith("Budget: $20 ")
+    assert "--policy" in notice(started)
+    raised = appliance.policy(run_budget={"usd": 7})
+    resumed = appliance.cli("ask", "--resume", json.loads(started.stdout)["id"], "--policy", raised, "Again.")
+    assert notice(resumed).startswith("Budget: $7 ")
+
+
+def test_so_does_a_workflow(appliance):
+    started = appliance.cli("workflow", "run", script_file(appliance, "pass"), "--command", "true", "--json")
+    assert notice(started).startswith("Budget: $20 ")
+    assert notice(appliance.cli("workflow", "resume", json.loads(started.stdout)["id"])) == notice(started)
+
+
+def test_so_does_a_run_and_its_advice_works(appliance):
+    started = appliance.cli("run", appliance.scripted("sleep 600"), "--detach")
+    run = started.stdout.strip()
+    appliance.cli("runs", "stop", run)
+    assert "policy.run_budget.usd=N" in notice(started)
+    resumed = appliance.cli("runs", "resume", run, "policy.run_budget.usd=7", "--detach")
+    appliance.cli("runs", "stop", run)
+    assert notice(resumed).startswith("Budget: $7 ")
+
+
+def test_so_does_a_swarm(appliance):
+    folder = appliance.new_folder()
+    created = appliance.cli(
+        "swarm", "create", snapshot(folder / "it"), "--name", "budgeted", "--key", new_key(folder).path
+    )
+    appliance.cli("swarm", "stop", "budgeted")
+    assert notice(created).startswith("Budget: $20 ")
+    resumed = appliance.cli("swarm", "resume", "budgeted")
+    appliance.cli("swarm", "stop", "budgeted")
+    assert notice(resumed) == notice(created)
+
+
+def test_exec_shows_it_on_a_terminal_alone(appliance, model):
+    assert appliance.exec(["true"]).stderr == ""
+    ours, theirs = os.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        with appliance.spawn("exec", "--", "true", stderr=terminal) as client:
+            client.communicate()
+        terminal.write(b"end")
+        terminal.flush()
+        assert screen.read(1000).startswith(b"Budget: $20 ")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from appliance.turns.harnesses import ADAPTERS
 from tests.support.appliance import write_files
 from tests.support.model import HARNESSES, Tool
 from tests.support.skills import skill, workflow
@@ -109,3 +110,27 @@ def test_pi_asks_claude_to_think_in_the_form_that_the_model_takes(appliance, mod
     [seen] = model.seen
     assert seen.body["thinking"]["type"] == thinking
     assert seen.body.get("output_config", {}).get("effort") == effort
+
+
+def test_it_resumes_its_conversation_with_another_model(appliance, model, harness):
+    other = "gpt-6.3-astra" if harness in ("codex", "pi") else "claude-opus-5"
+    name = appliance.json("ask", *options(harness), "FIRST-MARK")["id"]
+    appliance.cli("ask", "--resume", name, "--model", other, "Go on.")
+    assert model.seen[-1].body["model"] == other
+    assert b"FIRST-MARK" in model.seen[-1].raw
+
+
+@pytest.mark.parametrize("name", ["claude_code", "codex"])
+def test_the_default_model_on_record_is_the_one_that_it_calls(appliance, model, name):
+    appliance.cli("ask", "--harness", name, "Begin.")
+    assert model.seen[0].body["model"] == ADAPTERS[name].known_models[0]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "harness", "chosen"),
+    [("claude-sonnet-4-*", "claude_code", "claude-sonnet-4-6"), ("gpt-5.5*", "codex", "gpt-5.5")],
+)
+def test_an_ask_finds_a_harness_and_a_model_that_the_policy_allows(appliance, model, allowed, harness, chosen):
+    found = appliance.json("ask", "--policy", appliance.policy(harness={"models": {"allow": [allowed]}}), "Begin.")
+    assert found["harness"] == harness
+    assert [seen.body["model"] for seen in model.seen] == [chosen]
