@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import attempts, dashboard, gateway, host, kubernetes, sealing, skills, swarms, upkeep
+from benchmarks import attempts, dashboard, gateway, host, kubernetes, neighbours, sealing, skills, swarms, upkeep
 from benchmarks.peers import Peers
 from benchmarks.timing import MISSED
 from tests.support.appliance import Appliance
@@ -17,6 +17,7 @@ from tests.support.appliance import Appliance
 CORE = [
     *(attempts.score, attempts.history, attempts.throughput, attempts.heartbeats),
     *(host.launch, gateway.calls, gateway.memory, gateway.storage, host.crowd, host.verify, sealing.sealing),
+    neighbours.neighbours,
 ]
 FEATURES = [swarms.swarms, skills.skills, skills.workflows, upkeep.upkeep, dashboard.views]
 GROUPS = {"core": CORE, "features": FEATURES, "all": CORE + FEATURES}

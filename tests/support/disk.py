@@ -34,3 +34,10 @@ def filled(disk):
         yield
     finally:
         _resize(disk, size)
+
+
+def left_mounted(folder):
+    """The mounts below `folder`, and the files there that a loop device has."""
+    mounts = subprocess.check_output(["findmnt", "--raw", "--noheadings", "--output=TARGET"], text=True)
+    loops = subprocess.check_output(["losetup", "--raw", "--noheadings", "--output=BACK-FILE"], text=True)
+    return [line for line in (mounts + loops).splitlines() if line.startswith(f"{folder}/")]

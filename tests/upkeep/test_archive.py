@@ -82,6 +82,7 @@ FOLDERS = [(name, tarfile.DIRTYPE, "") for name in ("volumes", "volumes/v", "vol
             [("volumes/v/work/x", tarfile.SYMTYPE, "OUTSIDE"), ("volumes/v/work/x/new", tarfile.REGTYPE, "")],
             "not in a folder",
         ),
+        ([("volumes/v/./disk.ext4", tarfile.REGTYPE, "")], "does not belong"),
         ([("volumes/v/home", tarfile.SYMTYPE, "OUTSIDE")], "does not belong"),
         ([("volumes/v/./././home", tarfile.SYMTYPE, "OUTSIDE")], "does not belong"),
         ([("engine", tarfile.DIRTYPE, "")], "does not belong"),

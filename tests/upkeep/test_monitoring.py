@@ -63,6 +63,8 @@ def test_metrics_and_the_log_tell_of_a_run(watched):
         assert found["appliance_model_tokens_total", "cache_read", "openai"] == 30
         assert found["appliance_refusals_total", "call.denied"] == found["appliance_attempts_total", "improved"] == 1
         assert found["appliance_healthy", "disk"] == 1 and found["process_resident_memory_bytes",] > 0
+        assert found["appliance_healthy", "tasks"] == 1
+        assert 0 < found["appliance_loop_lag_seconds",] <= found["appliance_loop_delay_seconds_total",]
     eventually(lambda: "run.ended" in watched.home.log.read_text())
     entries = [json.loads(line) for line in watched.home.log.read_text().splitlines()]
     assert [each["message"] for each in entries if each.get("id") == run] == ["run.started", "run.ended"]
