@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from sandbox.cgroups import Cgroup
-from sandbox.disks import Disk, Size
+from sandbox.disks import Disk, DiskError, Size
 from sandbox.spec import Limits, Volume
 
 T = TypeVar("T")
@@ -177,6 +177,6 @@ class Space:
                 self._disk.leave(min(size.bytes - self._disk.used().bytes, on_host))
             except OSError as error:
                 if error.errno != errno.ENOSPC:  # the sandbox took the room first, and is about to be found full
-                    raise
+                    raise DiskError(f"the volume cannot be written to: {error.strerror}") from error
         elif self._has_quota:
             set_quota(self._volume, size)

@@ -63,6 +63,7 @@ class Packer:
                 except DiskError as error:
                     raise Failure(f"the volume {entry} cannot be read: {error}; --no-volumes leaves them out") from None
                 self._add_opened(descriptor, f"{name}/{entry}")
+            self._linked.clear()  # the next volume may get the same loop device, and has inodes of the same numbers
 
     def _add(self, parent: int | None, entry: str, name: str) -> None:
         if name.count("/") > MAX_DEPTH or len(os.fsencode(name)) > MAX_PATH_BYTES:

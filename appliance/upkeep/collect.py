@@ -19,6 +19,7 @@ from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, timestamp
 from appliance.repos.store import STORE
 from appliance.upkeep import prune
+from sandbox import packing
 
 DOOMED = ".collected-"
 OBJECTS_AT_ONCE = 200
@@ -122,6 +123,8 @@ class Collector:
         for path, made in _entries(self._home.volumes):
             words = path.name.split(".")
             work = next((name for name in (words[0], ".".join(words[:2])) if name in ended), None)
+            if path.name.startswith((packing.DRAFT, packing.RETIRED)):  # `Volumes` removes these when it is safe
+                continue
             if path.name.startswith(DOOMED) or (path.name.startswith(".") and made < self._started):
                 yield path, "left by a crash"
             elif halted & {EVERYTHING, words[0]}:  # it is evidence
