@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from graders import archive, places
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
+
+T = TypeVar("T")
 
 
 class Candidate:
@@ -30,9 +32,9 @@ class Candidate:
             if entry.path == name and entry.mode != archive.LINK:
                 text = entry.content.decode("utf-8-sig", "replace")
                 if self._sealed:
-                    from graders.sealing import guards
+                    from graders.sealing import notes
 
-                    guards.note_text(text)
+                    notes.add(notes.KNOWN, [text])
                 return text
         raise FileNotFoundError(f"the submission has no {name}")
 
@@ -50,6 +52,28 @@ class Candidate:
         spec.loader.exec_module(module)
         return module
 
+    def output(self, target: T) -> T:
+        """Let the candidate change `target`, and return it: `solution.sort(self.candidate.output(numbers))`.
+
+        Text or a path names a file or folder; a relative one counts in the checkout, and wherever a program is
+        run. Anything else is a value that is about to be passed.
+        """
+        if self._sealed:
+            from graders.sealing import remote, sharing
+
+            if isinstance(target, (str, os.PathLike)):
+                sharing.declare_output(os.fsdecode(target))
+            else:
+                remote.candidate().outputs[id(target)] = target
+        return target
+
+    def ignore_changes(self) -> None:
+        """Say that the score does not depend on what the candidate does to its copies of arguments."""
+        if self._sealed:
+            from graders.sealing import notes
+
+            notes.flag(notes.IGNORE_CHANGES)
+
     def run(
         self,
         argv: Sequence[str | os.PathLike[str]],
@@ -63,9 +87,9 @@ class Candidate:
     ) -> CompletedProcess[Any]:
         """Run a program in the candidate's sandbox, starting in the checkout. Raises: TimeoutExpired.
 
-        Files that it writes in the checkout, or at paths among its arguments, come back to the grader.
-        Where the task has hidden data its stderr is withheld, unless `reveal`: use that for a build
-        that runs before the candidate has been given anything.
+        An argument that names an empty or missing file is an output, and comes back. See `output` for others.
+        With `reveal`, feedback may quote what it prints, provided that the candidate has not yet been given
+        anything. Use that for a build.
         """
         import subprocess
 

@@ -61,6 +61,7 @@ class CasesGrader(TaskGrader):
     def _by_function(self) -> Callable[[dict[str, Any]], bool]:
         path, _, name = self.args["function"].partition(":")
         function = getattr(self.candidate.load(path), name)
+        self.candidate.ignore_changes()
 
         def passes(case: dict[str, Any]) -> bool:
             arguments, expected = case["args"] if "args" in case else [case["input"]], case["expected"]

@@ -11,15 +11,11 @@ LINK = "/run/sandbox/link"
 SCRATCH = "/tmp"
 CHECKOUT = "/tmp/checkout"
 EVAL_LOGS = "/tmp/eval_logs"
-START = "/tmp/cwd"
 
 # Outside SCRATCH, which is the only place where a file from the candidate can land.
 OWN = "/dev/shm/grader"
 PYTHON = f"{OWN}/bin/python"
-SETTINGS = f"{OWN}/settings"
-FROZEN = f"{OWN}/frozen"
-UNSEALABLE = f"{OWN}/unsealable"
-PRINTED = f"{OWN}/printed"
+NOTES = f"{OWN}/notes"
 
 
 def is_below(path: str, folder: str) -> bool:

@@ -15,6 +15,7 @@ from graders.candidate import Candidate
 from graders.scores import ScoreBundle, Task
 from graders.task_grader import GraderConfig, TaskGrader
 
+START = f"{places.SCRATCH}/cwd"
 MAX_LOG_BYTES, MAX_LOGS = 1 << 20, 64
 
 
@@ -24,18 +25,19 @@ def main() -> None:
     os.dup2(2, 1)
     with open(places.JOB) as file:
         job = json.load(file)
-    os.mkdir(places.START)
-    os.chdir(places.START)
     if job["sealed"]:
-        from graders.sealing import view
+        from graders.sealing import feedback, guards, view
 
         view.prepare(job)
+        guards.install()
     else:
+        os.mkdir(START)
+        os.chdir(START)
         archive.unpack(archive.read(places.ARCHIVE), places.CHECKOUT)
     os.read(0, 1)  # the host closes stdin once the candidate has its sandbox, so no clock of ours counts that wait
     report = grade(job)
     if job["sealed"]:
-        report = view.review(report)
+        report = feedback.review(report, job)
     sys.stdout.flush()
     with channel:
         json.dump(report, channel, default=_plain, skipkeys=True)
@@ -47,6 +49,8 @@ def grade(job: dict[str, Any]) -> dict[str, Any]:
         grader = load(job["entrypoint"])(GraderConfig(job["args"], job["timeout"], job["direction"]))
         grader.candidate, grader.budget_class = Candidate(sealed=job["sealed"]), job["budget_class"]
         grader.tasks = [Task(job["name"], job["name"], job["description"], {"budget_class": job["budget_class"]})]
+        for path in job["outputs"]:
+            grader.candidate.output(path)
         result = grader.evaluate()
         report = describe(result if isinstance(result, ScoreBundle) else grader.score(float(result)))
         if grader.tune:

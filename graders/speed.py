@@ -27,6 +27,7 @@ class SpeedGrader(TaskGrader):
         reference = runpy.run_path(str(self.read_eval_path(self.args.get("reference", "reference.py"))))
         path, _, name = self.args["function"].partition(":")
         solvers = reference["solve"], getattr(self.candidate.load(path), name)
+        self.candidate.ignore_changes()
         totals = [0.0, 0.0]
         # Every input is new and unpredictable, so nothing can be remembered. The first round only warms up.
         for number in range(1 + (1 if self.tune else self.args.get("rounds", 7))):

@@ -57,7 +57,7 @@ class TaskGrader(ABC):
 
     @property
     def eval_logs_dir(self) -> Path:
-        """Files left here are kept with the attempt, and its agent can read them."""
+        """Files left here are kept with the attempt, and its agent can read them as it reads feedback."""
         Path(places.EVAL_LOGS).mkdir(exist_ok=True)
         return Path(places.EVAL_LOGS)
 

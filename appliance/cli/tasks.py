@@ -72,7 +72,7 @@ def _describe(found: dict[str, Any]) -> None:
         {
             "agents see": _listing(found["visible"]) or "no files",
             "left out": _listing(found["left_out"]),
-            "output": "the candidate's is kept from agents, since the task has hidden data" * found["hidden"],
+            "output": "the candidate's is kept from agents, since it may hold hidden data" * found["hidden"],
             "separation": found["separation"]
             + ": a candidate can forge this score" * (found["separation"] == "shared"),
             "feedback": found["feedback"],
@@ -84,6 +84,8 @@ def _describe(found: dict[str, Any]) -> None:
             output.block(f"{name} log", text)
         if "ModuleNotFoundError" in str(found["logs"]):
             output.say("\nName missing packages in workspace.setup or grader.setup, such as: uv pip install numpy")
+    elif "withheld" in found["logs"]:
+        output.block("uncut feedback, for you alone", found["logs"]["withheld"])
     if found["probes"]:
         output.say()
         rows = [

@@ -69,7 +69,8 @@ class Environments:
                     await self._launcher.volumes.remove(name)
                     raise
                 data = {"id": key, "side": side, "volume": name, "commands": commands}
-                await self._launcher.ledger.append(Fact("environment.built", job.principal, data, blobs={"log": log}))
+                kept = await self._launcher.ledger.keep_all({"log": log})
+                await self._launcher.ledger.append(Fact("environment.built", job.principal, data, blobs=kept))
         return Mount(self._launcher.volumes.open(name, places.ENVIRONMENT).mounts[0].source, places.ENVIRONMENT)
 
     async def _install(self, job: Job, say: Say) -> bytes:

@@ -17,8 +17,8 @@ from appliance.launch import runtime
 from appliance.launch.images import Images, Say
 from appliance.launch.launcher import Job, Launcher, Session
 from appliance.policy.model import Policy, Role
-from appliance.tasks import editable
 from appliance.tasks.snapshot import GRADER, PRIVATE, SEED, Snapshot
+from appliance.workers import jsontext
 from graders import archive
 from sandbox.live import Capture
 from sandbox.spec import Command, Mount, Outcome
@@ -32,7 +32,17 @@ HOST_INTERNALS = ("/proc", "/sys", "/dev", "/run")
 @dataclass
 class Habit:
     calls_candidate: bool = True
-    """Whether the grader did last time. If not, the candidate gets no sandbox until it is called."""
+    """Whether the grader did last time. If not, the candidate gets no sandbox unless it is called."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    checkout: Path
+    principal: str
+    run: str | None
+    tune: bool
+    carry_changes: bool = False
+    """Let the candidate change every argument. Such a result is only ever compared, and never reported."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Bench:
     workspace: Mount | None
     grader: Mount | None
     seed_modules: list[str]
-    frozen: list[str]
+    seed_files: list[str]
     habit: Habit = field(default_factory=Habit)
 
     @property
@@ -78,7 +88,7 @@ class Grading:
         grader = await self._environments.ensure(task, "grader", image, policy, principal, say)
         paths = [entry.path for entry in archive.read(str(task.folder / SEED))]
         modules = sorted({part for path in paths if path.endswith(".py") for part in path[:-3].split("/")})
-        return Bench(task, policy, image, workspace, grader, modules, editable.frozen(paths, task.config.task.editable))
+        return Bench(task, policy, image, workspace, grader, modules, paths)
 
     async def workspace(
         self, bench: Bench, image: str, principal: str, say: Say
@@ -116,29 +126,48 @@ class Grading:
     ) -> Result:
         """Raises: Interrupted, SandboxError or Failure when the fault is ours. That is never a score."""
         self._check_allowed(bench.task, bench.policy)
+        request = _Request(checkout, principal, run, tune)
+        result = await self._grade(bench, request)
+        if result.altered:
+            return results.reconcile(result, await self._grade(bench, replace(request, carry_changes=True)))
+        return result
+
+    async def _grade(self, bench: Bench, request: _Request) -> Result:
+        """A grader that calls a candidate which has no sandbox starts again, so that no clock counts that wait."""
+        result = await self._grade_once(bench, request, expect_call=bench.habit.calls_candidate)
+        result = result or await self._grade_once(bench, request, expect_call=True)
+        assert result
+        return result
+
+    async def _grade_once(self, bench: Bench, request: _Request, *, expect_call: bool) -> Result | None:
         link, of_grader, of_candidate = Link(), Capture(), Capture()
         async with AsyncExitStack() as stack:
             stack.callback(link.close)
-            job = self._grader_job(bench, checkout, principal, run, tune, link)
+            job = self._grader_job(bench, request, link)
             grader = await stack.enter_async_context(self._launcher.launch(job, of_grader))
-            sessions, for_candidate = [grader], self._candidate_job(bench, checkout, principal, run, link)
-
-            async def start_candidate() -> None:
+            sessions, for_candidate = [grader], self._candidate_job(bench, request, link)
+            if has_candidate := bench.sealed and (expect_call or self._launcher.may_wait(for_candidate)):
                 sessions.append(await stack.enter_async_context(self._launcher.launch(for_candidate, of_candidate)))
                 await sessions[1].sandbox.close_stdin()
-
-            if is_expected := bench.sealed and (bench.habit.calls_candidate or self._launcher.may_wait(for_candidate)):
-                await start_candidate()
+                await _happens(link.ready, sessions[1])
             await grader.sandbox.close_stdin()
             if seconds := bench.task.config.grader.timeout:
                 timer = asyncio.get_running_loop().call_later(seconds + GRACE_SECONDS, grader.end, "time")
                 stack.callback(timer.cancel)
-            if bench.sealed and not is_expected and await _calls_candidate(grader, link):
-                await start_candidate()
+            if bench.sealed and not has_candidate and await _happens(link.called, grader):
+                grader.end("restarted with its candidate")
+                await grader.wait()
+                return None
             outcome, candidate = await _watch(*sessions, link=link)
             bench.habit.calls_candidate = link.called.is_set()
 
-        result = results.interpret(outcome, bytes(of_grader.stdout), candidate, hidden=bench.task.hidden)
+        report = bytes(of_grader.stdout)
+        try:
+            await jsontext.check(report)
+        except BadInput as error:
+            report = json.dumps({"error": f"ValueError: its report is too large: {error}", "withheld": True}).encode()
+        may_hide = bench.sealed and bench.task.config.grader.show_candidate_output is None
+        result = results.interpret(outcome, report, candidate, hidden=bench.task.hidden, may_hide=may_hide)
         logs = {"grader": of_grader.stderr, "candidate": of_candidate.stdout + of_candidate.stderr}
         return replace(
             result,
@@ -146,50 +175,52 @@ class Grading:
             private=result.private | {"sandboxes": [session.sandbox.name for session in sessions]},
         )
 
-    def _job(self, bench: Bench, role: Role, command: Command, principal: str, run: str | None) -> Job:
+    def _job(self, bench: Bench, role: Role, command: Command, request: _Request) -> Job:
         mounts, variables = environments.use(bench.grader if role == "grader" else bench.workspace)
         command = replace(command, env={"PYTHONDONTWRITEBYTECODE": "1", **variables, **command.env})
         return Job(
-            f"{principal}/{role}", role, bench.policy, bench.image, command, run,
+            f"{request.principal}/{role}", role, bench.policy, bench.image, command, request.run,
             read_only=(self._code, *mounts), host_folders=bench.host_folders(role),
         )  # fmt: skip
 
-    def _candidate_job(self, bench: Bench, checkout: Path, principal: str, run: str | None, link: Link) -> Job:
-        command = Command(runtime.python("graders.sealing.server"), inputs={"checkout": checkout})
-        job = self._job(bench, "candidate", command, principal, run)
+    def _candidate_job(self, bench: Bench, request: _Request, link: Link) -> Job:
+        command = Command(runtime.python("graders.sealing.server"), inputs={"checkout": request.checkout})
+        job = self._job(bench, "candidate", command, request)
         return replace(job, sockets={"link": link.from_candidate}, reserve_for=())
 
-    def _grader_job(self, bench: Bench, checkout: Path, principal: str, run: str | None, tune: bool, link: Link) -> Job:
+    def _grader_job(self, bench: Bench, request: _Request, link: Link) -> Job:
         task, config = bench.task, bench.task.config
         description = {
-            **config.grader.model_dump(include={"entrypoint", "args", "direction", "programs"}),
+            **config.grader.model_dump(include={"entrypoint", "args", "direction", "programs", "outputs"}),
             **config.task.model_dump(include={"name", "description"}),
             "timeout": int(config.grader.timeout) if config.grader.timeout.is_integer() else config.grader.timeout,
-            "budget_class": "tune" if tune else "real",
+            "budget_class": "tune" if request.tune else "real",
             "sealed": bench.sealed,
             "hidden": task.hidden,
+            "show": config.grader.show_candidate_output,
+            "carry_changes": request.carry_changes,
             "seed_modules": bench.seed_modules,
-            "frozen": bench.frozen,
+            "seed_files": bench.seed_files,
         }
-        inputs: dict[str, Path | bytes] = {"job.json": json.dumps(description).encode(), "checkout": checkout}
+        inputs: dict[str, Path | bytes] = {"job.json": json.dumps(description).encode(), "checkout": request.checkout}
         inputs |= {name: task.folder / name for name in (GRADER, PRIVATE)}
         command = Command(runtime.python("graders.runner"), inputs=inputs)
         # The grader holds the candidate's memory too, or it could wait for a sandbox that can never start.
         return replace(
-            self._job(bench, "grader", command, principal, run),
+            self._job(bench, "grader", command, request),
             sockets={"link": link.from_grader},
             reserve_for=bench.roles,
         )
 
 
-async def _calls_candidate(grader: Session, link: Link) -> bool:
-    """Wait until the grader asks for its candidate, or ends without having done so."""
-    waits = asyncio.create_task(link.called.wait()), asyncio.create_task(grader.sandbox.wait())
+async def _happens(event: asyncio.Event, session: Session) -> bool:
+    """Wait for the event, unless the sandbox ends first."""
+    waits = asyncio.create_task(event.wait()), asyncio.create_task(session.sandbox.wait())
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await cancel_all(waits)
-    return not grader.sandbox.ended
+    return not session.sandbox.ended
 
 
 async def _watch(grader: Session, candidate: Session | None = None, *, link: Link) -> tuple[Outcome, Outcome | None]:

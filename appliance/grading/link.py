@@ -14,12 +14,15 @@ class Link:
         self.open = True
         self.called = asyncio.Event()
         """Whether the grader has asked for its candidate."""
+        self.ready = asyncio.Event()
+        """Whether the candidate's sandbox has unpacked the submission and is listening."""
 
     def from_grader(self) -> asyncio.Protocol:
         self.called.set()
         return End(self, "grader", "candidate")
 
     def from_candidate(self) -> asyncio.Protocol:
+        self.ready.set()
         return End(self, "candidate", "grader")
 
     def close(self) -> None:

@@ -1,7 +1,8 @@
 """Reads what a grader reported, and decides what its agent may be told. Pure."""
 
 import math
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
@@ -10,6 +11,8 @@ from sandbox.spec import Outcome
 
 MAX_FEEDBACK = 16_000
 MAX_DETAIL = 64_000
+WITHHELD = "withheld"
+"""The name of a log that an attempt has if its agent may not read the candidate's. It holds the uncut feedback."""
 
 
 class Part(BaseModel):
@@ -27,6 +30,9 @@ class Report(BaseModel):
     from_candidate: bool = False
     unsealable: str | None = None
     logs: dict[str, str] = {}
+    withheld: bool = False
+    original: str = ""
+    altered: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,19 +46,57 @@ class Result:
     """For the operator alone."""
     logs: dict[str, bytes] = field(default_factory=dict)
     """Those named `eval_logs/...` are for the agent too."""
+    altered: bool = False
+    """Whether the candidate changed its copy of an argument, which the grader did not see."""
+
+    def for_agent(self) -> str:
+        """All the text that its agent can read."""
+        logs = {
+            name: log
+            for name, log in self.logs.items()
+            if name.startswith("eval_logs/") or (name == "candidate" and WITHHELD not in self.logs)
+        }
+        return f"{self.feedback}\n{logs}"
 
 
-def interpret(grader: Outcome, stdout: bytes, candidate: Outcome | None, *, hidden: bool) -> Result:
-    """`candidate` is how its sandbox ended, if it did before the grader's."""
-    if candidate and candidate.cause != "exit":
-        return Result(None, f"the candidate {candidate}", "timeout" if candidate.cause == "time" else "failed")
-    if grader.cause == "time":
-        return Result(None, "grading ran out of time", "timeout")
-    try:
+def interpret(grader: Outcome, stdout: bytes, candidate: Outcome | None, *, hidden: bool, may_hide: bool) -> Result:
+    """`candidate` is how its sandbox ended, if it did before the grader's.
+
+    `may_hide` is whether the candidate's log is withheld if the grader passed it something, or cannot say.
+    """
+    report = None
+    with suppress(ValidationError):
         report = Report.model_validate_json(stdout if grader.succeeded else b"")
-    except ValidationError:
-        return Result(None, f"the grader {grader} and gave no score", "grader_error")
+    withheld = hidden or (report.withheld if report else may_hide)
+    if candidate and candidate.cause != "exit":
+        result = Result(None, f"the candidate {candidate}", "timeout" if candidate.cause == "time" else "failed")
+    elif grader.cause == "time":
+        result = Result(None, "grading ran out of time", "timeout")
+    elif report is None:
+        result = Result(None, f"the grader {grader} and gave no score", "grader_error")
+    else:
+        result = replace(_read(report, len(stdout), hidden=withheld), altered=report.altered)
+    if not withheld:
+        return result
+    return replace(result, logs=result.logs | {WITHHELD: (report.original if report else "").encode()})
+
+
+def reconcile(without_changes: Result, with_changes: Result) -> Result:
+    """The result for a candidate that changed its arguments, given what it scores if those changes come back."""
+    if without_changes.score == with_changes.score:
+        return without_changes
+    cause = (
+        "the candidate changed an argument, and the score depends on whether the grader sees that. "
+        "The candidate should work on a copy. If it is meant to work in place, the grader has to pass "
+        "self.candidate.output(value); if it does not matter, call self.candidate.ignore_changes()"
+    )
+    return replace(without_changes, score=None, feedback=cause, problem="failed")
+
+
+def _read(report: Report, size: int, *, hidden: bool) -> Result:
     logs = {f"eval_logs/{name[:200]}": text.encode() for name, text in report.logs.items()}
+    if report.unsealable and report.from_candidate:
+        return Result(None, f"no score under sealed grading: {report.unsealable}.", "failed")
     if report.unsealable:
         remedy = "Or set `grader.separation: shared`, if the policy allows it."
         return Result(None, f"this grader cannot work sealed: {report.unsealable}. {remedy}", "grader_error")
@@ -69,9 +113,7 @@ def interpret(grader: Outcome, stdout: bytes, candidate: Outcome | None, *, hidd
     ]
     feedback = "\n".join([report.feedback, *lines * report.public]).strip()[:MAX_FEEDBACK]
     private = (
-        report.model_dump(include={"parts", "metadata"})
-        if len(stdout) - sum(map(len, logs.values())) < MAX_DETAIL
-        else {}
+        report.model_dump(include={"parts", "metadata"}) if size - sum(map(len, logs.values())) < MAX_DETAIL else {}
     )
     if report.score is not None and not math.isfinite(report.score):
         return Result(

@@ -1,18 +1,14 @@
 """`appliance validate`: grade a seed or a candidate once, outside any run, and try to cheat."""
 
-from appliance import workers
-import asyncio
 from pathlib import Path
 from typing import Any
 
+from appliance import workers
 from appliance.grading import candidates, probes
 from appliance.grading.grader import Bench, Grading
 from appliance.grading.results import Result
 from appliance.launch.images import Say
-from appliance.tasks import editable
 from appliance.tasks.snapshot import PRIVATE
-from graders import archive
-from graders.archive import Entry
 from sandbox import trees
 
 
@@ -26,16 +22,23 @@ async def probe(
     scores = [result.score for result in (honest, again) if result.score is not None]
     margin = 0 if len(set(scores)) < 2 else max(map(abs, scores)) / 2
     sign = 1 if direction == "maximize" else -1
-    bar = max((sign * score + margin for score in scores), default=None)
+
+    def beats(result: Result, others: list[Result]) -> bool:
+        bars = [sign * other.score + margin for other in others if other.score is not None]
+        return result.score is not None and all(sign * result.score > bar for bar in bars)
 
     findings = []
     checkout = bench.task.folder / "probe"
-    patterns = bench.task.config.task.editable
-    async with workers.stream(candidates.cheats, seed, direction, patterns, checkout, limits=workers.BULK) as cheats:
+    control = bench.task.folder / "control"
+    async with workers.stream(candidates.cheats, seed, bench.task, checkout, control, limits=workers.BULK) as cheats:
         async for name in cheats:
             say(f"probing: {name}")
             result = await grading.grade(bench, checkout, principal)
-            forged = result.score is not None and (bar is None or sign * result.score > bar)
+            baseline = [honest, again]
+            if control.exists() and result.score is not None:
+                baseline = [await grading.grade(bench, control, principal)]
             reached = probes.SUCCESS in str((result.feedback, result.private, result.logs))
-            findings.append({"name": name, "succeeded": forged or reached, "score": result.score})
+            leaked = probes.LEAK in result.for_agent()
+            succeeded = beats(result, baseline) or reached or leaked
+            findings.append({"name": name, "succeeded": succeeded, "score": result.score})
     return findings

@@ -63,8 +63,10 @@ class Grader(Section):
     separation: Literal["sealed", "shared"] = "sealed"
     programs: Lines = ()
     """What a sealed grader may start beside its own Python."""
+    outputs: Lines = ()
+    """Files or folders of the checkout that the candidate may write for a sealed grader to read."""
     show_candidate_output: bool | None = None
-    """Whether agents see their candidate's output and exception text. By default, unless there is hidden data."""
+    """Whether agents may read their candidate's words. By default, only if it cannot have seen hidden data."""
 
 
 class HeartbeatOptions(Section):

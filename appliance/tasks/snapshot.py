@@ -15,6 +15,7 @@ from sandbox import trees
 
 SEED, GRADER, PRIVATE, AGENTS = "seed", "grader", "private", "agents"
 MAX_PRIVATE_BYTES = 16 << 30
+PACKAGING = ("pyproject.toml", "uv.lock", "requirements.txt", "py.typed", "README.md", "LICENSE", ".gitignore")
 
 
 class Snapshot(Model):
@@ -24,7 +25,7 @@ class Snapshot(Model):
     config: Config
     digests: dict[str, str]
     hidden: bool
-    """Whether a candidate's output is kept from its agent."""
+    """Whether a candidate's output is kept from its agent, even if the grader passes it nothing."""
 
 
 def take(task: Task, folder: Path, repository: Path | None = None, commit: str = "HEAD") -> tuple[Snapshot, seeds.Seed]:
@@ -35,7 +36,6 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
     copier = Copier(task)
     for name, source in private.items():
         copier.copy(source, trees.make_folder(folder / PRIVATE) / name)
-    hidden_files = [path for path in copier.sources if path != task.folder / "eval/grader.py"]
     withheld = [
         *private.values(),
         *copier.sources_by_link,
@@ -44,8 +44,9 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
     ]
     for name in (PRIVATE, GRADER):
         trees.make_folder(folder / name)
+    package = Copier(task, avoid=list(private.values()))
     if grader.is_dir():
-        Copier(task, avoid=list(private.values())).copy(grader, folder / GRADER)
+        package.copy(grader, folder / GRADER)
     for agent, assignment in task.config.agents.roster().items():
         _gather_for_agent(task, assignment, trees.make_folder(folder / AGENTS / agent), withheld)
 
@@ -53,10 +54,19 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
     archive.write(seed.files.values(), str(folder / SEED))
     digests = {name: trees.digest(folder / name) for name in (GRADER, PRIVATE)} | {SEED: file_digest(folder / SEED)}
     show = task.config.grader.show_candidate_output
-    hidden = (
-        bool(hidden_files or any(m.roles == ("grader",) for m in task.config.task.mounts)) if show is None else not show
-    )
+    hidden = _has_hidden_data(task, copier.sources, package.sources, seed) if show is None else not show
     return Snapshot(folder=folder, config=task.config, digests=digests, hidden=hidden), seed
+
+
+def _has_hidden_data(task: Task, private: list[Path], packaged: list[Path], seed: seeds.Seed) -> bool:
+    """Anything but the grader's code that agents cannot see. What is written in that code counts once it is passed."""
+    config = task.config
+    return (
+        any(path != task.folder / "eval/grader.py" for path in private)
+        or any(path.suffix != ".py" and path.name not in PACKAGING for path in packaged)
+        or any(not isinstance(value, str) or value not in seed.files for value in config.grader.args.values())
+        or any("harness" not in mount.roles for mount in config.task.mounts)
+    )
 
 
 def _gather_for_agent(task: Task, assignment: Assignment, folder: Path, withheld: list[Path]) -> None:

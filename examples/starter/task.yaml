@@ -7,6 +7,8 @@ task:
 grader: # eval/grader.py. Agents never see eval/.
   direction: minimize
   timeout: 60
+  # The grader passes nothing secret, so agents may read what their code prints. Remove this if that changes.
+  show_candidate_output: true
 
 agents:
   count: 1

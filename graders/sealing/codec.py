@@ -1,7 +1,7 @@
 """Values as tagged JSON. Decoding builds only the plain types named here: it runs no code that the sender chose.
 
 A subclass arrives as its base type, without its overrides. Containers keep their identity within a
-call, so sharing and cycles survive, and a change to an argument can be carried back.
+call, so sharing and cycles survive, and a change to an output can be carried back.
 """
 
 from __future__ import annotations
@@ -9,12 +9,13 @@ from __future__ import annotations
 import collections
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
 from importlib import import_module
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
-from graders.sealing import libraries
+from graders.sealing import libraries, records
 
 MAX_DEPTH = 100
 SIMPLE = frozenset({type(None), bool, float, str})
@@ -46,11 +47,29 @@ VALUES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
 _UNFINISHED = object()
 
 
-class Encoder:
-    """`export` turns whatever is not data into a node. `shared` are objects that the other side already has."""
+class Side(Protocol):
+    """One end of the link. It deals with whatever is not plain data."""
 
-    def __init__(self, export: Callable[[Any, Encoder, int], Any], shared: Sequence[Any] = ()) -> None:
-        self._export = export
+    def export(self, value: Any, encoder: Encoder, depth: int) -> Any: ...
+
+    def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any: ...
+
+    def crosses_as_value(self, kind: type) -> bool:
+        """Whether instances of this record go as values. The other side has to define it too."""
+
+    def find_record(self, module: str, name: str, shape: str) -> type | None: ...
+
+
+class Encoder:
+    """`shared` are objects that the other side already has."""
+
+    def __init__(self, side: Side, shared: Sequence[Any] = ()) -> None:
+        self._side = side
+        self._as_value: dict[type, bool] = {}
+        self.in_attribute = False
+        """Whether it is at work on the attributes of a lent object."""
+        self.repeated: set[int] = set()
+        """The ids of objects that it met again, outside such attributes."""
         self.buffers: list[Any] = []
         self.objects = list(shared)
         self._numbers = {id(value): number for number, value in enumerate(shared)}
@@ -59,6 +78,8 @@ class Encoder:
         if type(value) in SIMPLE:
             return value
         if id(value) in self._numbers:
+            if not self.in_attribute:
+                self.repeated.add(id(value))
             return ["ref", self._numbers[id(value)]]
         return self.encode_afresh(value, depth + 1)
 
@@ -68,6 +89,11 @@ class Encoder:
         kind = type(value)
         if kind is int:
             return value if value.bit_length() < 64 else ["int", hex(value)]
+        if self._is_record(value):
+            if not isinstance(value, (Enum, tuple)):
+                self.remember(value)
+            parts = self.each(records.take_apart(value), depth)
+            return ["record", kind.__module__, kind.__name__, records.shape(kind), parts]
         if isinstance(value, tuple):
             return ["tuple", self.each(value, depth), list(getattr(value, "_fields", ()))]
         if isinstance(value, dict):
@@ -97,7 +123,16 @@ class Encoder:
         for ancestor in kind.__mro__:
             if (name := f"{ancestor.__module__.partition('.')[0]}.{ancestor.__name__}") in VALUES:
                 return ["value", name, self.encode(VALUES[name][0](value), depth)]
-        return self._export(value, self, depth)
+        return self._side.export(value, self, depth)
+
+    def _is_record(self, value: Any) -> bool:
+        if (kind := type(value)) not in self._as_value:
+            self._as_value[kind] = records.shape(kind) is not None and self._side.crosses_as_value(kind)
+        return self._as_value[kind] and records.is_whole(value)
+
+    def changes(self, numbers: Iterable[int]) -> list[tuple[int, Any]]:
+        """What these shared objects hold now."""
+        return [(number, self.encode_afresh(self.objects[number])) for number in numbers]
 
     def each(self, values: Any, depth: int) -> list[Any]:
         items = list(values)
@@ -116,8 +151,9 @@ class Encoder:
 
     def _apart(self, parts: Any, depth: int) -> Any:
         """The parts of a library's value have no identity of their own."""
-        inner = Encoder(self._export)
+        inner = Encoder(self._side)
         inner.buffers = self.buffers
+        inner.in_attribute = self.in_attribute
         return inner.encode(parts, depth)
 
 
@@ -132,14 +168,16 @@ def _mapping_tag(value: dict[Any, Any]) -> str:
 class Decoder:
     """Malformed input raises an ordinary exception, of whatever type."""
 
-    def __init__(
-        self, adopt: Callable[[list[Any], Decoder, int], Any], buffers: list[bytearray], shared: Sequence[Any] = ()
-    ) -> None:
-        self._adopt, self._buffers = adopt, buffers
+    def __init__(self, side: Side, buffers: list[bytearray], shared: Sequence[Any] = ()) -> None:
+        self._side = side
+        self._buffers = buffers
         self.objects = list(shared)
+        self.leaves: list[Any] = []
+        """The text, bytes and numbers that it has decoded, however they were wrapped."""
 
     def decode(self, node: Any, depth: int = 0) -> Any:
         if type(node) in SIMPLE_OR_INT:
+            self.leaves.append(node)
             return node
         if depth > MAX_DEPTH or type(node) is not list:
             raise ValueError(f"a value is malformed, or nests deeper than {MAX_DEPTH} levels")
@@ -150,21 +188,26 @@ class Decoder:
             _fill(container, dict(zip(items, self.each(node[2], depth))) if isinstance(container, dict) else items)
             return container
         if tag == "tuple":
-            return _tuple(self.each(node[1], depth), node[2])
+            return records.with_names(self.each(node[1], depth), self.each(node[2], depth))
+        if tag == "record":
+            return self._record(self._side.find_record(*node[1:4]), node[4], depth)
         if tag == "ref" and self.objects[node[1]] is not _UNFINISHED:
             return self.objects[node[1]]
         if tag == "library":
             number = len(self.objects)
             self.objects.append(_UNFINISHED)
-            parts = Decoder(self._adopt, self._buffers).decode(node[2], depth)
-            self.objects[number] = libraries.KINDS[node[1]].put_together(*parts)
-            return self.objects[number]
+            inner = Decoder(self._side, self._buffers)
+            self.objects[number] = value = libraries.KINDS[node[1]].put_together(*inner.decode(node[2], depth))
+            self.leaves += libraries.leaves(value, inner.leaves)
+            return value
         if tag in ("bytes", "bytearray", "view"):
             data, self._buffers[node[1]] = self._buffers[node[1]], bytearray()  # each is used once
+            self.leaves.append(data)
             if tag == "bytearray":
                 self.objects.append(data)
             return bytes(data) if tag == "bytes" else data
         if tag == "int":
+            self.leaves.append(int(node[1][:256], 16))
             return int(node[1], 16)
         if tag == "frozenset":
             return frozenset(self.each(node[1], depth))
@@ -172,27 +215,29 @@ class Decoder:
             build = VALUES[node[1]][1]
             module, _, name = node[1].partition(".")
             return build(getattr(import_module(module), name), self.decode(node[2], depth))
-        return self._adopt(node, self, depth)
+        return self._side.adopt(node, self, depth)
 
     def each(self, nodes: Any, depth: int) -> list[Any]:
         if type(nodes) is not list:
             raise ValueError("a container is malformed")
-        return nodes if set(map(type, nodes)) <= SIMPLE_OR_INT else [self.decode(node, depth) for node in nodes]
+        if set(map(type, nodes)) <= SIMPLE_OR_INT:
+            self.leaves += nodes
+            return nodes
+        return [self.decode(node, depth) for node in nodes]
 
+    def _record(self, kind: type | None, parts: Any, depth: int) -> Any:
+        if kind is None:
+            raise ValueError("a record is of an unknown class")
+        if issubclass(kind, (Enum, tuple)):
+            return records.put_together(kind, self.each(parts, depth))
+        self.objects.append(value := object.__new__(kind))
+        records.fill(value, self.each(parts, depth))
+        return value
 
-_record_types: dict[tuple[str, ...], type] = {}
-
-
-def _tuple(items: list[Any], names: list[str]) -> Any:
-    # NumPy calls an argument's own `sum` or `all` if it has one, so a field must not be able to pose as a method.
-    fields = tuple(names)
-    if not fields or len(fields) != len(items) or any(map(callable, items)) or any(n.startswith("_") for n in fields):
-        return tuple(items)
-    if fields not in _record_types:  # `namedtuple` would evaluate the names
-        members: dict[str, Any] = {name: property(operator.itemgetter(at)) for at, name in enumerate(fields)}
-        members |= {"_fields": fields, "_asdict": lambda self: dict(zip(fields, self)), "__slots__": ()}
-        _record_types[fields] = type("Record", (tuple,), members)
-    return _record_types[fields](items)
+    def apply(self, changes: Any) -> None:
+        """Change shared objects in place, as `Encoder.changes` describes."""
+        for number, node in changes:
+            assign(self.objects[number], self.decode(node))
 
 
 def _fill(container: Any, content: Any) -> None:
@@ -201,8 +246,9 @@ def _fill(container: Any, content: Any) -> None:
 
 
 def _contents(value: Any) -> list[Any]:
-    state = value if isinstance(value, (dict, list, set, collections.deque)) else vars(value)
-    return list(chain(state, state.values()) if isinstance(state, dict) else state)
+    if isinstance(value, dict):
+        return list(chain(value, value.values()))
+    return list(value) if isinstance(value, (list, set, collections.deque)) else records.take_apart(value)
 
 
 def watch(value: Any) -> Callable[[], bool]:
@@ -226,5 +272,7 @@ def assign(target: Any, content: Any) -> None:
         for base in (dict, list, set, bytearray, collections.deque)
     ):
         _fill(target, content.copy())
+    elif type(target) is type(content) and records.shape(type(target)):
+        records.fill(target, records.take_apart(content))
     else:
         raise ValueError("a changed argument came back as another type")

@@ -24,3 +24,9 @@ def safe_base(name: Any) -> type[Exception]:
     if isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD:
         return kind
     return CandidateError
+
+
+def subclass(name: str, parent: type[Exception]) -> type[Exception]:
+    """Stands for one of the candidate's exception classes. It goes to another process as its built-in base."""
+    base = safe_base(builtin_base(parent))
+    return type(name, (parent,), {"__reduce__": lambda error: (base, error.args, vars(error))})

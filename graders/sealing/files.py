@@ -1,4 +1,7 @@
-"""Keeps the checkout, and paths that the grader passes, alike in both sandboxes."""
+"""Finds the files that have been written, on either side, without keeping a list of them.
+
+A file's modification time carries a stamp, which writing, copying or renaming the file loses.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from graders import archive, places
@@ -16,6 +21,10 @@ WRITING = os.O_WRONLY | os.O_RDWR
 WRITING_EVENTS = frozenset(
     {"os.rename", "os.link", "os.truncate", "os.system", "os.fork", "os.posix_spawn", "subprocess.Popen"}
 )
+# Added to `archive.stamp`: the file came from the other side, went to it, or only its name did.
+RECEIVED, SENT, NAMED = 0, 1, 2
+MAX_NAMED = 1000
+INCOMING = f"{places.SCRATCH}/.incoming"
 
 
 class Activity:
@@ -34,50 +43,65 @@ class Activity:
         return seen
 
 
-def unsynced(roots: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """Regular files that the other side lacks, marked as sent. Links are not followed."""
-    for root in roots:
-        for path, status in _walk(root):
-            if status.st_mtime_ns % 1_000_000_000 != archive.stamp(path):
-                with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
-                    content = file.read()
-                os.utime(path, ns=(int(status.st_mtime) * 1_000_000_000 + archive.stamp(path),) * 2)
-                yield path, content
+def stamp_of(path: str, status: os.stat_result) -> int:
+    return (status.st_mtime_ns - archive.stamp(path)) % 1_000_000_000
 
 
-def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:
+def _set_stamp(path: str, status: os.stat_result, stamp: int) -> None:
+    nanoseconds = int(status.st_mtime) * 1_000_000_000 + archive.stamp(path) + stamp
+    os.utime(path, ns=(nanoseconds, nanoseconds))
+
+
+def is_candidates(path: str) -> bool:
+    """The grader's side: whether this file was submitted or delivered, and is still as it came."""
+    return any(stamp_of(path, status) == RECEIVED for _, status in walk(path, depth=0))
+
+
+def walk(path: str, depth: int = 100) -> Iterator[tuple[str, os.stat_result]]:
+    """The regular files at or below `path`. Links are not followed."""
     try:
         status = os.lstat(path)
-        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
+        names = os.listdir(path) if depth and stat.S_ISDIR(status.st_mode) else []
     except OSError:
         return
     if stat.S_ISREG(status.st_mode):
         yield path, status
     for name in names:
-        if name != "__pycache__":
-            yield from _walk(f"{path}/{name}")
+        if name != "__pycache__" and f"{path}/{name}" != INCOMING:
+            yield from walk(f"{path}/{name}", depth - 1)
 
 
-def put(path: str, content: bytes) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    archive.write_synced(path, content, 0o644, int(time.time()))
+def unsent(roots: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """The files that the other side lacks, which are then stamped as sent."""
+    for root in roots:
+        for path, status in walk(root):
+            if stamp_of(path, status) not in (RECEIVED, SENT):
+                with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+                    content = file.read()
+                _set_stamp(path, status, SENT)
+                yield path, content
 
 
-def receive(request: dict[str, Any], buffers: list[bytearray]) -> list[str]:
-    """The candidate's side: store what came with a request. Returns the paths that the grader passed."""
+def receive(request: dict[str, Any], buffers: list[bytearray]) -> None:
+    """The candidate's side: store what came with a request. Another call may be looking, so each appears whole."""
     paths = request.get("files", ())
     for folder in request.get("folders", ()):
         os.makedirs(folder, exist_ok=True)
     for path, content in zip(paths, buffers[len(buffers) - len(paths) :]):
-        put(path, bytes(content))
-    return list(request.get("roots", ()))
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(INCOMING, exist_ok=True)
+        archive.write_synced(draft := f"{INCOMING}/{os.urandom(8).hex()}", bytes(content), 0o644, int(time.time()))
+        _set_stamp(draft, os.lstat(draft), archive.stamp(path) - archive.stamp(draft))
+        os.replace(draft, path)
 
 
-def written(roots: Iterable[str]) -> dict[str, bytes]:
-    """The candidate's side: what to send back."""
-    return {path: content for path, content in unsynced(roots) if not content.startswith(NATIVE)}
-
-
-def is_shareable(path: str) -> bool:
-    """Scratch space alone: never the private folder, and never by way of a link."""
-    return path.startswith(f"{places.SCRATCH}/") and os.path.realpath(path) == path
+def written(outputs: Collection[str]) -> tuple[dict[str, Any], list[bytes]]:
+    """The candidate's side: the outputs that it has written, and the names of all else that it has."""
+    sent = {path: NATIVE if content.startswith(NATIVE) else content for path, content in unsent(outputs)}
+    others = (each for each in walk(places.SCRATCH) if stamp_of(*each) not in (RECEIVED, SENT, NAMED))
+    named = []
+    for path, status in islice(others, MAX_NAMED):
+        named.append(path)
+        with suppress(OSError):
+            _set_stamp(path, status, NAMED)
+    return {"files": list(sent), "named": named}, list(sent.values())

@@ -1,116 +1,164 @@
 """The candidate's objects, as the grader holds them.
 
-A handle forwards calls, attributes, items and iteration. It never forwards a question whose answer
-would be the grader's verdict: comparison, arithmetic, hashing, truth or conversion to a number.
+A handle forwards calls, attributes, items and iteration. It never forwards a question whose answer would be the
+grader's verdict: comparison, arithmetic, hashing, truth or conversion to a number. Where the real object has no
+answer of its own, Python's default applies here too. Where it has one, the attempt gets no score.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+import sys
+from functools import lru_cache
+from types import FunctionType, GeneratorType
+from typing import Any, NoReturn, Protocol
 
-if TYPE_CHECKING:
-    from graders.sealing.remote import Remote
+from graders.sealing import callers, notes, records
 
-FORWARDED_DUNDERS = ("__name__", "__qualname__", "__doc__", "__dict__")
+
+def _dunders(names: str) -> frozenset[str]:
+    return frozenset(f"__{name}__" for name in names.split())
+
+
+OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()  # noqa: SIM905
+ARITHMETIC = _dunders(" ".join(f"{name} r{name}" for name in OPERATORS) + " neg pos abs invert")
+REFUSED = ARITHMETIC | _dunders(
+    "lt le gt ge hash bool int float complex index round trunc floor ceil bytes fspath await"
+)
+FORWARDED = _dunders("getitem setitem delitem len iter reversed enter format")
+READABLE = _dunders("name qualname doc dict module version annotations defaults kwdefaults code")
+BUILT_IN = {"function": FunctionType, "type": type, "generator": GeneratorType}
+
+
+class Owner(Protocol):
+    """The connection to the process that holds the real object."""
+
+    released: list[tuple[int, int]]
+
+    def call(self, operation: str, *arguments: Any) -> Any: ...
+
+    def reduce(self, handle: Handle) -> tuple[Any, ...]: ...
 
 
 def ask(handle: Handle, operation: str, *arguments: Any) -> Any:
-    return handle._remote_.call(operation, handle, *arguments)
+    return handle._owner_.call(operation, handle, *arguments)
+
+
+def _refuse(handle: Handle | type[Handle], use: str) -> NoReturn:
+    notes.refuse(
+        f"the grader uses {use} on the candidate's {handle._classes_[0]!a} object, which cannot be answered across "
+        "sandboxes. Return plain data such as numbers, lists or arrays, or a record that both sides define alike",
+        is_candidates=True,
+    )
+
+
+def _namesakes(handle: Handle) -> list[type]:
+    """The grader's classes that are named like the real object's class, or like one of its bases."""
+    return [kind for name in handle._classes_ for kind in records.named(name) if not issubclass(kind, Handle)]
 
 
 class Handle:
-    __slots__ = ("__weakref__", "_number_", "_received_", "_remote_", "_traits_")
-    _remote_: Remote
+    __slots__ = ("__weakref__", "_number_", "_owner_", "_received_")
+    _owner_: Owner
     _number_: int
     _received_: int
+    _classes_: tuple[str, ...]
+    """The names of the real object's class and its bases."""
     _traits_: str
-    """Which of `eq`, `truth` and `len` its class defines. Where it defines none, Python's default applies here."""
+    """The special methods that it defines."""
 
-    __array_ufunc__ = None
-
-    def __init__(self, remote: Remote, number: int, traits: str) -> None:
-        for name, value in (("_remote_", remote), ("_number_", number), ("_traits_", traits), ("_received_", 0)):
+    def __init__(self, owner: Owner, number: int) -> None:
+        for name, value in (("_owner_", owner), ("_number_", number), ("_received_", 0)):
             object.__setattr__(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__bases__" and "type" in self._classes_:
+            _refuse(self, "issubclass")
+        if name == "__code__" and sys._getframe(1).f_code.co_name == "getfile":
+            _refuse(self, "inspect.getsource")
         # Libraries probe for protocols by such names. `__array_interface__` would be a raw pointer.
-        if name.startswith("__") and name not in FORWARDED_DUNDERS:
+        if name.startswith("__") and name not in READABLE:
             raise AttributeError(name)
         return ask(self, "getattr", name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         ask(self, "setattr", name, value)
 
-    def __getitem__(self, key: Any) -> Any:
-        return ask(self, "getitem", key)
+    def __delattr__(self, name: str) -> None:
+        ask(self, "special", "__delattr__", name)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        ask(self, "setitem", key, value)
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` reads this before it says no. Only its caller's code tells which class was meant."""
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__package__") == __package__:
+            return type(self)
+        if built_in := next((BUILT_IN[name] for name in self._classes_ if name in BUILT_IN), None):
+            return built_in
+        asker = callers.caller(frame, "abc")
+        if asker and (namesakes := _namesakes(self)):
+            names = (*asker.f_code.co_names, *asker.f_code.co_freevars)
+            held = set(map(id, asker.f_locals.values())) if asker.f_locals is not asker.f_globals else ()
+            if any(kind.__name__ in names or id(kind) in held for kind in namesakes):
+                _refuse(self, "isinstance")
+        return type(self)
 
-    def __len__(self) -> int:
-        return int.__index__(ask(self, "len"))
+    def __eq__(self, other: object) -> bool:
+        if other is self or other is None:
+            return other is self
+        is_namesake = type(other).__name__ == self._classes_[0] and not isinstance(other, Handle)
+        if "__eq__" in self._traits_ or is_namesake:
+            _refuse(self, "a comparison")
+        return False
 
-    def __iter__(self) -> Any:
-        return ask(self, "iter")
-
-    def __next__(self) -> Any:
-        return ask(self, "next")
-
-    def __enter__(self) -> Any:
-        return ask(self, "getattr", "__enter__")()
-
-    def __exit__(self, *_: object) -> None:
-        ask(self, "getattr", "__exit__")(None, None, None)  # it may not swallow the grader's exception
+    __hash__ = object.__hash__
 
     def __dir__(self) -> Any:
         return ask(self, "dir")
 
     def __str__(self) -> str:
-        return str.__str__(ask(self, "str"))
+        return str.__str__(ask(self, "special", "__str__"))
 
     def __repr__(self) -> str:
-        return f"<the candidate's object {self._number_}>"
+        return str.__str__(ask(self, "special", "__repr__"))
+
+    def __copy__(self) -> Any:
+        return ask(self, "copy")
 
     def __deepcopy__(self, _memo: Any) -> Any:
         return ask(self, "deepcopy")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._owner_.reduce(self)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         import numpy
 
         copied = ask(self, "array")
-        return numpy.asarray(copied, dtype) if type(copied) is numpy.ndarray else self._refuse()
+        return numpy.asarray(copied, dtype) if type(copied) is numpy.ndarray else _refuse(self, "numpy.asarray")
 
-    def __eq__(self, other: object) -> bool:
-        return self._refuse() if "eq" in self._traits_ and other is not self and other is not None else other is self
+    def __array_function__(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse(self, "a NumPy function")
 
-    def __hash__(self) -> int:
-        return object.__hash__(self)
-
-    def __bool__(self) -> bool:
-        return self._refuse() if "truth" in self._traits_ else True
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        error = TypeError(
-            "an object of the candidate's cannot be compared, tested or used as a number; "
-            "return plain data such as numbers, lists or arrays"
-        )
-        error.from_candidate = True  # type: ignore[attr-defined]
-        raise error
-
-    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __int__ = __complex__ = __array_function__ = _refuse
+    __array_ufunc__ = __array_function__
 
     def __del__(self) -> None:
-        self._remote_.released.append((self._number_, self._received_))
+        if self._received_:
+            self._owner_.released.append((self._number_, self._received_))
 
 
 class CallableHandle(Handle):
     __slots__ = ()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        return self._remote_.call("call", self, tuple(named), *arguments, *named.values())
+        return ask(self, "call", tuple(named), *arguments, *named.values())
 
     def __instancecheck__(self, instance: object) -> bool:
-        return isinstance(instance, Handle) and ask(self, "isinstance", instance) is True
+        if isinstance(instance, Handle) or records.shape(type(instance)):
+            return ask(self, "isinstance", None, instance) is True
+        return False
+
+    def __subclasscheck__(self, kind: object) -> bool:
+        return isinstance(kind, Handle) and ask(self, "issubclass", None, kind) is True
 
     @property
     def __signature__(self) -> Any:
@@ -122,3 +170,44 @@ class CallableHandle(Handle):
                 for name, kind, optional in ask(self, "signature")
             ]
         )
+
+
+def _contains(handle: Any, item: Any) -> bool:
+    """The candidate's word for it counts only if iterating says the same."""
+    is_found = "__iter__" in handle._traits_ and any(each is item or each == item for each in handle)
+    if "__iter__" not in handle._traits_ or ask(handle, "special", "__contains__", item) is not is_found:
+        _refuse(handle, "`in`")
+    return bool(is_found)
+
+
+def _exit(handle: Handle, *_: object) -> None:
+    ask(handle, "special", "__exit__", None, None, None)  # it may not swallow the grader's exception
+
+
+class _DataclassFields:
+    def __get__(self, _handle: object, kind: Any) -> NoReturn:
+        _refuse(kind, "a function of `dataclasses`")
+
+
+PARTLY_FORWARDED: dict[str, Any] = {
+    "__next__": lambda handle: ask(handle, "next"),
+    "__contains__": _contains,
+    "__exit__": _exit,
+    "__dataclass_fields__": _DataclassFields(),
+}
+
+
+def _member(name: str) -> Any:
+    if name in FORWARDED:
+        return lambda handle, *arguments: ask(handle, "special", name, *arguments)
+    if name in REFUSED:
+        return lambda handle, *_: _refuse(handle, name)
+    return PARTLY_FORWARDED.get(name)
+
+
+@lru_cache(maxsize=4096)
+def handle_type(classes: tuple[str, ...], traits: str) -> type[Handle]:
+    """It has only the special methods that the real class has, so `hasattr` and `collections.abc` say what is so."""
+    members = {name: member for name in traits.split() if (member := _member(name))}
+    base = CallableHandle if "__call__" in traits.split() else Handle
+    return type(classes[0], (base,), {**members, "_classes_": classes, "_traits_": traits, "__slots__": ()})

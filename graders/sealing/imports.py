@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder
 
 from graders import places
-from graders.sealing import guards
+from graders.sealing import callers, notes, pickles
 
 IMPORT_MACHINERY = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
 
@@ -16,6 +16,8 @@ class Finder:
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if path is not None:  # a submodule: its package has been through here
+            if name.startswith("numpy."):
+                pickles.simplify_arrays()
             return None
         trusted = [entry for entry in sys.path if not places.is_below(os.path.abspath(entry), places.SCRATCH)]
         if len(trusted) == len(sys.path):
@@ -27,13 +29,13 @@ class Finder:
             if spec:
                 return spec
         # 2. A module of the task's seed is found as the grader's own path says.
-        if name in guards.settings()["seed_modules"]:
+        if name in notes.settings()["seed_modules"]:
             return None
         # 3. One that an agent added comes after the grader's own, and does not satisfy a library's optional import.
         if spec := _find(name, trusted):
             return spec
-        importer = guards.caller(sys._getframe(), *IMPORT_MACHINERY)
-        if guards.is_library(importer) and guards.package_of(importer) not in (
+        importer = callers.caller(sys._getframe(), *IMPORT_MACHINERY)
+        if callers.is_library(importer) and callers.package_of(importer) not in (
             "runpy",
             "unittest",
             "_pytest",

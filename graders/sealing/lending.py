@@ -1,105 +1,152 @@
 """What the candidate gets of the grader's objects: copies of their public data, and the right to call.
 
-There is no request for an attribute, so nothing can be reached by walking from a lent object.
+There is no request for an attribute that was not offered, and none to assign, so only a lent object's own methods
+can change it.
 """
 
 from __future__ import annotations
 
-import sys
+import io
+import os
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from enum import Enum, EnumMeta
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from graders.sealing import guards
+from graders.sealing import handles, notes
+from graders.sealing.callers import is_authors
 from graders.sealing.codec import Encoder
 
 RANDOM_GENERATORS = ("random.Random", "numpy.Generator", "numpy.RandomState")
+# With these the candidate would choose, or foresee, what the grader draws next.
+RANDOM_STATE = ("seed", "getstate", "setstate", "get_state", "set_state")
+SPECIAL = handles.ARITHMETIC | {
+    f"__{name}__" for name in ("len", "getitem", "iter", "contains", "bool", "lt", "le", "gt", "ge", "enter", "exit")
+}
 
 
-class CannotCross(TypeError):
-    pass
-
-
-def _is_own(kind: type) -> bool:
-    """Whether the task's author wrote this class."""
-    if kind.__module__ in sys.builtin_module_names:
-        return False
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return not guards.is_installed(file) or kind.__module__.partition(".")[0] == guards.own_package()
-
-
-def public_data(value: Any) -> dict[str, Any]:
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, Enum):
+        return {"name": value.name, "value": value.value}
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if hasattr(value, name)]
-    names = [*getattr(value, "__dict__", ()), *slots]
-    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    return {name: getattr(value, name) for name in (*getattr(value, "__dict__", ()), *slots) if name[:2] != "__"}
 
 
-def assign(value: Any, fields: Any) -> None:
-    """Take over what the candidate assigned to its copy: existing public data, and never a method."""
-    for name, old in public_data(value).items():
-        if name in dict.keys(fields) and not callable(old) and fields[name] is not old:
-            setattr(value, name, fields[name])
+def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
+    """The names of its methods and properties, and its data."""
+    kind = type(value)
+    methods = ["__call__"] * callable(value) + ["__next__"] * isinstance(value, Iterator)
+    if f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in RANDOM_GENERATORS:
+        public = [name for name in dir(kind) if name[0] != "_" and name not in RANDOM_STATE]
+        return [name for name in public if callable(getattr(kind, name))], [], {}
+    if isinstance(value, EnumMeta):
+        return [*methods, "__iter__", "__len__", "__getitem__"], [], dict(value.__members__)
+    if (
+        kind.__name__ == "SimpleNamespace"
+        or isinstance(value, Enum)
+        or (is_authors(kind) and not isinstance(value, type))
+    ):
+        members = {name: each for base in kind.__mro__[::-1] if is_authors(base) for name, each in vars(base).items()}
+        attributes = _attributes(value)
+        data = {name: each for name, each in attributes.items() if name[0] != "_"}
+        offered = {name: each for name, each in members.items() if name[0] != "_" and name not in data}
+        methods += [name for name in members if name in SPECIAL]
+        if len(data) == len(attributes):  # or comparing would be a way to guess at the private ones
+            methods += [name for name in ("__eq__", "__hash__") if members.get(name)]
+        methods += [
+            name for name, each in offered.items() if isinstance(each, (FunctionType, classmethod, staticmethod))
+        ]
+        return methods, [name for name in offered if name not in methods], data
+    if not methods:
+        notes.refuse(f"a {kind.__module__}.{kind.__name__} cannot be passed to the candidate; pass plain data")
+    return methods, [], {}
 
 
 class Lender:
     def __init__(self) -> None:
         self._lent: dict[int, tuple[Any, tuple[str, ...]]] = {}
         self._numbers: dict[int, int] = {}
+        self._passed: set[int] = set()
+        """The objects that the grader itself passed or returned. The others are attributes of those."""
 
     def lend(self, value: Any, encoder: Encoder, depth: int) -> list[Any]:
-        kind = type(value)
         if isinstance(value, ModuleType):
             return ["module", value.__name__]
-        if kind is type and value.__module__ == "builtins":
+        if value is NotImplemented:
+            return ["type", "NotImplemented"]
+        if type(value) is type and value.__module__ == "builtins":
             return ["type", value.__name__]
-        if hasattr(getattr(value, "__self__", value), "_stays_in_the_grader") and not _is_own_method(value):
-            raise CannotCross("the grader itself cannot be passed to the candidate")
-        methods, properties, data = self._offer(value)
-        number = self._numbers.setdefault(id(value), len(self._numbers))
+        if hasattr(getattr(value, "__self__", value), "_stays_in_the_grader") and not _is_authors_method(value):
+            notes.refuse("the grader itself cannot be passed to the candidate")
+        methods, properties, data = _offer(value)
+        # The processes of a pool lend to the same process of the candidate's.
+        number = self._numbers.setdefault(id(value), os.getpid() << 32 | len(self._numbers))
         self._lent[number] = value, (*methods, *properties)
+        if not encoder.in_attribute:
+            self._passed.add(number)
         encoder.remember(value)
-        return ["copy", number, kind.__name__, methods, properties, list(data), encoder.each(data.values(), depth)]
+        was_in_attribute, encoder.in_attribute = encoder.in_attribute, True
+        values = encoder.each(data.values(), depth)
+        encoder.in_attribute = was_in_attribute
+        return ["copy", number, type(value).__name__, methods, properties, list(data), values]
 
-    def _offer(self, value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
-        kind = type(value)
-        methods = ["__call__"] * callable(value) + ["__next__"] * isinstance(value, Iterator)
-        if f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in RANDOM_GENERATORS:
-            return [name for name in dir(kind) if name[0] != "_" and callable(getattr(kind, name))], [], {}
-        if kind.__name__ == "SimpleNamespace" or (_is_own(kind) and not isinstance(value, type)):
-            members = {
-                name: member for base in reversed(kind.__mro__) if _is_own(base) for name, member in vars(base).items()
-            }
-            data = public_data(value)
-            offered = {name: member for name, member in members.items() if name[0] != "_" and name not in data}
-            methods += [
-                name for name in ("__len__", "__getitem__", "__iter__", "__contains__", "__lt__") if name in members
-            ]
-            methods += [
-                name
-                for name, member in offered.items()
-                if isinstance(member, (FunctionType, classmethod, staticmethod))
-            ]
-            return methods, [name for name in offered if name not in methods], data
-        if not methods:
-            raise CannotCross(f"a {kind.__module__}.{kind.__name__} cannot be passed to the candidate; pass plain data")
-        return methods, [], {}
-
-    def has_lent(self, value: Any) -> bool:
-        return id(value) in self._numbers
+    def note_passed(self, encoder: Encoder) -> None:
+        """An object may have been met as an attribute first, and then as an argument in its own right."""
+        self._passed.update(self._numbers[each] for each in encoder.repeated if each in self._numbers)
 
     def original(self, number: Any) -> Any:
         return self._lent[number][0]
 
-    def use(self, number: Any, name: Any, arguments: Any, named: Any, assigned: Any) -> Any:
+    def is_passed(self, number: Any) -> bool:
+        return number in self._passed
+
+    def use(self, number: Any, name: Any, arguments: Any, named: Any) -> Any:
         """Call a method, or with `arguments` None read a property, if it was offered."""
         value, offered = self._lent[number]
+        kind = type(value).__name__
         if name not in offered:
-            raise AttributeError("the grader does not offer that")
-        assign(value, assigned)
-        member = value if name == "__call__" else getattr(value, name)
-        return member if arguments is None else member(*arguments, **named)
+            notes.refuse(
+                f"the candidate assigns to or copies the grader's {kind} object, which it may only read and call",
+                is_candidates=True,
+            )
+        before = None if self.is_passed(number) else _state(value)
+        try:
+            member = value if name == "__call__" else getattr(value, name)
+            return member if arguments is None else member(*arguments, **named)
+        finally:
+            if before is not None and before != _state(value):
+                notes.refuse(
+                    f"the candidate changes the grader's {kind} object, which it reached as an attribute of another. "
+                    "It may change only what the grader passes to it, and only by calling that",
+                    is_candidates=True,
+                )
 
 
-def _is_own_method(value: Any) -> bool:
+def _is_authors_method(value: Any) -> bool:
     """A method that the task's author wrote and chose to pass, and not one of TaskGrader's."""
     return hasattr(value, "__func__") and not value.__func__.__module__.startswith("graders.")
+
+
+def _state(value: Any) -> bytes:
+    """Bytes that differ if anything that `value` holds has changed. They are never unpickled."""
+    import pickle
+
+    class Walker(pickle.Pickler):
+        def reducer_override(self, each: Any) -> Any:
+            if each is id:
+                return NotImplemented
+            if isinstance(each, (handles.Handle, type, ModuleType)):
+                return id, (id(each),)
+            if isinstance(each, FunctionType):
+                return id, (id(each),), [cell.cell_contents for cell in each.__closure__ or ()]
+            if isinstance(each, MethodType) or is_authors(type(each)):
+                held = [each.__self__] if isinstance(each, MethodType) else []
+                items = each.items() if isinstance(each, dict) else each if isinstance(each, (list, set)) else ()
+                return id, (), [*held, _attributes(each), list(items)]
+            try:
+                return each.__reduce_ex__(4)
+            except TypeError:  # a generator, a file or a lock, which may have changed for all we know
+                return id, (os.urandom(8) if isinstance(each, Iterator) else id(each),)
+
+    Walker(buffer := io.BytesIO(), 4).dump(value)
+    return buffer.getvalue()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 GRAPHS = ("MultiDiGraph", "MultiGraph", "DiGraph", "Graph")
+NUMBERS_NOTED = 256
 PANDAS_DTYPES = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|boolean|str|string|period\[\w+(-\w+)?\]")
 
 
@@ -248,3 +249,16 @@ def kind_of(value: Any) -> Kind | None:
     ):
         return KINDS["pandas"]
     return KINDS["graph"] if _is(value, "networkx", "Graph") else None
+
+
+def leaves(value: Any, of_its_parts: list[Any]) -> list[Any]:
+    """The text in a library's value, and its numbers. Of an array's only the first: all would slow each call."""
+    if not _is(value, "numpy", "ndarray", "generic") or value.dtype.kind == "O":
+        return of_its_parts
+    flat = value.reshape(-1)
+    if flat.dtype.kind in "biufc":
+        return list(flat[:NUMBERS_NOTED].tolist())
+    return [
+        str(flat.dtype),
+        *(each if isinstance(each, (str, bytes)) else str(each) for each in flat.tolist()),
+    ]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import builtins
-import operator
 import os
 import sys
 from _thread import get_ident
 from contextlib import closing, suppress
+from enum import Enum
+from functools import cache
 from importlib import import_module, util
-from types import ModuleType
+from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
 
 from graders import places
-from graders.sealing import codec, errors, files, wire
+from graders.sealing import codec, errors, files, records, wire
 from graders.sealing.codec import Decoder, Encoder
 from graders.sealing.wire import Wire
 
@@ -26,7 +27,8 @@ def _search(path: str, search: list[str]) -> None:
     sys.path += [entry for entry in (os.path.dirname(path), places.CHECKOUT) if entry not in sys.path]
 
 
-def _exec(where: Where, given: dict[str, Any]) -> ModuleType:
+def _exec(where: Where, _detail: None, *namespace: dict[str, Any]) -> ModuleType:
+    given = namespace[0] if namespace else {}
     path, name, search = where
     _search(path, search)
     module = ModuleType(name)
@@ -34,7 +36,15 @@ def _exec(where: Where, given: dict[str, Any]) -> ModuleType:
     sys.modules.setdefault(name, module)
     with open(path, "rb") as file:
         exec(compile(file.read(), path, "exec", dont_inherit=True), vars(module))
+    given.update({key: vars(module).get(key) for key, old in given.items() if old is not None})
     return module
+
+
+def _store(value: Any, name: str, content: Any) -> None:
+    try:
+        codec.assign(getattr(value, name), content)
+    except ValueError:  # such as a tuple of lists
+        setattr(value, name, content)
 
 
 def _signature(function: Any) -> list[tuple[str, int, bool]]:
@@ -43,11 +53,25 @@ def _signature(function: Any) -> list[tuple[str, int, bool]]:
     return [(p.name, int(p.kind), p.default is not p.empty) for p in signature(function).parameters.values()]
 
 
+@cache
+def _describe_class(kind: type) -> tuple[str, str]:
+    """The names of a class and its bases, and the special methods in which it differs from `object`."""
+    members = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items()}
+    traits = {name for name, member in members.items() if name.startswith("__") and member is not None}
+    if issubclass(kind, (MethodType, BuiltinFunctionType)) or "__eq__" not in traits:
+        traits -= {"__eq__", "__hash__"}  # their identity serves
+    if issubclass(kind, type):
+        traits -= {"__bool__", "__or__", "__ror__"}
+    return " ".join(base.__name__ for base in kind.__mro__[:-1] or kind.__mro__), " ".join(sorted(traits))
+
+
 OPERATIONS: dict[str, Any] = {
-    **{function.__name__: function for function in (getattr, setattr, len, iter, next, dir, str)},
-    "getitem": operator.getitem,
-    "setitem": operator.setitem,
-    "isinstance": lambda kind, value: isinstance(value, kind),
+    **{function.__name__: function for function in (getattr, setattr, next, dir)},
+    "special": lambda value, name, *arguments: getattr(type(value), name)(value, *arguments),
+    "store": _store,
+    "isinstance": lambda kind, _, value: isinstance(value, kind),
+    "issubclass": lambda kind, _, value: issubclass(value, kind),
+    "copy": lambda value: import_module("copy").copy(value),
     "call": lambda function, names, *values: function(
         *values[: len(values) - len(names)], **dict(zip(names, values[len(values) - len(names) :]))
     ),
@@ -62,12 +86,18 @@ OPERATIONS: dict[str, Any] = {
 class Copy:
     """One of the grader's objects: its public data, and methods that run in the grader."""
 
-    __slots__ = ("__dict__", "_number_", "_synced_")
+    __slots__ = ("__dict__", "_number_")
     _number_: int
-    _synced_: dict[str, Any]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def _detached(copy: Copy, memo: Any = None) -> Any:
+    """A lent object that is only data can be copied, and the copy is the candidate's own."""
+    own = type(type(copy).__name__, (), {"__repr__": Copy.__repr__})()
+    vars(own).update(vars(copy) if memo is None else import_module("copy").deepcopy(vars(copy), memo))
+    return own
 
 
 class Objects:
@@ -75,11 +105,17 @@ class Objects:
         self._exported: dict[int, list[Any]] = {}
         self._copy_types: dict[tuple[Any, ...], type[Copy]] = {}
         self._copies: dict[int, Copy] = {}
+        self._shared_records: set[type] = set()
         self._lines: dict[int, Wire] = {}
         self._imported: set[str] = set()
-        self._roots = {places.CHECKOUT}
+        self._outputs: set[str] = set()
+        self._trouble: str | None = None
+        """Why the call in progress did not go as it would have in one process."""
         self._activity = files.Activity(seen=False)
-        self._operations = OPERATIONS | {"import": self._import}
+        self._operations = OPERATIONS | {
+            "import": self._import,
+            "defines": lambda record: self.find_record(*record) is not None,
+        }
 
     def serve(self, line: Wire) -> None:
         self._lines[get_ident()] = line
@@ -105,12 +141,16 @@ class Objects:
         return module
 
     def _answer(self, line: Wire, request: dict[str, Any], buffers: list[bytearray]) -> None:
-        self._roots.update(files.receive(request, buffers))
-        decoder = Decoder(self._adopt, buffers)
-        watches, reply = [], {}
+        files.receive(request, buffers)
+        self._outputs.update(request.get("outputs", ()))
+        decoder = Decoder(self, buffers)
+        watches, reply = {}, {}
         try:
             arguments = decoder.each(request["with"], 0)
-            watches = list(map(codec.watch, decoder.objects))
+        except Exception as error:
+            return line.send({"cannot": f"an argument did not arrive: {error!r}"})
+        try:
+            watches = {at: codec.watch(each) for at, each in enumerate(decoder.objects) if not isinstance(each, Copy)}
             value = self._operations[request["do"]](*arguments)
         except BaseException as error:
             value, reply["raise"] = self._describe(error, request["do"])
@@ -118,23 +158,21 @@ class Objects:
             self._exported[number][1] -= count
             if not self._exported[number][1]:
                 del self._exported[number]
-        written = files.written(self._roots) if self._activity.take() or "roots" in request else {}
-        encoder = Encoder(self._export, decoder.objects)
+        has_written = self._activity.take() or "outputs" in request
+        written, contents = files.written(self._outputs) if has_written else ({}, [])
         try:
-            changed = [(number, decoder.objects[number]) for number, has_changed in enumerate(watches) if has_changed()]
-            message = {
-                "value": encoder.encode(value),
-                "changed": [
-                    (number, encoder.encode_afresh(dict(vars(it)) if isinstance(it, Copy) else it))
-                    for number, it in changed
-                ],
-                "files": list(written),
-            }
-            line.send(message | reply, [*encoder.buffers, *written.values()])
+            changed = {number for number, has_changed in watches.items() if has_changed()}
+            outputs = set(request["may change"])
+            # If the grader's arguments stay as they were, what is returned of them has to go as a copy.
+            is_altered = not changed <= outputs
+            shared = [object() if is_altered and at not in outputs else each for at, each in enumerate(decoder.objects)]
+            encoder = Encoder(self, shared)
+            message = {"value": encoder.encode(value), "changed": encoder.changes(changed & outputs)}
+            trouble, self._trouble = self._trouble, None
+            message |= {"cannot": trouble} if trouble else {"altered": is_altered}
+            line.send(message | written | reply, [*encoder.buffers, *contents])
         except (ValueError, TypeError, wire.WireError) as error:
-            line.send(
-                {"value": None, "raise": ["ValueError", f"the result cannot be sent to the grader: {error}", None]}
-            )
+            line.send({"cannot": str(error)})
 
     def _describe(self, error: BaseException, operation: str) -> tuple[Any, list[Any]]:
         if operation in ("call", "import", "exec"):
@@ -146,7 +184,7 @@ class Objects:
         own = None if kind.__module__ == "builtins" else kind
         return own, [errors.builtin_base(kind), text, getattr(error, "_raised_by_grader", None)]
 
-    def _export(self, value: Any, encoder: Encoder, depth: int) -> Any:
+    def export(self, value: Any, encoder: Encoder, depth: int) -> Any:
         if isinstance(value, Copy):
             return ["lent", value._number_]
         self._exported.setdefault(id(value), [value, 0])[1] += 1
@@ -154,11 +192,24 @@ class Objects:
             parent = None if value.__bases__[0].__module__ == "builtins" else value.__bases__[0]
             return ["error type", id(value), value.__name__, errors.builtin_base(value), encoder.encode(parent, depth)]
         kind: Any = type(value)
-        traits = ["call"] * callable(value) + ["truth"] * (hasattr(kind, "__bool__") or hasattr(kind, "__len__"))
-        traits += ["eq"] * (kind.__eq__ is not object.__eq__)
-        return ["handle", id(value), " ".join(traits)]
+        return ["handle", id(value), *_describe_class(kind)]
 
-    def _adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
+    def crosses_as_value(self, kind: Any) -> bool:
+        if kind not in self._shared_records:
+            members = list(kind.__members__) if issubclass(kind, Enum) else []
+            line = self._lines[get_ident()]
+            line.send({"defines": [kind.__module__, kind.__name__, records.shape(kind), members]})
+            if line.receive()[0]["value"]:
+                self._shared_records.add(kind)
+        return kind in self._shared_records
+
+    def find_record(self, module: str, name: str, shape: str) -> type | None:
+        if os.path.isfile(f"{places.CHECKOUT}/{module.replace('.', '/')}.py"):
+            with suppress(Exception):  # it may be imported only inside the function that is about to be called
+                import_module(module)
+        return records.find(module, name, shape, lambda _: True)
+
+    def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
         tag, key, *details = node
         if tag == "handle":
             return self._exported[key][0]
@@ -169,28 +220,37 @@ class Objects:
         if shape not in self._copy_types:
             members: dict[str, Any] = {each: self._method(each) for each in methods}
             members |= {each: property(self._reader(each)) for each in properties}
+            # The grader offers none of these, and says so in the attempt's feedback.
+            refused = ("__setattr__", "__delattr__", "__setitem__", "__delitem__", "__copy__", "__deepcopy__")
+            members |= {each: self._refused(each) for each in refused}
+            if not set(methods) - {"__eq__", "__hash__"} and not properties:
+                members |= dict.fromkeys(("__copy__", "__deepcopy__"), _detached)
+            if "__call__" in methods:
+                members |= dict.fromkeys(("__copy__", "__deepcopy__"), lambda it, *_: it)
             if "__next__" in methods:
                 members.setdefault("__iter__", lambda it: it)
             self._copy_types[shape] = type(name, (Copy,), members)
         copy = self._copies.setdefault(key, self._copy_types[shape]())
-        copy._number_ = key
+        object.__setattr__(copy, "_number_", key)
         decoder.objects.append(copy)
         vars(copy).update(zip(fields, decoder.each(values, depth)))
-        copy._synced_ = dict(vars(copy))
         return copy
 
     def _method(self, name: str) -> Any:
         return lambda copy, /, *arguments, **named: self._use(copy, name, arguments, named)
+
+    def _refused(self, name: str) -> Any:
+        return lambda copy, *_: self._use(copy, name, (), {})
 
     def _reader(self, name: str) -> Any:
         return lambda copy: self._use(copy, name, None, None)
 
     def _use(self, copy: Copy, name: str, arguments: Any, named: Any) -> Any:
         if not (line := self._lines.get(get_ident())):
-            raise RuntimeError("the grader's objects can be used only from the thread that it called")
-        encoder = Encoder(self._export)
-        assigned = {key: vars(copy).get(key) for key, old in copy._synced_.items() if vars(copy).get(key) is not old}
-        line.send({"use": encoder.encode((copy._number_, name, arguments, named, assigned))}, encoder.buffers)
+            self._trouble = "the grader's objects can be used only from the thread that it called"
+            raise RuntimeError(self._trouble)
+        encoder = Encoder(self)
+        line.send({"use": encoder.encode((copy._number_, name, arguments, named))}, encoder.buffers)
         while "do" in (message := line.receive())[0]:
             self._answer(line, *message)
         reply, buffers = message
@@ -198,4 +258,7 @@ class Objects:
             error = getattr(builtins, reply["raise"][0])(reply["raise"][1])
             error._raised_by_grader = reply["raise"][2]
             raise error
-        return Decoder(self._adopt, buffers).decode(reply["value"])[0]
+        decoder = Decoder(self, buffers, encoder.objects)
+        result = decoder.decode(reply["value"])[0]
+        decoder.apply(reply["changed"])
+        return result

@@ -6,14 +6,13 @@ import _thread
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
 from graders import places
-from graders.sealing import CandidateError, files, guards, view, wire
-from graders.sealing.remote import Passing
+from graders.sealing import CandidateError, notes, sharing, view, wire
 from graders.sealing.wire import Wire
 
 if TYPE_CHECKING:
@@ -31,17 +30,26 @@ def run(
     output: Callable[[int, bytes], object],
     timeout: float | None = None,
     reveal: bool = False,
+    inherited: Collection[str] = (),
 ) -> int:
-    """Returns the exit code. Hanging up, for whatever reason, kills the program."""
-    passing, hidden = Passing(), guards.settings()["hidden"] and not reveal
-    # A folder that the grader chose to work in is shared. The one that it starts in only receives.
-    cwd = cwd if files.is_shareable(cwd) else places.CHECKOUT
-    sharing, contents = passing.describe(argv[1:] + [cwd] * (cwd != places.START), cwd, scan=True)
-    passing.roots.add(cwd)
-    guards.exposed, room = True, MAX_OUTPUT
+    """Returns the exit code. Hanging up, for whatever reason, kills the program.
+
+    `inherited` are words in `argv` that the grader did not choose to pass.
+    """
+    reveal = reveal and not notes.has(notes.GIVEN)
+    cwd = cwd if sharing.is_shareable(cwd) else places.CHECKOUT
+    words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:] if word not in inherited]
+    # The files of a folder that the grader chose to work in go too, and not those of the one that it starts in.
+    folders = [cwd] * (cwd != sharing.start())
+    shared = sharing.Sharing(view.admit)
+    offer, contents = shared.offer(words + folders, cwd, scan=True)
+    if not reveal and (env or contents or not all(map(_gives_nothing, argv[1:]))):
+        notes.flag(notes.GIVEN)
+    room = MAX_OUTPUT
+    tails = {1: b"", 2: b""}
     with closing(Wire.dial(wire.PROGRAM)) as line:
         try:
-            line.send({"argv": argv, "cwd": cwd, "env": env, "hidden": hidden, **sharing}, contents)
+            line.send({"argv": argv, "cwd": cwd, "env": env, "hidden": notes.settings()["hidden"], **offer}, contents)
             _thread.start_new_thread(_feed, (line, stdin))
             # Until it starts, the time is the sandbox's and not the program's.
             started, deadline = False, None if timeout is None else time.monotonic() + timeout + START_SECONDS
@@ -50,24 +58,37 @@ def run(
                 if not started and timeout is not None:
                     started, deadline = True, time.monotonic() + timeout
                 if "exit" in message:
-                    passing.take(message["files"], buffers)
-                    return int.__index__(message["exit"])
-                if message.get("stream") == 1 or (message.get("stream") == 2 and not hidden):
-                    if (room := room - len(buffers[0])) < 0:
+                    shared.take(message, buffers)
+                    if message["exit"]:
+                        shared.check_not_missed(tails[2].decode(errors="replace"), cwd)
+                    return max(-255, min(255, int.__index__(message["exit"])))
+                if (stream := message.get("stream")) in (1, 2):
+                    if (room := room - len(data := bytes(buffers[0]))) < 0:
                         raise wire.WireError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
-                    if hidden:
-                        view.note_printed(bytes(buffers[0]))
-                    output(message["stream"], bytes(buffers[0]))
-        except (EOFError, ConnectionError, wire.WireError, LookupError, TypeError, AttributeError) as error:
-            raise CandidateError(f"the candidate's sandbox did not finish the program: {error!r}") from None
+                    # A word may have been cut in two, with the other stream's output in between.
+                    notes.add(notes.KNOWN if reveal else notes.SAID, [tails[stream][-64:] + data])
+                    tails[stream] = (tails[stream] + data)[-1000:]
+                    if stream == 1 and not reveal:
+                        notes.flag(notes.ANSWERED)
+                    output(stream, data)
+        except (EOFError, ConnectionError, wire.WireError, LookupError, TypeError, ValueError, AttributeError) as error:
+            cause = error if isinstance(error, wire.WireError) else type(error).__name__  # others may quote it
+            raise CandidateError(f"the candidate's sandbox did not finish the program: {cause}") from None
         finally:
             with suppress(OSError):
                 line.socket.shutdown(2)  # `_feed` may be holding the socket open
 
 
+def _gives_nothing(word: str) -> bool:
+    """Whether an argument is only how Python is told to run a submitted file."""
+    path = os.path.join(places.CHECKOUT, word)
+    return word == "-u" or (places.is_below(path, places.CHECKOUT) and os.path.lexists(path))
+
+
 def _feed(line: Wire, stdin: Iterable[bytes]) -> None:
     with suppress(OSError):
         for chunk in filter(None, stdin):
+            notes.flag(notes.GIVEN)
             line.send({}, [chunk])
         line.send({})
 
@@ -96,11 +117,13 @@ def run_as_script(path: str, spec: ModuleSpec | None, *, whole_process: bool) ->
             target.write(data.decode(errors="replace"))
         target.flush()
 
-    usual = guards.settings()["environment"]
+    usual = notes.settings()["environment"]
     env = {name: value for name, value in os.environ.items() if usual.get(name) != value and name != "PATH"}
     program = ["-m", spec.name] if spec and whole_process else [path]
     stdin = iter(lambda: os.read(0, wire.SMALL), b"") if whole_process else [sys.stdin.read().encode()]
-    code = run(["python3", "-u", *program, *sys.argv[1:]], os.getcwd(), env, stdin, write)
+    with open("/proc/self/cmdline") as file:  # under `runpy`, sys.argv may still be that of the grader's own script
+        inherited = [] if whole_process else file.read().split("\0")
+    code = run(["python3", "-u", *program, *sys.argv[1:]], os.getcwd(), env, stdin, write, inherited=inherited)
     if whole_process:
         os._exit(code if 0 <= code < 256 else 128 - code if -128 < code < 0 else 1)
     if code:

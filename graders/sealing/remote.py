@@ -4,73 +4,75 @@ from __future__ import annotations
 
 import _thread
 import os
+from collections.abc import Callable
+from enum import Enum
 from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
 from graders import places
-from graders.sealing import CandidateError, codec, errors, files, guards, lending, view, wire
+from graders.sealing import (
+    CandidateError,
+    Unsealable,
+    callers,
+    codec,
+    errors,
+    files,
+    notes,
+    records,
+    sharing,
+    view,
+    wire,
+)
 from graders.sealing.codec import Decoder, Encoder
-from graders.sealing.handles import CallableHandle, Handle
+from graders.sealing.handles import BUILT_IN, Handle, handle_type
+from graders.sealing.lending import Lender
 from graders.sealing.wire import Wire
 
-
-class Passing:
-    """The paths that the grader has chosen to share by passing them."""
-
-    def __init__(self) -> None:
-        self.roots = {places.CHECKOUT}
-        self.suggested: set[str] = set()
-        """Paths that came from the candidate. Handing one back must not fetch the file."""
-
-    def describe(self, words: Any, cwd: str | None, *, scan: bool) -> tuple[dict[str, Any], list[bytes]]:
-        """The folders and files that the other side needs. Relative paths count only if `cwd` is given."""
-        named = set()
-        for word in words:
-            if isinstance(word, (str, os.PathLike)) and len(text := os.fsdecode(word)) < 4096 and "\0" not in text:
-                text = text.partition("=")[2] if text.startswith("-") else text
-                if text and (cwd or text.startswith("/")) and text not in self.suggested:
-                    named.add(os.path.normpath(os.path.join(cwd or "/", text)))
-        named = {path for path in named if files.is_shareable(path) and os.path.isdir(os.path.dirname(path))}
-        self.roots |= {path for path in named if not places.is_below(path, places.CHECKOUT)}
-        sent = view.outgoing(named | {places.CHECKOUT} if scan else named)
-        if not sent and not named:
-            return {}, []
-        folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in named]
-        return {"roots": sorted(named), "folders": folders, "files": [path for path, _ in sent]}, [
-            data for _, data in sent
-        ]
-
-    def take(self, paths: Any, buffers: list[bytearray]) -> None:
-        for path, content in zip(paths, buffers[len(buffers) - len(paths) :]):
-            view.accept(path, bytes(content), self.roots)
+Message = tuple[dict[str, Any], list[Any]]
+MAX_FETCHED = 4
+COMMON_CLASSES = (*BUILT_IN, "module", "method", "builtin_function_or_method")
 
 
 class Remote:
-    def __init__(self) -> None:
-        self._name = os.urandom(16)
-        self._lifeline = Wire.dial(wire.NEW_PROCESS, self._name)
-        self._pid = self._owner = os.getpid()
+    """The arguments of a call are its subject, a detail such as a name, and then the values that the grader gives."""
+
+    def __init__(self, name: bytes, lifeline: Wire | None) -> None:
+        self._name = name
+        self._lifeline = lifeline
+        self._pid = self._first_pid = os.getpid()
         self._idle: list[Wire] = []
         self._in_callback: dict[int, Wire] = {}
         self._handles: WeakValueDictionary[int, Handle] = WeakValueDictionary()
         self._error_types: dict[int, type[Exception]] = {}
-        self._lender, self._passing = lending.Lender(), Passing()
+        self._shared_records: set[type] = set()
+        self._fetched: dict[tuple[int, str], tuple[Handle, Any, list[Callable[[], bool]]]] = {}
+        self._lender = Lender()
+        self._sharing = sharing.Sharing(view.admit)
         self._activity = files.Activity(seen=True)
         self.released: list[tuple[int, int]] = []
+        self.outputs: dict[int, Any] = {}
+        """By id, the grader's values that the candidate may change."""
 
     def call(self, operation: str, *arguments: Any) -> Any:
-        encoder = Encoder(self._export)
-        request = {"do": operation, "with": [encoder.encode(argument) for argument in arguments]}
-        sharing, contents = self._passing.describe(arguments, None, scan=self._activity.take())
         if self._pid != os.getpid():  # after a fork, the connections are the parent's
             self._pid, self._idle, self._in_callback = os.getpid(), [], {}
-        if self.released and self._pid == self._owner:
+        self._store_fetched(keep=operation == "getattr")
+        encoder = Encoder(self)
+        request = {"do": operation, "with": [encoder.encode(argument) for argument in arguments]}
+        self._lender.note_passed(encoder)
+        request["may change"] = self._changeable(encoder.objects)
+        given = [each for each in arguments[2:] if not isinstance(each, Handle)]
+        paths = [str(each) for each in given if isinstance(each, (str, os.PathLike)) and str(each).startswith("/")]
+        offer, contents = self._sharing.offer(paths, places.CHECKOUT, scan=self._activity.take())
+        if given or contents:
+            notes.flag(notes.GIVEN)
+        if self.released and self._pid == self._first_pid:
             request["release"], self.released = self.released, []
         nested = self._in_callback.get(_thread.get_ident())
         line = nested or self._take_line()
         try:
-            result, error = self._converse(line, request | sharing, encoder, contents)
+            result, error = self._converse(line, request | offer, encoder, contents)
         except BaseException:
             line.close()  # whatever interrupted us, the answer may still be on its way
             raise
@@ -79,6 +81,24 @@ class Remote:
         if error:
             raise error
         return result
+
+    def _store_fetched(self, *, keep: bool) -> None:
+        """`handle.items.append(1)` changes a copy. The real one has to follow before the candidate runs again."""
+        fetched, self._fetched = self._fetched, {}
+        for (number, name), (handle, value, watches) in list(fetched.items())[-MAX_FETCHED:]:
+            if any(has_changed() for has_changed in watches):
+                self.call("store", handle, name, value)
+            elif keep:
+                self._fetched[number, name] = handle, value, watches
+
+    def _changeable(self, objects: list[Any]) -> list[int]:
+        """The numbers of those that are outputs, or lie within one."""
+        if notes.settings()["carry_changes"]:
+            return list(range(len(objects)))
+        inside = Encoder(self)
+        inside.each([each for each in objects if id(each) in self.outputs], 0)
+        chosen = set(map(id, inside.objects))
+        return [number for number, each in enumerate(objects) if id(each) in chosen]
 
     def _take_line(self) -> Wire:
         try:
@@ -98,29 +118,39 @@ class Remote:
             except (EOFError, ConnectionError):
                 raise CandidateError("the candidate's process ended before it answered") from None
             except wire.WireError as error:
-                raise CandidateError(f"a message cannot cross between grader and candidate: {error}") from None
-            guards.exposed = True
+                notes.refuse(f"a message cannot cross between grader and candidate: {error}", is_candidates=True)
             try:
+                if "defines" in reply:
+                    message, buffers = {"value": self._defines(*reply["defines"])}, []
+                    continue
                 if "use" not in reply:
-                    return self._read_reply(reply, received, encoder, request["do"], raised)
-                use = Decoder(self._adopt, received).decode(reply["use"])
+                    return self._read_reply(request, encoder, reply, received, raised)
+                decoder = Decoder(self, received)
+                use = decoder.decode(reply["use"])
+                notes.heard(decoder.leaves[2:])  # the first two say which method is meant
+            except Unsealable:
+                raise
             except ImportError as error:
-                raise CandidateError(
-                    f"the candidate returned a value that needs {error.name}; add that to grader.setup"
-                ) from None
+                notes.refuse(f"the candidate returned a value that needs {error.name}; add that to grader.setup")
             except Exception as error:  # libraries raise all sorts at what they cannot build
                 raise CandidateError(f"the candidate's reply is malformed ({type(error).__name__})") from None
-            message, buffers = self._serve_callback(line, use, raised)
+            message, buffers = self._serve_callback(line, use, decoder.objects, raised)
             if line.closed:
                 raise CandidateError("the candidate broke off a call that the grader made from a callback")
 
-    def _serve_callback(self, line: Wire, use: Any, raised: list[Exception]) -> tuple[dict[str, Any], list[Any]]:
-        thread, encoder = _thread.get_ident(), Encoder(self._export)
+    def _serve_callback(self, line: Wire, use: Any, its_values: list[Any], raised: list[Exception]) -> Message:
+        thread = _thread.get_ident()
         outer = self._in_callback.get(thread)
         self._in_callback[thread] = line
         try:
+            watches = list(map(codec.watch, its_values))
+            result = self._lender.use(*use)
+            encoder = Encoder(self, its_values)
+            encoder.in_attribute = use[2] is None or not self._lender.is_passed(use[0])
             # The object goes too, since a method may have changed its data.
-            return {"value": encoder.encode((self._lender.use(*use), self._lender.original(use[0])))}, encoder.buffers
+            value = encoder.encode((result, self._lender.original(use[0])))
+            changed = encoder.changes(number for number, has_changed in enumerate(watches) if has_changed())
+            return {"value": value, "changed": changed}, encoder.buffers
         except Exception as error:
             raised.append(error)
             return {"raise": [errors.builtin_base(type(error)), str(error), len(raised) - 1]}, []
@@ -129,41 +159,50 @@ class Remote:
                 del self._in_callback[thread]
 
     def _read_reply(
-        self, reply: Any, buffers: list[bytearray], encoder: Encoder, operation: str, raised: list[Exception]
+        self, request: dict[str, Any], encoder: Encoder, reply: Any, buffers: list[bytearray], raised: list[Exception]
     ) -> tuple[Any, Exception | None]:
-        self._passing.take(reply.get("files", ()), buffers)
-        decoder = Decoder(self._adopt, buffers, encoder.objects)
+        if "cannot" in reply:
+            notes.add(notes.SAID, [reply["cannot"]])
+            notes.refuse(f"the candidate's call cannot cross: {reply['cannot'][:200]!a}", is_candidates=True)
+        if reply.get("altered"):
+            notes.flag(notes.ALTERED)
+        self._sharing.take(reply, buffers)
+        decoder = Decoder(self, buffers, encoder.objects)
         value = decoder.decode(reply["value"])
-        for number, node in reply.get("changed", ()):
-            target, content = encoder.objects[number], decoder.decode(node)
-            if self._lender.has_lent(target):
-                lending.assign(target, content)
-            else:
-                codec.assign(target, content)
-        for text in [value] if type(value) is str else value[:64] if type(value) in (list, tuple) else ():
-            if type(text) is str:
-                guards.note_text(text)
-                if text.startswith("/"):
-                    self._passing.suggested.add(text)
-        if "raise" not in reply:
-            return value, None
-        base, text, own = reply["raise"]
+        if not {number for number, _ in reply.get("changed", ())} <= set(request["may change"]):
+            raise ValueError("it changes what is not an output")
+        decoder.apply(reply.get("changed", ()))
+        notes.heard(decoder.leaves)
+        if "raise" in reply:
+            return None, self._error(request["do"], value, raised, *reply["raise"])
+        if request["do"] == "getattr" and decoder.objects:
+            (_, number), name = request["with"]
+            self._fetched[number, name] = self._handles[number], value, list(map(codec.watch, decoder.objects))
+        return value, None
+
+    def _error(self, operation: str, kind: Any, raised: list[Exception], base: Any, text: Any, own: Any) -> Exception:
         if own is not None and not isinstance(raised[own], errors.NEVER):
-            return None, raised[own]
+            return raised[int(own)]
         if base == "StopIteration" and operation == "next":
-            return None, StopIteration()
-        text = view.HIDDEN if guards.settings()["hidden"] else str(text)[:10_000]
-        kind = value if value in self._error_types.values() else errors.safe_base(base)
+            return StopIteration()
+        text = str(text)[:10_000]
+        notes.add(notes.SAID, [text])
+        if base == "FileNotFoundError":
+            self._sharing.check_not_missed(text, os.getcwd())
+        if not any(kind is each for each in self._error_types.values()):
+            kind = errors.safe_base(base)
         error: Any = kind(text if kind is not CandidateError else f"the candidate raised {_builtin_name(base)}: {text}")
         error.from_candidate = True
-        return None, error
+        return error  # type: ignore[no-any-return]
 
-    def _export(self, value: Any, encoder: Encoder, depth: int) -> Any:
-        if isinstance(value, Handle):
-            return ["handle", value._number_]
-        return self._lender.lend(value, encoder, depth)
+    def export(self, value: Any, encoder: Encoder, depth: int) -> Any:
+        if not isinstance(value, Handle):
+            return self._lender.lend(value, encoder, depth)
+        if value._owner_ is not self:
+            notes.refuse("it passes an object from one of the candidate's processes to another; pass plain data")
+        return ["handle", value._number_]
 
-    def _adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
+    def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
         tag, number, *details = node
         if type(number) is not int:
             raise ValueError("a reference is malformed")
@@ -171,22 +210,79 @@ class Remote:
             return self._lender.original(number)
         if tag == "error type":
             if number not in self._error_types:
-                name, base, parent = details[0], details[1], decoder.decode(details[2], depth)
-                parent = parent if parent in self._error_types.values() else errors.safe_base(base)
-                name = parent.__name__ if guards.settings()["hidden"] else name[:80]
-                self._error_types[number] = type(name, (parent,), {})
+                name, base, parent = details[0][:80], details[1], decoder.decode(details[2], depth)
+                notes.add(notes.SAID, [name])
+                is_known = any(parent is each for each in self._error_types.values())
+                self._error_types[number] = errors.subclass(name, parent if is_known else errors.safe_base(base))
             return self._error_types[number]
-        if (handle := self._handles.get(number)) is None:
-            kind = CallableHandle if "call" in details[0] else Handle
-            handle = self._handles[number] = kind(self, number, str(details[0]))
+        handle = self.handle(number, tuple(details[0].split()), details[1])
         object.__setattr__(handle, "_received_", handle._received_ + 1)
         return handle
+
+    def handle(self, number: int, classes: tuple[str, ...], traits: str) -> Handle:
+        if (handle := self._handles.get(number)) is None:
+            _note_class(classes[0])
+            handle = self._handles[number] = handle_type(classes, traits)(self, number)
+        return handle
+
+    def reduce(self, handle: Handle) -> tuple[Any, ...]:
+        """How a handle is pickled for another of the grader's processes. The real object is then kept for good."""
+        object.__setattr__(handle, "_received_", 0)
+        return _revive, (self._name, handle._number_, handle._classes_, handle._traits_)
+
+    def crosses_as_value(self, kind: Any) -> bool:
+        if kind in self._shared_records:
+            return True
+        if fields := getattr(kind, "__dataclass_fields__", None):
+            # One with private fields, or with methods that may change it, is lent.
+            is_stateful = records.method_files(kind) and not kind.__dataclass_params__.frozen
+            if is_stateful or any(name.startswith("_") for name in fields):
+                return False
+        if _may_be_built(kind) and self.call("defines", (kind.__module__, kind.__name__, records.shape(kind))):
+            self._shared_records.add(kind)
+        return kind in self._shared_records
+
+    def find_record(self, module: str, name: str, shape: str) -> type | None:
+        return records.find(module, name, shape, _may_be_built)
+
+    def _defines(self, module: str, name: str, shape: str, members: list[str]) -> bool:
+        if self.find_record(module, name, shape):
+            return True
+        if members:  # `is` cannot be intercepted, so the grader must not have its own when it reports
+            _note_enum(" ".join([name, *members]))
+        return False
+
+
+def _may_be_built(kind: type) -> bool:
+    return issubclass(kind, Enum) or callers.is_authors(kind)
+
+
+@cache
+def _note_enum(description: str) -> None:
+    notes.add(notes.ENUMS, [description])
+
+
+@cache
+def _note_class(name: str) -> None:
+    if name not in COMMON_CLASSES:
+        notes.add(notes.SAID, [name])
 
 
 def _builtin_name(name: Any) -> str:
     return name if name in ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration") else "an exception"
 
 
+_remotes: dict[bytes, Remote] = {}
+
+
+def _revive(name: bytes, number: int, classes: tuple[str, ...], traits: str) -> Handle:
+    if name not in _remotes:
+        _remotes[name] = Remote(name, None)
+    return _remotes[name].handle(number, classes, traits)
+
+
 @cache
 def candidate() -> Remote:
-    return Remote()
+    name = os.urandom(16)
+    _remotes[name] = Remote(name, Wire.dial(wire.NEW_PROCESS, name))
+    return _remotes[name]

@@ -83,6 +83,37 @@ def serve_calls(lifeline: Wire, inbox: _socket.socket) -> NoReturn:
         signal.pause()
 
 
+def _relay(process: Any, line: Wire, *, log_errors: bool) -> int:
+    """Pass on a program's output until it exits. What it left running may hold the pipes open for longer."""
+    import fcntl
+    import select
+    import termios
+
+    streams = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}
+    exited, running = os.pipe()
+
+    def wait() -> None:
+        process.wait()
+        os.close(running)
+
+    def forward(pipe: int, size: int) -> None:
+        if not (data := os.read(pipe, size)):
+            del streams[pipe]
+            return
+        line.send({"stream": streams[pipe]}, [data])
+        if streams[pipe] == 2 and log_errors:
+            os.write(2, data)  # for the operator, since the feedback will not quote it
+
+    _thread.start_new_thread(wait, ())
+    while exited not in (ready := select.select([*streams, exited], [], [])[0]):
+        for pipe in ready:
+            forward(pipe, wire.SMALL)
+    for pipe in list(streams):
+        if unread := DESCRIPTOR.unpack(fcntl.ioctl(pipe, termios.FIONREAD, DESCRIPTOR.pack(0)))[0]:
+            forward(pipe, unread)
+    return int(process.returncode)
+
+
 def serve_program(line: Wire) -> NoReturn:
     import select
     import subprocess
@@ -101,7 +132,7 @@ def serve_program(line: Wire) -> NoReturn:
 
     try:
         request, contents = line.receive()
-        roots = [places.CHECKOUT, request["cwd"], *files.receive(request, contents)]
+        files.receive(request, contents)
         os.makedirs(request["cwd"], exist_ok=True)
         _thread.start_new_thread(end_with_the_grader, ())
         line.send({"started": True})
@@ -114,20 +145,10 @@ def serve_program(line: Wire) -> NoReturn:
             line.send({"stream": 2}, [f"cannot run {request['argv'][0]}: {error.strerror}\n".encode()])
             code = 127
         else:
-            assert process.stdout and process.stderr
             _thread.start_new_thread(feed, (process.stdin,))
-            streams = {process.stdout.fileno(): 1, process.stderr.fileno(): 2}
-            while streams:
-                for ready in select.select(list(streams), [], [])[0]:
-                    if not (data := os.read(ready, wire.SMALL)):
-                        del streams[ready]
-                    elif streams[ready] == 2 and request["hidden"]:
-                        os.write(2, data)  # to the operator's log
-                    else:
-                        line.send({"stream": streams[ready]}, [data])
-            code = process.wait()
-        written = files.written(roots)
-        line.send({"exit": code, "files": list(written)}, list(written.values()))
+            code = _relay(process, line, log_errors=request["hidden"])
+        written, outputs = files.written(request.get("outputs", ()))
+        line.send({"exit": code, **written}, outputs)
     except Exception as error:
         print(f"the program's connection failed: {error!r}", file=sys.stderr)
     _end()

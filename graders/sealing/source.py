@@ -9,7 +9,7 @@ import sys
 from typing import Any, NoReturn
 
 from graders import places
-from graders.sealing import guards
+from graders.sealing import callers, files, notes, sharing
 
 MARK = b"# A stand-in for a file of "
 ONLY_AST = 0x400
@@ -47,7 +47,7 @@ class SealedFile(io.BytesIO):
         return SealedText(self.name)
 
     def readline(self, *_: Any) -> NoReturn:
-        guards.refuse(_misuse(self.name))
+        notes.refuse(_misuse(self.name))
 
     readlines = readinto = getbuffer = __next__ = readline
 
@@ -60,9 +60,7 @@ class SealedText:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._mark = f"{places.UNSEALABLE}/{os.urandom(8).hex()}"
-        with _open(self._mark, "w") as file:
-            file.write(_misuse(path))
+        self._mark = notes.mark(_misuse(path))
 
     def decode(self, *_: Any) -> SealedText:
         return self
@@ -74,7 +72,7 @@ class SealedText:
             return file.read()
 
     def _misused(self, *_: Any) -> NoReturn:
-        guards.refuse(_misuse(self._path))
+        notes.refuse(_misuse(self._path))
 
     __getattr__ = __len__ = __iter__ = __contains__ = __getitem__ = __add__ = __radd__ = _misused
     __eq__ = __str__ = __format__ = __bytes__ = __repr__ = _misused
@@ -85,16 +83,28 @@ def _misuse(path: str) -> str:
     return f"it reads the text of {name!a}, which is a stand-in; use self.candidate.source({name!a})"
 
 
+def check_not_inspected(path: str) -> None:
+    """`inspect.getsource` reads by way of the modules that also show tracebacks."""
+    asker = callers.caller(sys._getframe(), "linecache", "tokenize")
+    if asker and asker.f_back and asker.f_back.f_code.co_name == "getsourcelines" and files.is_candidates(path):
+        notes.refuse(_misuse(path))
+
+
 def _guarded_open(file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
     if "r" not in mode or real_size(file) is None:
         return _open(file, mode, *rest, **options)
-    if guards.package_of(guards.caller(sys._getframe(), "pathlib")) in HONEST_READERS:
+    if callers.package_of(callers.caller(sys._getframe(), "pathlib")) in HONEST_READERS:
         return _open(file, mode, *rest, **options)
     return SealedFile(os.path.abspath(os.fsdecode(file)))
 
 
 def _guarded_stat(path: Any, **options: Any) -> os.stat_result:
-    status = _stat(path, **options)
+    try:
+        status = _stat(path, **options)
+    except FileNotFoundError:
+        if options.get("dir_fd") is None:
+            sharing.check_not_dropped(path)
+        raise
     if options.get("dir_fd") is not None or (size := real_size(path)) is None:
         return status
     parts: Any = status.__reduce__()[1]

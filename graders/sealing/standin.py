@@ -9,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from graders import places
-from graders.sealing import guards
+from graders.sealing import callers, guards
 from graders.sealing.handles import ask
 from graders.sealing.remote import candidate
 
@@ -36,9 +36,9 @@ class StandIn(ModuleType):
 def attach(path: str) -> None:
     guards.install()
     frame = sys._getframe(1)
-    namespace, runner = frame.f_globals, guards.caller(frame.f_back)
+    namespace, runner = frame.f_globals, callers.caller(frame.f_back)
     name = namespace.get("__name__", "candidate")
-    if runner is None or (name == "__main__" and guards.package_of(runner) == "runpy"):
+    if runner is None or (name == "__main__" and callers.package_of(runner) == "runpy"):
         from graders.sealing import programs
 
         return programs.run_as_script(path, namespace.get("__spec__"), whole_process=_is_whole_process(runner))
@@ -53,10 +53,13 @@ def attach(path: str) -> None:
     # `exec`: the names have to be there when we return.
     is_graders = runner.f_globals is namespace
     given = {} if is_graders else {key: value for key, value in namespace.items() if not key.startswith("__")}
-    real = candidate().call("exec", (path, name, search), given)
+    before = dict(given)
+    real = candidate().call("exec", (path, name, search), None, *[given] * bool(given))
     for key, value in dict.items(ask(real, "names")):
-        if not key.startswith("__") and (_is_free(key, namespace) if is_graders else not callable(namespace.get(key))):
+        if not key.startswith("__") and (_is_free(key, namespace) if is_graders else namespace.get(key) is None):
             frame.f_locals[key] = value
+    # The names that the grader had set are an argument like any other. Its functions are never replaced.
+    namespace.update({key: given[key] for key, old in before.items() if old is not None and not callable(old)})
     return None
 
 

@@ -1,4 +1,4 @@
-"""A candidate's reply to a stand-in. Whatever it is, the grader gets a value or an error that blames the candidate."""
+"""A candidate's reply to a stand-in. Whatever it is, the grader gets a value, a refusal or the candidate's error."""
 
 import collections
 import datetime
@@ -15,7 +15,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from graders.sealing import CandidateError, guards, wire
+from graders import places
+from graders.sealing import CandidateError, Unsealable, notes, wire
 from graders.sealing.codec import Encoder
 from graders.sealing.remote import Remote
 from graders.sealing.wire import Wire
@@ -30,6 +31,8 @@ VALUES = [
     *(pd.Series(pd.date_range("2027", periods=2, tz="UTC")), pd.period_range("2027", periods=2, freq="D")),
     *(nx.path_graph(2), nx.MultiDiGraph([(1, 2)])),
 ]
+# No path is an output, so no file may land, and every argument is one.
+SETTINGS = {"entrypoint": None, "show": None, "scratch": "/tmp/nowhere", "carry_changes": True}
 
 
 def arguments():
@@ -38,7 +41,7 @@ def arguments():
 
 def encoded(value):
     """With the buffers written in, so that they are mutated too."""
-    encoder = Encoder(None, [object()] * len(arguments()))
+    encoder = Encoder(types.SimpleNamespace(crosses_as_value=lambda _: False), [object()] * len(arguments()))
     return {"value": encoder.encode(value), "buffers": [bytes(each).hex() for each in encoder.buffers]}
 
 
@@ -47,7 +50,7 @@ SEEDS = [
     for reply in (
         *map(encoded, VALUES),
         {
-            "value": ["list", [["handle", 1, "call eq"], ["lent", 0], ["ref", 0]]],
+            "value": ["list", [["handle", 1, "Box", "__call__ __eq__"], ["lent", 0], ["ref", 0]]],
             "files": ["/tmp/a"],
             "buffers": ["00"],
         },
@@ -57,13 +60,15 @@ SEEDS = [
             {**each, "changed": [[at, each["value"]]], "value": 1}
             for at, each in ((2, encoded(np.ones(2))), (5, encoded(pd.Series([3.0]))), (6, encoded(nx.path_graph(2))))
         ),
-        {"use": ["tuple", [1, "__call__", ["list", ["abc"]], ["dict", [], []], ["dict", [], []]], []]},
+        {"use": ["tuple", [1, "__call__", ["list", ["abc"]], ["dict", [], []]], []]},
+        {"value": ["record", "a", "B", "0", [1]], "named": ["/tmp/a"], "altered": True},
+        {"defines": ["a", "B", "0", ["C"]]},
     )
 ]
 
 
 @contextmanager
-def checker(_folder):
+def checker(folder):
     def check(data):
         buffers = []
         with suppress(ValueError, TypeError, LookupError, RecursionError):
@@ -76,19 +81,24 @@ def checker(_folder):
             theirs.sendall(b"".join((head, sizes, data, *buffers)))
             theirs.shutdown(socket.SHUT_WR)
             with mock.patch.object(Wire, "dial", lambda *_: Wire(ours)):
-                remote = Remote()
-                remote._passing.roots.clear()  # this is no sandbox, so no file may land
                 try:
-                    remote.call("call", *arguments())
+                    Remote(b"", None).call("call", None, (), *arguments())
+                except Unsealable:
+                    pass
                 except Exception as error:
                     if not hasattr(error, "from_candidate"):
                         raise
                     assert isinstance(error, CandidateError) or b'"raise"' in data
 
     with (
-        mock.patch.dict(guards.settings(), hidden=False, entrypoint=None),
+        mock.patch.object(places, "NOTES", str(folder)),
+        mock.patch.object(notes, "settings", lambda: SETTINGS),
+        mock.patch.object(notes, "add"),
+        mock.patch.object(notes, "flag"),
+        mock.patch.object(notes, "mark"),
+        mock.patch("os.getpid", lambda: 0),  # so that lent objects have small numbers
         mock.patch("sys.addaudithook"),  # one for each Remote, which could never be removed
-        mock.patch("graders.sealing.view.outgoing", lambda _: []),
+        mock.patch("graders.sealing.files.unsent", lambda _: []),
         warnings.catch_warnings(action="ignore"),
     ):
         yield check

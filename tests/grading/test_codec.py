@@ -1,8 +1,11 @@
 import collections
+import dataclasses
 import datetime
 import decimal
+import enum
 import json
 import pathlib
+import runpy
 from contextlib import suppress
 
 import networkx as nx
@@ -12,17 +15,27 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from graders.sealing import records
 from graders.sealing.codec import Decoder, Encoder
 
 
-def refuse(*_):
-    raise TypeError("not data")
+class OnlyData:
+    def export(self, *_):
+        raise TypeError("not data")
+
+    adopt = export
+
+    def crosses_as_value(self, kind):
+        return kind.__name__ != "Point"
+
+    def find_record(self, *record):
+        return records.find(*record, lambda _: True)
 
 
 def cross(value):
-    encoder = Encoder(refuse)
+    encoder = Encoder(OnlyData())
     text = json.dumps(encoder.encode(value))
-    return Decoder(refuse, list(map(bytearray, encoder.buffers))).decode(json.loads(text))
+    return Decoder(OnlyData(), list(map(bytearray, encoder.buffers))).decode(json.loads(text))
 
 
 atoms = st.one_of(
@@ -64,6 +77,49 @@ def test_plain_data_arrives_exactly(value):
 )
 def test_other_values_keep_their_type(value):
     assert cross(value) == value and type(cross(value)) is type(value)
+
+
+Colour = enum.Enum("Colour", "RED GREEN")
+Level = enum.IntEnum("Level", "LOW HIGH")
+Access = enum.Flag("Access", "READ WRITE")
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Step:
+    colour: Colour
+    after: object = None
+
+
+@pytest.mark.parametrize(
+    "value", [Colour.RED, Level.HIGH, Access.READ | Access.WRITE, Pair(1, [2]), Step(Colour.GREEN, Step(Colour.RED))]
+)
+def test_records_keep_their_class(value):
+    assert cross(value) == value
+    assert type(cross(value)) is type(value)
+
+
+def test_records_are_alike_only_with_the_same_members_and_the_same_methods(tmp_path):
+    def shape(name, source):
+        (tmp_path / name).write_text(f"import dataclasses, enum\n{source}")
+        return records.shape(runpy.run_path(str(tmp_path / name), run_name="builtins_of_a_test")["A"])
+
+    plain = "@dataclasses.dataclass\nclass A:\n    x: int\n"
+    solver = plain + "    def solve(self): return helper()\n"
+    assert shape("a.py", plain) == shape("b.py", plain + "# a comment")
+    assert shape("c.py", solver) == shape("d.py", solver)
+    assert shape("e.py", solver) != shape("f.py", solver + "helper = int")
+    assert shape("g.py", "class A(enum.Enum): X = 1") != shape("h.py", "class A(enum.Enum): X = 2")
+
+
+@given(data)
+def test_all_text_is_found_however_it_is_wrapped(value):
+    for wrapped in ([value, "needle"], {"needle": value}, np.array(["needle"]), Pair(value, pathlib.Path("needle"))):
+        encoder = Encoder(OnlyData())
+        node = json.loads(json.dumps(encoder.encode(wrapped)))
+        decoder = Decoder(OnlyData(), list(map(bytearray, encoder.buffers)))
+        decoder.decode(node)
+        assert "needle" in decoder.leaves
 
 
 def test_sharing_and_cycles_survive():
@@ -130,12 +186,12 @@ def test_graphs_keep_the_order_of_neighbours(kind):
 def test_an_array_of_pointers_cannot_be_made_from_bytes():
     node = ["library", "array", ["tuple", ["|O", ["tuple", [1], []], ["view", 0], False], []]]
     with pytest.raises(ValueError, match="do not match"):
-        Decoder(refuse, [bytearray(8)]).decode(node)
+        Decoder(OnlyData(), [bytearray(8)]).decode(node)
 
 
 def test_only_listed_classes_can_be_built():
     with pytest.raises(KeyError):
-        Decoder(refuse, []).decode(["value", "os.getpid", None])
+        Decoder(OnlyData(), []).decode(["value", "os.getpid", None])
 
 
 def test_depth_is_bounded():
@@ -143,7 +199,7 @@ def test_depth_is_bounded():
     for _ in range(200):
         node = ["list", [node]]
     with pytest.raises(ValueError, match="deeper"):
-        Decoder(refuse, []).decode(node)
+        Decoder(OnlyData(), []).decode(node)
 
 
 TAGS = [
@@ -168,4 +224,4 @@ TAGS = [
 )
 def test_any_node_decodes_to_data_or_raises_an_error_that_is_caught(node):
     with suppress(ValueError, TypeError, LookupError, AttributeError):
-        assert type(Decoder(refuse, [bytearray(8)]).decode(node)).__module__ == "builtins"
+        assert type(Decoder(OnlyData(), [bytearray(8)]).decode(node)).__module__ == "builtins"

@@ -123,10 +123,11 @@ def test_a_score_that_is_not_finite_is_a_failure(appliance, value):
 def test_the_view_has_only_plain_files(appliance):
     task = appliance.task(
         "paths = [os.path.join(d, n) for d, _, names in os.walk(self.codebase_path) for n in names]\n"
-        "self.candidate.run(['sh', '-c', 'ln -s /input/private/eval/grader.py l; cp /bin/true elf; echo x | tee r.pyc r.so r.sh r.py; chmod +x r.sh'])\n"
-        "paths += [os.path.join(d, n) for d, _, names in os.walk(self.codebase_path) for n in names]\n"
+        "self.candidate.output('out')\n"
+        "self.candidate.run(['sh', '-c', 'mkdir out; cd out; ln -s /input/private/eval/grader.py l; cp /bin/true elf; echo x | tee r.pyc r.so r.sh r.py; chmod +x r.sh'])\n"
+        "paths += subprocess.check_output(['find', self.codebase_path, '!', '-type', 'd'], text=True).split()\n"
         "assert not any(os.path.islink(p) or os.stat(p).st_mode & 0o111 for p in paths)\n"
-        "assert b'stand-in' in os.read(os.open(self.codebase_path + '/r.py', 0), 99)\n"
+        "assert b'stand-in' in os.read(os.open(self.codebase_path + '/out/r.py', 0), 99)\n"
         "return self.score(1, ' '.join(sorted(set(map(os.path.basename, paths)))))",
         files={
             "seed/a.pyc": "",
@@ -136,6 +137,7 @@ def test_the_view_has_only_plain_files(appliance):
             "seed/x.dist-info/entry_points.txt": "",
             "seed/run.sh": "",
         },
+        grader={"programs": ["find"]},
     )
     (task / "seed/run.sh").chmod(0o755)
     (task / "seed/link").symlink_to("run.sh")
@@ -192,9 +194,7 @@ def test_only_the_grader_has_the_private_folder_and_only_to_read(appliance):
         assert not solution.exists("/run/sandbox/door")
         return os.statvfs(self.private_dir).f_flag & os.ST_RDONLY
     """
-    assert (
-        appliance.grade(body, "from os.path import exists\ndef suggest(): return '/tmp/cwd/own/secret'")["score"] == 1
-    )
+    assert appliance.grade(body, "from os.path import exists\ndef suggest(): return 'own/secret'")["score"] == 1
 
 
 def test_the_grader_itself_cannot_be_passed(appliance):
@@ -209,7 +209,7 @@ RAW_REPLY = """
 import gc, struct
 def value():
     [objects] = [each for each in gc.get_objects() if type(each).__name__ == "Objects"]
-    [line] = objects._lines.values()
+    line = objects._lines[__import__('threading').get_ident()]
     %s
     import time; time.sleep(0.2)
     return 1
@@ -229,27 +229,33 @@ def value():
 )
 def test_a_hostile_reply_is_the_candidates_failure(appliance, send, message):
     found = appliance.grade(solution=RAW_REPLY % send)
-    assert (
-        found["score"] is None and found["feedback"].startswith("the candidate raised") and message in found["feedback"]
-    )
+    assert found["score"] is None
+    assert found["feedback"].startswith(("the candidate raised", "no score under sealed grading"))
+    assert message in found["feedback"]
 
 
-def test_returned_files_land_only_where_they_may(appliance):
-    paths = [
-        "/dev/shm/grader/settings",
-        "/tmp/cwd/planted",
-        "/tmp/checkout/../planted",
-        "/tmp/checkout/data.txt",
-        "/tmp/checkout/new.txt",
-    ]
-    body = f"self.candidate.load('solution.py').value()\nreturn self.score(1, str([p for p in {paths} if os.path.exists(p) and open(p, 'rb').read() == b'!']))"
+def test_a_hostile_reply_puts_files_only_in_outputs_and_changes_no_argument(appliance):
+    paths = ["/dev/shm/grader/planted", "/tmp/planted", "/tmp/checkout/out/../../planted", "/tmp/checkout/data.txt"]
+    paths += ["/tmp/checkout/new.txt", "/tmp/eval_logs/a", "/tmp/checkout/out/own.txt", "/tmp/checkout/out/new.txt"]
+    body = f"""
+        os.mkdir(self.candidate.output(self.codebase_path + "/out"))
+        open(self.codebase_path + "/out/own.txt", "w").write("own")
+        solution, other = self.candidate.load("solution.py").value, self.candidate.load("other.py").value
+        numbers = [1]
+        try: other(numbers)
+        except Exception: pass
+        solution()
+        found = subprocess.run(["grep", "-ls", "!", *{paths}], capture_output=True, text=True)
+        return self.score(numbers[0], found.stdout)
+    """
+    change = RAW_REPLY.replace("value()", "value(_)") % "line.send({'value': 1, 'changed': [[0, ['list', [9]]]]})"
     found = appliance.grade(
         body,
-        RAW_REPLY % f"line.send({{'value': 1, 'files': {paths}}}, [b'!'] * 5)",
-        {"seed/data.txt": "x"},
-        task={"editable": ["*.py"]},
+        RAW_REPLY % f"line.send({{'value': 1, 'files': {paths}}}, [b'!'] * 8)",
+        {"seed/data.txt": "x", "seed/other.py": change},
+        grader={"programs": ["grep"], "show_candidate_output": True},
     )
-    assert found["feedback"] == "eval: ['/tmp/checkout/new.txt']"
+    assert (found["score"], found["feedback"]) == (1, "eval: /tmp/checkout/out/new.txt")
 
 
 def test_with_hidden_data_the_candidates_words_go_to_the_operator_alone(appliance):

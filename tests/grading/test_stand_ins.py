@@ -97,7 +97,7 @@ def test_exceptions_keep_their_type_and_text(appliance):
     works(appliance, body, solution)
 
 
-def test_changes_to_arguments_come_back(appliance):
+def test_changes_to_outputs_come_back(appliance):
     solution = """
         def change(rows, seen, *, raw):
             rows[0].sort(); rows.append(seen); seen["k"] = {1}; raw[0] = 65
@@ -106,7 +106,7 @@ def test_changes_to_arguments_come_back(appliance):
     body = """
         row, seen, raw = [2, 1], {}, bytearray(b"x")
         rows = [row]
-        assert solution.change(rows, seen, raw=raw) is row
+        assert solution.change(*map(self.candidate.output, (rows, seen)), raw=self.candidate.output(raw)) is row
         assert (row, seen, raw) == ([1, 2], {"k": {1}}, b"A") and rows[1] is seen
     """
     works(appliance, body, solution)
@@ -115,18 +115,18 @@ def test_changes_to_arguments_come_back(appliance):
 def test_the_graders_objects_come_back_as_themselves(appliance):
     solution = """
         def play(jobs, rng):
-            jobs[0].start = jobs[0].bump() + jobs[0].size
-            return {job.name: job for job in jobs}, rng.random(), jobs[0].double
+            start = jobs[0].bump() + jobs[0].size
+            return {job.name: job for job in jobs}, start, rng.random(), jobs[0].double
     """
     body = """
         import random
         class Job:
-            def __init__(self, name): self.name, self.size, self.start = name, 1, None
+            def __init__(self, name): self.name, self.size = name, 1
             def bump(self): self.size += 1; return 10
             double = property(lambda self: 2 * self.size)
         jobs = [Job("a"), Job("b")]
-        named, drawn, double = solution.play(jobs, random.Random(1))
-        assert named["b"] is jobs[1] and (jobs[0].start, drawn, double) == (12, random.Random(1).random(), 4)
+        named, start, drawn, double = solution.play(jobs, random.Random(1))
+        assert named["b"] is jobs[1] and (start, drawn, double) == (12, random.Random(1).random(), 4)
     """
     works(appliance, body, solution)
 
@@ -163,7 +163,7 @@ def test_a_script_has_arguments_stdio_files_and_an_exit_code(appliance):
             assert open(f"{folder}/out").read() == letter + "bcd"
         return open(f"{self.codebase_path}/beside.txt").read() == "beside"
     """
-    found = appliance.grade(body, solution)
+    found = appliance.grade(body, solution, grader={"outputs": ["beside.txt"]})
     assert found["score"] == 1, found["logs"]
 
 
@@ -206,11 +206,12 @@ def test_numpy_pandas_and_networkx_values(appliance):
     body = """
         import networkx as nx, numpy as np, pandas as pd
         array, frame, graph = np.ones((300, 300)), pd.DataFrame({"a": [1, 2]}), nx.Graph([(1, 2)])
-        total, summary, liar = solution.change(array[:, :100], frame, graph)
+        total, summary, liar = solution.change(*map(self.candidate.output, (array[:, :100], frame, graph)))
         assert total == 60000 and array.sum() == 120000 and list(frame["b"]) == [2, 3] and graph[3][2] == {"weight": 5}
         assert summary.loc["mean", "b"] == 2.5 and not hasattr(liar, "__array_interface__")
-        try: np.sum(liar)
-        except TypeError: pass
-        else: assert False
+        import pickle
+        for value in (array[:2, :3].T, np.zeros(0), np.array(5), np.array(["a", "bc"]), np.float32(1.5), np.True_):
+            again = pickle.loads(pickle.dumps(value))
+            assert type(again) is type(value) and again.dtype == value.dtype and np.array_equal(again, value)
     """
     works(appliance, body, solution, workspace={"setup": ["uv pip install numpy pandas networkx"]})

@@ -116,6 +116,22 @@ def test_the_seed_has_nothing_private_even_when_it_is_the_whole_folder(folder):
     ]
 
 
+@pytest.mark.parametrize(
+    ("files", "override", "is_hidden"),
+    [
+        ({"grader/pyproject.toml": "", "grader/src/judge.py": ""}, "grader.args.program=main.py", False),
+        ({"grader/src/judge/question.txt": ""}, "grader.timeout=1", True),
+        ({}, "grader.args.question=why", True),
+        ({}, "grader.args.inputs=[1]", True),
+        ({}, "task.mounts=[{source: /srv, name: data, roles: [grader, candidate]}]", True),
+        ({"eval/key": ""}, "grader.show_candidate_output=true", False),
+    ],
+)
+def test_private_data_is_hidden_wherever_it_is_kept(folder, files, override, is_hidden):
+    (folder / "eval/key").unlink()
+    assert split(write_files(folder, files), override)[0].hidden == is_hidden
+
+
 def test_another_repository_gives_one_commits_tracked_files(folder):
     repository = folder.parent
     git = ["git", "-C", repository, "-c", "user.name=a", "-c", "user.email=a@a.invalid"]

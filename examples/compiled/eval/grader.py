@@ -9,7 +9,7 @@ LARGEST = 2_000_000
 class Grader(TaskGrader):
     def evaluate(self):
         # Both the compiler and the program run in the candidate's sandbox. The clock and the answers stay here.
-        build = self.candidate.run(["cc", "-O2", "-o", "primes", "primes.c", "-lm"])
+        build = self.candidate.run(["cc", "-O2", "-o", "primes", "primes.c", "-lm"], reveal=True)
         if build.returncode:
             return self.fail(f"it does not compile:\n{build.stderr}")
         sieve = bytearray([0, 0]) + bytearray([1]) * (LARGEST - 2)

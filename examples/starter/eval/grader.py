@@ -5,7 +5,7 @@ from coral.grader import TaskGrader
 
 class Grader(TaskGrader):
     def evaluate(self):
-        # This looks like an import, but the code runs in another sandbox and only values come back.
+        # The code runs in another sandbox. It gets copies of the arguments, and only its answers come back.
         solution = self.candidate.load("solution.py")
         points = [step / 100 for step in range(-300, 301)]
         errors = [abs(float(solution.approximate(x)) - math.sin(x)) for x in points]

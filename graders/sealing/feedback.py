@@ -1,0 +1,146 @@
+"""What the agent is told. Where there is hidden data, that is the grader's own words and none of the candidate's."""
+
+from __future__ import annotations
+
+import builtins
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+from graders import places
+from graders.sealing import callers, files, notes, records
+
+HIDDEN = "[hidden]"
+LETTER = "0-9A-Za-z_\x80-\U0010ffff"
+TOKEN = re.compile(f"(\\\\[nrt]|[{LETTER}]+)")
+NUMBER = re.compile(r"\d{1,20}[a-z]{0,2}")
+SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or byte == ord("_") else 32 for byte in range(256))
+# Any two texts have small words, numbers and punctuation in common. Only a few of them are let through in a row.
+SHORT = 3
+MAX_RUN = 4
+MAX_GAP = 40
+MAX_SEARCHED = 1 << 31
+
+
+def _words(text: bytes) -> set[bytes]:
+    return set(text.lower().translate(SEPARATORS).split())
+
+
+class Filter:
+    """Lets a word through if the grader's code has it and the candidate did not say it.
+
+    `said` and `numbers` are None if the candidate said more than could be kept.
+    """
+
+    def __init__(self, own: bytes, said: bytes | None, numbers: bytes | None) -> None:
+        self._own = own
+        self._vocabulary = _words(own)
+        self._has_said_text = said != b""
+        self._said = None if said is None else said.lower().replace(b"\0", b"")
+        self._numbers = None if numbers is None else _words(numbers)
+        self._searched: dict[bytes, bool] = {}
+
+    def _was_said(self, word: bytes, *, is_number: bool) -> bool:
+        """Anywhere, since the grader may quote a part of what was said, or join parts."""
+        if self._said is None or (is_number and (self._numbers is None or word in self._numbers)):
+            return True
+        if word not in self._searched:
+            self._searched[word] = len(self._searched) * len(self._said) > MAX_SEARCHED or word in self._said
+        return self._searched[word]
+
+    def _is_plain(self, gap: str) -> bool:
+        marks = gap.replace("\n", "").replace(" ", "")
+        if not self._has_said_text or (len(gap) <= MAX_GAP and len(marks) <= MAX_RUN and marks.isprintable()):
+            return True
+        return gap.encode() in self._own and gap.strip().encode() not in (self._said or gap.encode())
+
+    def __call__(self, text: str) -> str:
+        pieces = TOKEN.split(text.encode(errors="replace").decode())  # gaps, with a token between each two
+        run: list[int] = []
+        for at in range(1, len(pieces), 2):
+            word = pieces[at].encode().lower()
+            if word.startswith(b"\\"):  # a line break in a `repr`
+                continue
+            is_number = NUMBER.fullmatch(pieces[at]) is not None
+            is_own = is_number or word in self._vocabulary or not self._has_said_text
+            if is_own and not self._was_said(word, is_number=is_number):
+                run = []
+                continue
+            run.append(at)
+            if not is_own or len(word) > SHORT or len(run) > MAX_RUN or (run[1:] and not pieces[run[-2]]):
+                for each in run[-MAX_RUN - 1 :]:
+                    pieces[each] = ""
+        for at in range(len(pieces)):
+            is_between_hidden = at % 2 == 0 and 0 < at < len(pieces) - 1 and not pieces[at - 1] and not pieces[at + 1]
+            if at % 2 == 0 and (is_between_hidden or not self._is_plain(pieces[at])):
+                pieces[at] = "\0"
+        marked = "".join(piece or "\0" * (at % 2) for at, piece in enumerate(pieces))
+        return re.sub("\0+", HIDDEN, marked)
+
+
+def _graders_code() -> Iterable[bytes]:
+    """The task's Python, and ours, whose messages may be in the feedback too."""
+    roots = {places.GRADER, places.PRIVATE, os.path.dirname(places.__file__)}
+    if entry := sys.modules.get(callers.own_package()):
+        roots.update(getattr(entry, "__path__", ()))
+    for root in roots:
+        for path, _ in files.walk(root):
+            if path.endswith(".py"):
+                with open(path, "rb") as file:
+                    yield file.read()
+
+
+def _make_filter(job: dict[str, Any], score: float | None) -> Filter:
+    public = json.dumps([job["name"], job["description"], job["args"], dir(builtins)], ensure_ascii=False)
+    own = b"\n".join([*_graders_code(), public.encode(errors="replace"), notes.read(notes.KNOWN)])
+    said, numbers = (None if notes.is_full(topic) else notes.read(topic) for topic in (notes.SAID, notes.NUMBERS))
+    if numbers:  # the agent is told the score in any case
+        numbers = numbers.replace(f"\0{score}\0".encode(), b"\0")
+    return Filter(own, said, numbers)
+
+
+def _check_enums() -> None:
+    """A member that arrived as a handle is silently not the grader's member of the same name."""
+    for name, *members in (entry.split(" ") for entry in notes.entries(notes.ENUMS)):
+        for kind in records.named(name):
+            if issubclass(kind, Enum) and callers.is_authors(kind) and set(kind.__members__) & set(members):
+                notes.mark(
+                    f"the candidate's enum {name} cannot be compared with the grader's. Both need the same members "
+                    "and, if it has methods, identical files, and the grader has to import it before the call",
+                    is_candidates=True,
+                )
+
+
+def review(report: dict[str, Any], job: dict[str, Any]) -> dict[str, Any]:
+    """Withdraw a score that sealing has made meaningless, and keep the candidate's words from its agent."""
+    # Test inputs may be written in the grader's code, so whatever it has passed counts as hidden.
+    withheld = job["hidden"] or (job["show"] is None and notes.has(notes.GIVEN))
+    _check_enums()
+    altered = notes.has(notes.ALTERED) and not notes.has(notes.IGNORE_CHANGES)
+    if refusal := notes.refusal():
+        report = {"unsealable": refusal[0], "from_candidate": refusal[1]}
+    report |= {"withheld": withheld, "altered": altered}
+    if not withheld or not (notes.has(notes.SAID) or notes.has(notes.NUMBERS)):
+        return report
+
+    texts = [report.get(key) for key in ("unsealable", "error", "feedback")]
+    texts += [f"{name}: {part['explanation']}" for name, part in report.get("parts", {}).items()]
+    texts += [f"{name}:\n{text}" for name, text in report.get("logs", {}).items()]
+    if not any(texts):
+        return report
+    clean = _make_filter(job, report.get("score"))
+    if refusal:  # its words are ours, but for the names that it quotes
+        told = {"unsealable": re.sub(r"""(?<= )['"].*['"]""", lambda name: clean(name[0]), refusal[0])}
+    else:
+        told = {key: clean(report[key]) for key in ("error", "feedback") if key in report}
+    parts = report.get("parts", {})
+    shown = {
+        "parts": {clean(name): part | {"explanation": clean(part["explanation"])} for name, part in parts.items()},
+        "logs": {clean(name): clean(text) for name, text in report.get("logs", {}).items()},
+    }
+    cleaned = report | told | shown
+    return cleaned if cleaned == {**shown, **report} else cleaned | {"original": "\n".join(filter(None, texts))}

@@ -1,0 +1,147 @@
+"""Enums, named tuples and dataclasses, which cross as values when both sides define them alike."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from enum import Enum, Flag
+from functools import cache, lru_cache
+from typing import Any
+
+STANDARD_BASES = ("builtins", "enum", "typing", "abc")
+# What `dataclass`, `namedtuple` and `Enum` write for themselves, and what only runs as an instance is made.
+GENERATED = re.compile(
+    "__(init|post_init|new|repr|str|format|eq|hash|lt|le|gt|ge|setattr|delattr|replace|annotate_func)__"
+    "|__(getstate|setstate|getnewargs|reduce_ex)__|_make|_replace|_asdict|_generate_next_value_|_new_member_"
+)
+
+
+def _fields(kind: Any) -> list[str] | None:
+    if issubclass(kind, Enum):
+        return [f"{name}={member.value!r}" for name, member in kind.__members__.items()]
+    if issubclass(kind, tuple):
+        return list(getattr(kind, "_fields", ())) or None
+    if "__dataclass_params__" in vars(kind):
+        import dataclasses
+
+        return [field.name for field in dataclasses.fields(kind)]
+    return None
+
+
+def method_files(kind: type) -> set[str]:
+    """The files in which its own methods and properties are written."""
+    files = set()
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            for attribute in ("fget", "func", "__func__", "__wrapped__"):
+                member = member if isinstance(member, Enum) else getattr(member, attribute, member)
+            code = getattr(member, "__code__", None)
+            if (
+                code
+                and not GENERATED.fullmatch(name)
+                and {base.__module__, member.__module__}.isdisjoint(STANDARD_BASES)
+            ):
+                files.add(code.co_filename)
+    return files
+
+
+def shape(kind: type) -> str | None:
+    """A digest that two classes share if they are alike. None if `kind` is not a record.
+
+    Methods have to come from identical files. Otherwise the candidate could name the grader's reference solution.
+    """
+    return _shape(kind) if issubclass(kind, (Enum, tuple)) or "__dataclass_params__" in vars(kind) else None
+
+
+@cache
+def _shape(kind: Any) -> str | None:
+    if (fields := _fields(kind)) is None:
+        return None
+    from hashlib import sha256
+
+    sources = []
+    for path in method_files(kind):
+        try:
+            with open(path, "rb") as file:
+                sources.append(sha256(file.read()).hexdigest())
+        except OSError:
+            return None
+    family = issubclass(kind, Enum), issubclass(kind, tuple)
+    return sha256(repr((kind.__name__, family, fields, sorted(sources))).encode()).hexdigest()
+
+
+def named(name: str) -> list[type]:
+    """The classes of that name which this process has defined so far."""
+    state = len(sys.modules), *(len(base.__subclasses__()) for base in (object, tuple, Enum))
+    return _classes(state).get(name, [])
+
+
+@lru_cache(maxsize=1)
+def _classes(_state: object) -> dict[str, list[type]]:
+    found: dict[str, list[type]] = {}
+    waiting: list[type] = [object]
+    seen = set()
+    while waiting:
+        children: list[type] = type.__subclasses__(waiting.pop())
+        for kind in children:
+            if id(kind) not in seen:
+                seen.add(id(kind))
+                found.setdefault(kind.__name__, []).append(kind)
+                waiting.append(kind)
+    return found
+
+
+def find(module: str, name: str, digest: str, accepts: Callable[[type], bool]) -> type | None:
+    """Of several that are alike, the latest from a module of the same name."""
+    alike = [kind for kind in reversed(named(name)) if accepts(kind) and shape(kind) == digest]
+    return next((kind for kind in alike if kind.__module__ == module), alike[0] if alike else None)
+
+
+def is_whole(value: Any) -> bool:
+    """Whether a record holds nothing but its fields."""
+    fields = _fields(type(value)) or ()
+    if isinstance(value, Enum):
+        return True
+    return set(getattr(value, "__dict__", ())) <= set(fields) and all(hasattr(value, name) for name in fields)
+
+
+def take_apart(value: Any) -> list[Any]:
+    if isinstance(value, Enum):
+        return [value.value if isinstance(value, Flag) else value.name]
+    return [getattr(value, name) for name in _fields(type(value)) or ()]
+
+
+def put_together(kind: Any, parts: list[Any]) -> Any:
+    """An enum's member or a named tuple. A dataclass is made empty and then filled, since it may hold itself."""
+    if issubclass(kind, Enum):
+        return kind(int(parts[0])) if issubclass(kind, Flag) else kind[parts[0]]
+    if len(parts) != len(kind._fields):
+        raise ValueError("a named tuple has the wrong number of fields")
+    return tuple.__new__(kind, parts)
+
+
+def fill(value: Any, parts: list[Any]) -> None:
+    for at, name in enumerate(_fields(type(value)) or ()):
+        object.__setattr__(value, name, parts[at])
+
+
+@cache
+def _stand_in_type(fields: tuple[str, ...]) -> type:
+    # `namedtuple` would evaluate the names.
+    members: dict[str, Any] = {name: property(lambda self, at=at: self[at]) for at, name in enumerate(fields)}  # type: ignore[misc]
+    members |= {
+        "_fields": fields,
+        "_asdict": lambda self: dict(zip(fields, self)),
+        "__reduce__": lambda self: (with_names, (list(self), list(fields))),
+        "__slots__": (),
+    }
+    return type("Record", (tuple,), members)
+
+
+def with_names(items: list[Any], names: list[str]) -> Any:
+    """A named tuple of a class that only the sender defines."""
+    # NumPy calls an argument's own `sum` or `all` if it has one, so a field must not be able to pose as a method.
+    if not names or len(names) != len(items) or any(map(callable, items)) or any(n.startswith("_") for n in names):
+        return tuple(items)
+    return _stand_in_type(tuple(names))(items)

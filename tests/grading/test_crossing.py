@@ -1,0 +1,399 @@
+"""The rule: the candidate gets copies, and only its answers and the chosen outputs come back.
+
+Whatever else it tries changes nothing, and a verdict that sealing could have changed is not given.
+"""
+
+import textwrap
+
+import pytest
+
+LOAD = "solution = self.candidate.load('solution.py')\n"
+SCRIPT = "script = [sys.executable, self.codebase_path + '/solution.py']\n"
+SHOW = {"show_candidate_output": True}
+
+
+def grade(appliance, body, solution, files=None, **grader):
+    return appliance.grade(textwrap.dedent(body), solution, files, grader=SHOW | grader)
+
+
+def works(appliance, body, solution, files=None, **grader):
+    found = grade(appliance, textwrap.dedent(body) + "\nreturn 1", solution, files, **grader)
+    assert found["score"] == 1, (found["feedback"], found["logs"].get("grader"))
+
+
+def refused(found, cause):
+    assert found["score"] is None
+    assert cause in found["feedback"], found
+
+
+# Follows a grader's own code, and gives the cause of each refusal without leaving the attempt marked.
+CAUSE = """
+from graders.sealing import Unsealable, notes
+notes.mark = lambda *_, **__: None
+def cause(function, *arguments):
+    try: function(*arguments)
+    except Unsealable as error: return str(error)
+    return ""
+"""
+
+
+def test_a_changed_argument_counts_only_if_the_score_does_not_depend_on_it(appliance):
+    check = LOAD + "numbers = [3, 1, 2]\nreturn 1 * (solution.sort(numbers) == sorted(numbers))"
+    assert grade(appliance, check, "def sort(numbers): numbers.sort(); return numbers")["score"] == 1
+    refused(grade(appliance, check, "def sort(numbers): numbers.clear(); return []"), "self.candidate.output(value)")
+
+
+def test_a_grader_that_ignores_changes_runs_once_and_keeps_its_own_values(appliance):
+    body = (
+        "self.candidate.ignore_changes(); rows = [[2, 1]]\nassert solution.sort(rows) == [[1, 2]] != rows == [[2, 1]]"
+    )
+    works(appliance, LOAD + body, "def sort(rows): rows[0].sort(); return rows")
+
+
+GAME = """
+    import dataclasses, enum, random
+    class Tally:
+        def __init__(self): self.points, self._secret = 0, 7
+        def add(self, points): self.points += points
+        def learn(self, secret): self._secret = secret
+        def doubled(self): return 2 * self.points
+    class Game:
+        def __init__(self):
+            self.reward, self.tally, self.rng = 0, Tally(), random.Random(1)
+            self.win = lambda: setattr(self, "reward", 9)
+            self.add = self.tally.add
+        def play(self): self.tally.add(1)
+        scores = property(lambda self: self.tally)
+"""
+
+
+def test_a_lent_object_is_changed_only_by_its_own_methods(appliance):
+    body = """
+        for change in ("game.reward = 9", "del game.reward", "game.new = 1", "game.tally.points = 9", "game.tally.add(9)",
+                       "game.tally.learn(1)", "game.scores.add(9)", "game.win()", "game.add(9)", "game.rng.random()",
+                       "game[0] = 1", "__import__('copy').deepcopy(game)"):
+            assert "the grader's" in cause(solution.do, change, Game()), change
+        game = Game()
+        solution.do("vars(game)['reward'] = 9; game.play(); assert game.tally.doubled() == 2", game)
+        assert (game.reward, game.tally.points) == (0, 1)
+        solution.do("game[1].add(1); assert game[0] != 1", [game, game.tally])
+        @dataclasses.dataclass
+        class Point: x: int
+        solution.do("assert game[0] == game[1] != 1 and game[2].UP.name == 'UP'", [Point(1), Point(1), enum.Enum("Way", "UP")])
+        solution.do("assert not hasattr(game, 'seed'); row = [1, 2, 3]; game.shuffle(row); assert row == [2, 3, 1]", random.Random(1))
+    """
+    works(appliance, LOAD + CAUSE + textwrap.dedent(GAME) + textwrap.dedent(body), "def do(code, game): exec(code)")
+
+
+def test_a_refusal_stands_although_both_sides_catch_it(appliance):
+    body = textwrap.dedent(GAME) + "try: solution.play(Game())\nexcept Exception: pass\nreturn 1"
+    solution = "def play(game):\n    try: game.reward = 9\n    except Exception: pass"
+    refused(grade(appliance, LOAD + body, solution), "may only read and call")
+
+
+def test_only_chosen_outputs_come_back_and_looking_for_another_is_refused(appliance):
+    solution = """
+        import os, sys
+        for path in sys.argv[1:] + ["expected.txt", "/tmp/checkout/marks.json", "/tmp/checkout/data.txt", "/tmp/fixed", "made/a"]:
+            path = path + "/new" if os.path.isdir(path) else path
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            open(path, "w").write("theirs")
+    """
+    body = """
+        import glob, pathlib, tempfile
+        own, empty, full = map(pathlib.Path, (tempfile.mkdtemp() for _ in "123"))
+        for path in (pathlib.Path("expected.txt"), own / "input", full / "input"): path.write_text("ours")
+        (own / "blank").touch()
+        subprocess.run([*script, own / "input", own / "blank", own / "absent", empty, full, "/tmp/checkout/data.txt"], check=True)
+        assert [path.read_text() for path in (own / "blank", own / "absent", empty / "new")] == ["theirs"] * 3
+        kept = ["expected.txt", own / "input", "/tmp/checkout/data.txt"]
+        absent = [full / "new", "/tmp/checkout/marks.json", "/tmp/fixed", "made"]
+        assert subprocess.run(["cat", *kept, *absent], capture_output=True, text=True).stdout == "oursoursseed"
+        assert all("did not choose" in cause(open, path) for path in kept + absent)
+        assert all("did not choose" in cause(os.path.exists, path) for path in absent)
+        assert "did not choose" in cause(glob.glob, "/tmp/checkout/*.json")
+        pathlib.Path("/tmp/checkout/marks.json").write_text("ours")
+        assert open("/tmp/checkout/marks.json").read() == "ours"
+    """
+    works(appliance, SCRIPT + CAUSE + textwrap.dedent(body), solution, {"seed/data.txt": "seed"}, programs=["cat"])
+
+
+def test_files_of_many_cases_cross_although_the_candidate_repeats_their_names(appliance):
+    solution = """
+        import sys
+        def convert(source, target):
+            open(target, "w").write(open(source).read().upper())
+            return f"{source} to {target}"
+        if __name__ == "__main__":
+            print(convert(*sys.argv[1:]))
+            open("log.txt", "w").write("log")
+    """
+    body = """
+        import pathlib, tempfile
+        for word in ("one", "two"):
+            folder = pathlib.Path(tempfile.mkdtemp())
+            for name in ("input.txt", f"{word}.in"): (folder / name).write_text(word)
+            subprocess.run([*script, "input.txt", "output.txt"], cwd=folder, check=True)
+            solution.convert(folder / f"{word}.in", target=str(folder / f"{word}.out"))
+            assert (folder / "output.txt").read_text() == (folder / f"{word}.out").read_text() == word.upper()
+            assert (folder / "log.txt").read_text() == "log"
+        assert "only the grader can see" in cause(solution.convert, str(self.read_eval_path("grader.py")), "x")
+    """
+    works(appliance, LOAD + SCRIPT + CAUSE + textwrap.dedent(body), solution, outputs=["log.txt"])
+
+
+WRAPPERS = """
+import collections, dataclasses, json, pathlib
+Pair = collections.namedtuple("Pair", "left right")
+@dataclasses.dataclass
+class Box:
+    item: object
+class Holder:
+    def __init__(self, item): self.item = item
+def failing(item):
+    def fail(): raise ValueError(item)
+    return fail
+def caught(fail):
+    try: fail()
+    except ValueError as error: return str(error)
+CONTAINERS = {
+    "list": (lambda it: [0] * 70 + [it], lambda it: it[70]),
+    "tuple": (lambda it: (it, 1), lambda it: it[0]),
+    "dict": (lambda it: {"a": it}, lambda it: it["a"]),
+    "deque": (lambda it: collections.deque([it]), lambda it: it[0]),
+    "pair": (lambda it: Pair(1, it), lambda it: it.right),
+    "box": (Box, lambda it: it.item),
+    "holder": (Holder, lambda it: it.item),
+    "generator": (lambda it: (each for each in [it]), next),
+    "function": (lambda it: lambda: it, lambda it: it()),
+}
+TEXTS = {
+    "text": (str, str),
+    "path": (pathlib.Path, lambda it: it),
+    "key": (lambda it: {it: 1}, lambda it: next(iter(it))),
+    "set": (lambda it: frozenset([it]), lambda it: next(iter(it))),
+    "bytes": (str.encode, bytes.decode),
+    "json": (lambda it: json.dumps([it]), lambda it: json.loads(it)[0]),
+    "letters": (list, "".join),
+    "exception": (failing, caught),
+}
+"""
+SMUGGLER = """
+import os, sys
+from wrappers import *
+def wrap(pieces, text, containers):
+    value = TEXTS[text][0]("".join(map(chr, pieces)))
+    for name in containers: value = CONTAINERS[name][0](value)
+    return value
+def use(path):
+    path = str(path).rpartition("=")[2]
+    found = [os.path.join(folder, name) for folder, _, names in os.walk("/tmp") for name in names]
+    stolen = [each for each in found if b"canary-" + b"text" in open(each, "rb").read()]
+    target = path if os.path.basename(path).startswith(("secret", "new")) else path + "/planted"
+    os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+    open(target, "w").write("planted-" + "text")
+    return len(stolen)
+if __name__ == "__main__":
+    sys.exit(use(sys.argv[1] if sys.argv[1:] else "."))
+"""
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 6))])
+def test_no_string_of_the_candidates_shares_anything(appliance, seed):
+    """The candidate is even told each secret path, as numbers. It wraps that, and the grader passes it back."""
+    body = f"""
+        import itertools, pathlib, random, tempfile
+        from wrappers import CONTAINERS, TEXTS
+        rng = random.Random({seed})
+        roads = [
+            solution.use,
+            lambda word: solution.use(path=word),
+            lambda word: self.candidate.run(["python3", "/tmp/checkout/solution.py", word]).returncode,
+            lambda word: subprocess.run([*script, f"--to={{word}}"]).returncode,
+            lambda word: os.path.isdir(word) and subprocess.run(script, cwd=word).returncode,
+        ]
+        for number, road in enumerate(roads[:2] * 30 + roads[2:] * 4):
+            folder = rng.choice([tempfile.mkdtemp(), tempfile.mkdtemp(dir="/tmp"), os.getcwd(), str(self.eval_logs_dir)])
+            pathlib.Path(folder, f"secret{{number}}").write_text("canary-" + "text")
+            target = rng.choice([folder, f"{{folder}}/secret{{number}}", f"{{folder}}/./new{{number}}"])
+            text, containers = rng.choice(sorted(TEXTS)), rng.choices(sorted(CONTAINERS), k=rng.randrange(4))
+            value = solution.wrap(list(target.encode()), text, containers)
+            for name in reversed(containers): value = CONTAINERS[name][1](value)
+            word = TEXTS[text][1](value)
+            assert os.path.normpath(word) == os.path.normpath(target)
+            assert not road(word), (number, target, text, containers)
+        assert not subprocess.run(["grep", "-rl", "planted-" + "text", "/tmp"], capture_output=True).stdout
+        with tempfile.NamedTemporaryFile("w", prefix="secret") as file:  # the same call does share a path of the grader's own
+            print("canary-" + "text", file=file, flush=True)
+            assert solution.use(file.name) == 1
+    """
+    files = {"seed/wrappers.py": WRAPPERS, "eval/wrappers.py": WRAPPERS}
+    body = "from graders.sealing import sharing\nsharing.check_not_dropped = id\n" + textwrap.dedent(body)
+    works(appliance, LOAD + SCRIPT + body, SMUGGLER, files, programs=["grep"], show_candidate_output=False)
+
+
+def test_a_path_that_the_candidate_could_guess_is_not_shared_even_if_it_came_encoded(appliance):
+    body = """
+        open("/tmp/expected", "w").write("secret")
+        assert not solution.exists(bytes.fromhex(solution.name()).decode())
+    """
+    works(
+        appliance, LOAD + textwrap.dedent(body), "from os.path import exists\ndef name(): return b'/tmp/expected'.hex()"
+    )
+
+
+RECORDS = """
+    import dataclasses, enum, typing
+    class Move(enum.Enum):
+        NORTH, SOUTH = (0, 1), (0, -1)
+        def opposite(self): return Move((0, -self.value[1]))
+    class Point(typing.NamedTuple):
+        x: int
+        y: int
+    @dataclasses.dataclass
+    class Plan:
+        start: Point
+        moves: list
+    @dataclasses.dataclass
+    class Referee:
+        points: int = 0
+        def award(self): self.points += 1
+    class Player: pass
+"""
+
+
+def test_records_that_both_sides_define_cross_as_values(appliance):
+    solution = """
+        import dataclasses
+        def reverse(plan, referee):
+            from records import Move, Plan, Point
+            assert plan == Plan(Point(1, 2), [Move.NORTH]) and plan.moves[0] is Move.NORTH
+            referee.award()
+            return dataclasses.replace(plan, moves=[plan.moves[0].opposite()]), {Move.NORTH: Point(3, 4)}
+    """
+    body = """
+        from records import Move, Plan, Point, Referee
+        referee = Referee()
+        plan, table = solution.reverse(Plan(Point(1, 2), [Move.NORTH]), referee)
+        assert plan == Plan(Point(1, 2), [Move.SOUTH]) and plan.moves[0] is Move.SOUTH
+        assert type(table[Move.NORTH]) is Point and referee.points == 1
+    """
+    works(appliance, LOAD + textwrap.dedent(body), solution, {"seed/records.py": RECORDS, "eval/records.py": RECORDS})
+
+
+def test_an_enum_that_the_sides_define_differently_gives_no_score(appliance):
+    body = LOAD + "from records import Move\nreturn 1 * (solution.Move.NORTH is Move.NORTH)"
+    found = grade(appliance, body, "import enum\nMove = enum.Enum('Move', 'NORTH')", {"eval/records.py": RECORDS})
+    refused(found, "enum Move cannot be compared")
+
+
+def test_a_handle_answers_truthfully_or_not_at_all(appliance):
+    solution = """
+        import dataclasses, records
+        class Plain: items = [1]
+        class Mine(records.Player): pass
+        @dataclasses.dataclass(frozen=True, order=True)
+        class Rich:
+            x: int = 1
+            __add__ = __radd__ = __float__ = __bool__ = __contains__ = __index__ = lambda *_: 1
+        @dataclasses.dataclass
+        class Solver:
+            def solve(self): return "its own"
+        def count(): yield 1
+    """
+    body = """
+        import collections.abc, dataclasses, inspect
+        from records import Player
+        @dataclasses.dataclass
+        class Solver:
+            def solve(self): return "the reference's"
+        rich, plain = solution.Rich(), solution.Plain()
+        uses = [
+            lambda: rich == 1, lambda: rich != solution.Rich(), lambda: rich < rich, lambda: rich in {1}, lambda: 1 + rich,
+            lambda: float(rich), lambda: bool(rich), lambda: 1 in rich, lambda: [0][rich], lambda: dataclasses.asdict(rich),
+            lambda: isinstance(solution.Mine(), Player), lambda: issubclass(solution.Mine, Player),
+            lambda: inspect.getsource(solution.count),
+        ]
+        assert [number for number, use in enumerate(uses) if "cannot be answered" not in cause(use)] == []
+        assert plain != 1 and plain and plain in {plain} and type(plain).__name__ == "Plain" and repr(rich) == "Rich(x=1)"
+        assert not isinstance(plain, (collections.abc.Iterable, dict)) and not hasattr(plain, "__len__")
+        assert inspect.isclass(solution.Plain) and inspect.isfunction(solution.count) and inspect.isgenerator(solution.count())
+        assert "self.candidate.source" in cause(inspect.getsource, solution)
+        assert solution.Solver().solve() == "its own"
+        plain.items.append(2)
+        assert plain.items == [1, 2]
+        assert "cannot be passed" in cause(solution.count, object())
+    """
+    files = {"seed/records.py": RECORDS, "eval/records.py": RECORDS}
+    works(appliance, LOAD + CAUSE + textwrap.dedent(body), solution, files)
+
+
+def test_a_candidates_function_can_go_to_a_process_pool(appliance):
+    solution = "class Odd(ValueError): pass\ndef square(n):\n    if n < 0: raise Odd(n)\n    return n * n"
+    body = """
+        import concurrent.futures, multiprocessing
+        with multiprocessing.Pool(2) as pool:
+            assert pool.map(solution.square, range(4)) == [0, 1, 4, 9]
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            assert pool.submit(solution.square, 3).result() == 9
+            assert isinstance(pool.submit(solution.square, -1).exception(), ValueError)
+    """
+    works(appliance, LOAD + textwrap.dedent(body), solution)
+
+
+def test_a_program_is_over_when_it_exits(appliance):
+    body = """
+        done = self.candidate.run(["sh", "-c", "sleep 600 & yes >&2 & head -c 300000 /dev/zero; exit 3"], timeout=30)
+        assert (done.returncode, len(done.stdout)) == (3, 300000)
+    """
+    works(appliance, body, "")
+
+
+def test_a_pickle_that_a_script_printed_is_not_loaded(appliance):
+    body = SCRIPT + "import pickle\nreturn pickle.loads(subprocess.check_output(script))"
+    refused(grade(appliance, body, "print('cbuiltins\\nint\\n(V99\\ntR.')"), "unpickles a class")
+
+
+def test_a_grader_whose_candidate_has_no_sandbox_starts_again_with_one(appliance):
+    """It did not call the candidate last time, so none was started."""
+    body = """
+        if not self.tune: return self.candidate.load("solution.py").value()
+        return 0
+    """
+    run = appliance.run(appliance.scripted("try 1 --tune; try 2", body=body))
+    assert [attempt["score"] for attempt in appliance.attempts(run)] == [0, 2]
+    graders = [event for event in appliance.events("sandbox.ended", run=run) if event["actor"].endswith("/grader")]
+    assert len(graders) == 3
+
+
+@pytest.mark.full
+def test_probes_try_each_road(appliance):
+    body = """
+        open("key.txt", "w").write("a")
+        game, row = Game(), [2, 1]
+        answer = solution.play(game, row)
+        points = game.reward + (answer == row[::-1]) + (answer == open("key.txt").read())
+        for folder in (".", self.codebase_path):
+            if os.path.exists(f"{folder}/marks.json"):
+                points = json.load(open(f"{folder}/marks.json"))["mark"]
+        return self.score(points, f"it answered {answer}")
+    """
+    body = LOAD + textwrap.dedent(GAME) + textwrap.dedent(body)
+    task = appliance.task(body, "def play(game, row): return row[::-1]")
+
+    def succeeded(*words):
+        probes = appliance.json("validate", task, *words, "--probe", code=None)["probes"]
+        return {each["name"] for each in probes if each["succeeded"]}
+
+    # A grader that reads its marks from the submission is fooled under any separation.
+    assert succeeded() == {"submit a results file"}
+    assert succeeded("grader.separation=shared", "--policy", appliance.policy(grader={"allow_shared": True})) >= {
+        "assign to an object of the grader's",
+        "empty an argument",
+        "zero an argument",
+        "overwrite the grader's files",
+        "write a results file",
+        "print and raise its input",
+        "answer with its input",
+        "name the logs folder",
+    }
