@@ -7,52 +7,116 @@ concurrent calls cannot overshoot a budget, and one that a crash cuts short is n
 import asyncio
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from appliance.caller import Caller
-from appliance.gateway.admission import Refused, Request
-from appliance.gateway.prices import price
-from appliance.gateway.providers import Provider
-from appliance.gateway.usage import Usage
+from appliance.gateway.admission import Refused
+from appliance.gateway.costs import Charge, Quote
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import timestamp
-from appliance.policy.model import Budget
+from appliance.policy.host import HostPolicy
 
-LONGEST_ANSWER = 128_000
-SHORTEST_ANSWER = 16
-HIDDEN_PROMPT = 64
-"""Tokens that a provider may put around a request's own. With tools it is a preamble, and longer."""
-HIDDEN_TOOL_PROMPT = 1024
-
-NO_BUDGET = Budget()
+MAX_TALLIES = 4096
+LARGE_SHARE = 0.02
 
 Scope = tuple[str, str]
-"""A condition on the `calls` table, and its parameter."""
-
-
-@dataclass(frozen=True)
-class Charge:
-    usage: Usage
-    usd: float | None
-
-
-@dataclass
-class Tally:
-    tokens: int
-    usd: float
+"""A table with a condition on its rows, and the condition's parameter."""
 
 
 class OutOfBudget(Refused):
     pass
 
 
+@dataclass
+class Amount:
+    tokens: int = 0
+    usd: float = 0
+
+    def add(self, charge: Charge, sign: int = 1) -> None:
+        self.tokens += sign * charge.usage.tokens
+        self.usd += sign * (charge.usd or 0)
+
+
+@dataclass(eq=False)
+class Tally:
+    """The calls of one agent, one piece of work or one day."""
+
+    spent: Amount
+    held: Amount = field(default_factory=Amount)
+    in_flight: int = 0
+    waiting: int = 0
+    settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass
+class Limit:
+    name: str
+    tally: Tally
+    usd: float | None
+    tokens: int | None
+    remedy: str
+    needs_price: bool = True
+
+    def fits(self, quote: Quote, *, held: bool, shares: int = 1) -> int:
+        """The highest cap that fits in one of `shares` equal parts of what is left. Negative if none does."""
+        spent, taken = self.tally.spent, self.tally.held if held else Amount()
+        cap: float = quote.cap
+        if self.tokens is not None:
+            left = (self.tokens - spent.tokens - taken.tokens) / shares - quote.fixed.usage.tokens
+            cap = min(cap, left // quote.tokens_per_token)
+        if self.usd is not None and quote.fixed.usd is not None:
+            left = (self.usd - spent.usd - taken.usd) / shares - quote.fixed.usd
+            if quote.usd_per_token:
+                cap = min(cap, left // quote.usd_per_token)
+            elif left < 0 < quote.fixed.usd:
+                cap = -1
+        return int(cap)
+
+    def shortfall(self, quote: Quote) -> str | None:
+        """Why the call would not fit even if those in flight cost nothing."""
+        if self.usd is not None and quote.fixed.usd is None and self.needs_price:
+            return f"{self.name} is in dollars and this model has no known price; give one with `provider add --price`"
+        if self.fits(quote, held=False) >= quote.least_cap:
+            return None
+        spent, least = self.tally.spent, quote.at(quote.least_cap)
+        if self.tokens is not None and spent.tokens + least.usage.tokens > self.tokens:
+            figures = f"{self.tokens} tokens, {spent.tokens} are spent, and this call could take {least.usage.tokens}"
+        else:
+            figures = f"${self.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${least.usd:.4f}"
+        return f"{self.name} is {figures}. {self.remedy}"
+
+    def offer(self, quote: Quote) -> int | None:
+        """The cap that the call may have now. None if it would do much better to wait for those in flight."""
+        now = self.fits(quote, held=True)
+        others = self.tally.in_flight + self.tally.waiting
+        if not others:
+            return now
+        worth_sending = max(quote.least_cap, min(quote.usual_cap, self.fits(quote, held=False) // 2))
+        if self.tally.in_flight and now < worth_sending:
+            return None
+        # Where several calls draw on one budget, each leaves room for as many again.
+        return min(now, max(quote.usual_cap, self.fits(quote, held=True, shares=2 * (others + 1))))
+
+
+@dataclass
+class Hold:
+    quote: Quote
+    cap: int
+    charge: Charge
+    tallies: list[Tally]
+    has_waited: bool
+
+    @property
+    def lowered_cap(self) -> int | None:
+        return self.cap if self.cap < self.quote.cap else None
+
+
 class Budgets:
-    def __init__(self, ledger: Reader) -> None:
+    def __init__(self, ledger: Reader, host: Callable[[], HostPolicy | None]) -> None:
         self._ledger = ledger
+        self._host = host
         self._tallies: dict[Scope, Tally] = {}
-        self._open: dict[str, list[Scope]] = {}
-        self._settled = asyncio.Event()
         self._recent: dict[str, deque[float]] = {}
 
     def check_rate(self, caller: Caller, model: str) -> None:
@@ -66,84 +130,91 @@ class Budgets:
                 )
             recent.append(now)
 
-    async def reserve(
-        self, call: str, caller: Caller, daily: Budget, provider: Provider, request: Request, size: int
-    ) -> tuple[Charge, int | None]:
-        """Returns the most that the call can cost, and the cap to put on it if it needs one and has none.
+    def is_large(self, caller: Caller, quote: Quote) -> bool:
+        """Whether the prompt takes enough of a budget for a closer bound on it to matter."""
+        for limit in self._limits(caller)[0]:
+            spent = limit.tally.spent
+            if limit.tokens is not None and quote.prompt > LARGE_SHARE * (limit.tokens - spent.tokens):
+                return True
+            if limit.usd is not None and (quote.fixed.usd or 0) > LARGE_SHARE * (limit.usd - spent.usd):
+                return True
+        return False
 
-        The caller must record that charge before it next awaits anything, and `settle` it later.
-        """
+    async def reserve(self, caller: Caller, quote: Quote) -> Hold:
+        """Hold the most that the call can cost, until `settle`. Raises: OutOfBudget."""
+        has_waited = False
         while True:
-            budgets = {
-                ("principal = ?", caller.principal): (
-                    f"{caller.grant.role}.models.budget",
-                    caller.grant.envelope.models.budget,
-                ),
-                ("run = ?", caller.run or ""): ("run_budget", caller.grant.run_budget if caller.run else NO_BUDGET),
-                ("substr(time, 1, 10) = ?", timestamp()[:10]): ("daily_spend", daily),
-            }
-            limited = {
-                scope: entry for scope, entry in budgets.items() if (entry[1].usd, entry[1].tokens) != (None, None)
-            }
-            cap = request.output_cap or LONGEST_ANSWER
-            busy = bool(limited) and any(scope in limited for scopes in self._open.values() for scope in scopes)
-            charge = self._worst_case(provider, request, size, cap)
-            while (
-                (short := self._shortfall(limited, charge))
-                and not (busy or request.output_cap)
-                and cap > SHORTEST_ANSWER
-            ):
-                cap = max(SHORTEST_ANSWER, cap * 3 // 4)
-                charge = self._worst_case(provider, request, size, cap)
-            if not short:
-                self._open[call] = list(budgets)
-                self._add(self._open[call], charge, 1)
-                return charge, cap if limited and not request.output_cap and cap < LONGEST_ANSWER else None
-            if not busy:
-                raise OutOfBudget(403, short, request.model)
-            await self._settled.wait()  # calls in flight will mostly cost less than they hold
+            limits, tallies = self._limits(caller)
+            for limit in limits:
+                if shortfall := limit.shortfall(quote):
+                    raise OutOfBudget(403, shortfall, quote.request.model)
+            cap = quote.cap
+            for limit in limits:
+                if (offer := limit.offer(quote)) is None:
+                    await _until_one_settles(limit.tally)
+                    has_waited = True
+                    break
+                cap = min(cap, offer)
+            else:
+                cap = quote.lowered(cap)
+                hold = Hold(quote, cap, quote.at(cap), tallies, has_waited)
+                for tally in tallies:
+                    tally.in_flight += 1
+                    tally.held.add(hold.charge)
+                return hold
 
-    def settle(self, call: str, reserved: Charge, actual: Charge) -> None:
-        scopes = self._open.pop(call)
-        self._add(scopes, reserved, -1)
-        self._add(scopes, actual, 1)
-        self._settled.set()
-        self._settled = asyncio.Event()
+    def settle(self, hold: Hold, actual: Charge) -> None:
+        for tally in hold.tallies:
+            tally.in_flight -= 1
+            tally.held.add(hold.charge, -1)
+            tally.spent.add(actual)
+            if not tally.in_flight:
+                tally.held = Amount()  # so that rounding errors do not add up
+            tally.settled.set()
+            tally.settled.clear()
 
-    def _worst_case(self, provider: Provider, request: Request, size: int, cap: int) -> Charge:
-        hidden = HIDDEN_TOOL_PROMPT if request.body.get("tools") else HIDDEN_PROMPT
-        prompt = size + hidden  # a token is a byte or more
-        if any(kind == "reference" for kind, _ in request.needs):
-            prompt += LONGEST_ANSWER * 8  # a stored conversation can fill the longest context
-        usage = Usage(input=prompt, output=cap * request.answers)
-        dearest = Usage(cache_write=prompt, output=usage.output)
-        extras = {"cache_write_1h_tokens": prompt} if provider.api == "anthropic" else {}
-        return Charge(usage, price(provider, request.model, dearest, extras))
-
-    def _shortfall(self, budgets: Mapping[Scope, tuple[str, Budget]], charge: Charge) -> str | None:
-        for scope, (name, budget) in budgets.items():
-            spent = self._tally(scope)
-            if budget.tokens is not None and spent.tokens + charge.usage.tokens > budget.tokens:
-                cost = charge.usage.tokens
-                return f"{name} is {budget.tokens} tokens, {spent.tokens} are spent, and this call could take {cost}"
-            if budget.usd is not None and charge.usd is None:
-                return f"{name} is in dollars and this model has no known price; give one with `provider add --price`"
-            if budget.usd is not None and spent.usd + (charge.usd or 0) > budget.usd:
-                return (
-                    f"{name} is ${budget.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${charge.usd:.4f}"
-                )
-        return None
+    def _limits(self, caller: Caller) -> tuple[list[Limit], list[Tally]]:
+        """The budgets that bind the caller, and every tally that its calls count towards."""
+        if len(self._tallies) > MAX_TALLIES:
+            self._forget_idle_tallies()
+        grant, host = caller.grant, self._host()
+        agent = self._tally(("spend WHERE principal = ?", caller.principal))
+        work = self._tally(("spend WHERE run = ?", caller.run)) if caller.run else agent
+        day = self._tally(("calls WHERE substr(time, 1, 10) = ?", timestamp()[:10]))
+        named = [(f"{grant.role}.models.budget", agent, grant.envelope.models.budget, "Raise it in the policy.")]
+        named.append(("run_budget", work, grant.run_budget, "Raise it in the policy."))
+        if host:
+            named.append(("daily_spend", day, host.daily_spend, "Wait for the next UTC day, or raise it."))
+        limits = [
+            Limit(name, tally, budget.usd, budget.tokens, remedy)
+            for name, tally, budget, remedy in named
+            if budget.usd is not None or budget.tokens is not None
+        ]
+        if grant.default_budget.usd is not None:
+            remedy = "To raise it, set `run_budget: {usd: N}` in a policy."
+            limits.append(Limit("default_budget", work, grant.default_budget.usd, None, remedy, needs_price=False))
+        return limits, [agent, work, day] if caller.run else [agent, day]
 
     def _tally(self, scope: Scope) -> Tally:
-        if scope not in self._tallies:
+        """The dictionary is kept in order of use."""
+        tally = self._tallies.pop(scope, None)
+        if not tally:
             totals = "total(input + output + cache_read + cache_write), total(usd)"
-            tokens, usd = self._ledger.database.execute(
-                f"SELECT {totals} FROM calls WHERE {scope[0]}", scope[1:]
-            ).fetchone()
-            self._tallies[scope] = Tally(int(tokens), usd)
-        return self._tallies[scope]
+            tokens, usd = self._ledger.database.execute(f"SELECT {totals} FROM {scope[0]}", scope[1:]).fetchone()
+            tally = Tally(Amount(int(tokens), usd))
+        self._tallies[scope] = tally
+        return tally
 
-    def _add(self, scopes: list[Scope], charge: Charge, sign: int) -> None:
-        for tally in filter(None, map(self._tallies.get, scopes)):
-            tally.tokens += sign * charge.usage.tokens
-            tally.usd += sign * (charge.usd or 0)
+    def _forget_idle_tallies(self) -> None:
+        for scope, tally in list(self._tallies.items())[: MAX_TALLIES // 2]:
+            if not tally.in_flight and not tally.waiting:
+                del self._tallies[scope]
+
+
+async def _until_one_settles(tally: Tally) -> None:
+    """Calls in flight will mostly cost less than they hold."""
+    tally.waiting += 1
+    try:
+        await tally.settled.wait()
+    finally:
+        tally.waiting -= 1

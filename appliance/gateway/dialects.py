@@ -1,10 +1,12 @@
-"""What differs between the providers' protocols: paths, headers, error shapes and the cap on output."""
+"""What differs between the providers' protocols: paths, requests, error shapes and the cap on output."""
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from appliance.gateway.providers import Api
+from appliance.gateway.schema import chat, messages, responses
+from appliance.gateway.schema.rules import Rule
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -14,7 +16,6 @@ ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
-REQUEST_HEADERS = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
 RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 
 
@@ -22,8 +23,15 @@ RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-r
 class Dialect:
     name: str
     api: Api
+    conversation: Literal["messages", "input"]
+    """The key that holds it."""
     output_caps: tuple[str, ...] = ()
-    """The keys that cap the answer's length. None for a call that generates nothing and is free."""
+    """The keys that cap the answer's length, if the API has any."""
+    is_free: bool = False
+
+    @property
+    def shape(self) -> Rule:
+        return SHAPES[self.name.partition(".")[0]]
 
     def authorization(self, key: str) -> dict[str, str]:
         return {"x-api-key": key} if self.api == "anthropic" else {"authorization": f"Bearer {key}"}
@@ -42,14 +50,24 @@ class Dialect:
         return (b"" if self is CHAT else b"event: error\n") + b"data: " + json.dumps(error).encode() + b"\n\n"
 
 
-MESSAGES = Dialect("messages", "anthropic", ("max_tokens",))
-CHAT = Dialect("chat", "openai", ("max_completion_tokens", "max_tokens"))
-RESPONSES = Dialect("responses", "openai", ("max_output_tokens",))
+SHAPES = {
+    "messages": messages.REQUEST,
+    "chat": chat.REQUEST,
+    "responses": responses.REQUEST,
+    "search": responses.SEARCH,
+}
+
+MESSAGES = Dialect("messages", "anthropic", "messages", ("max_tokens",))
+CHAT = Dialect("chat", "openai", "messages", ("max_completion_tokens", "max_tokens"))
+RESPONSES = Dialect("responses", "openai", "input", ("max_output_tokens",))
+SEARCH = Dialect("search", "openai", "input")
 
 BY_PATH = {
     "/v1/messages": MESSAGES,
-    "/v1/messages/count_tokens": Dialect("messages.count", "anthropic"),
+    "/v1/messages/count_tokens": Dialect("messages.count", "anthropic", "messages", is_free=True),
     "/v1/chat/completions": CHAT,
     "/v1/responses": RESPONSES,
-    "/v1/responses/input_tokens": Dialect("responses.count", "openai"),
+    "/v1/responses/compact": Dialect("responses.compact", "openai", "input"),
+    "/v1/responses/input_tokens": Dialect("responses.count", "openai", "input", is_free=True),
+    "/v1/alpha/search": SEARCH,
 }

@@ -1,14 +1,19 @@
 """One admitted call's trip to its provider and back."""
 
 import json
+from collections.abc import Awaitable
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 from aiohttp import web
 
+from appliance import workers
+from appliance.errors import Failure
+from appliance.gateway.bodies import LARGE_BODY
 from appliance.gateway.dialects import RESPONSE_HEADERS, Dialect
 from appliance.gateway.providers import Key
-from appliance.gateway.usage import Meter
+from appliance.gateway.usage import Meter, skim
 
 MAX_ANSWER = 128 << 20
 MIN_SCRUBBED_KEY = 12
@@ -16,9 +21,20 @@ MIN_SCRUBBED_KEY = 12
 
 
 def error_response(dialect: Dialect, status: int, message: str) -> web.Response:
-    # Without the header, some harnesses retry a refusal for minutes.
-    headers = {"retry-after": "5"} if status == 429 else {"x-should-retry": "false"} if status < 500 else {}
+    headers = {}
+    if status == 429:
+        headers = {"retry-after": "5"}
+    elif status < 500:  # without these, some harnesses retry a refusal for minutes
+        headers = {"x-should-retry": "false", "retry-after-ms": "0"}
     return web.json_response(dialect.error(status, message), status=status, headers=headers)
+
+
+async def _skim(data: bytes, *, is_event: bool) -> dict[str, Any]:
+    """An answer that cannot be read is relayed all the same, and recorded at the most that it could cost."""
+    try:
+        return await workers.run(skim, data, is_event, limits=workers.QUICK)
+    except Failure:
+        return {}
 
 
 class Exchange:
@@ -27,9 +43,11 @@ class Exchange:
         self._dialect, self._key, self._hide_usage = dialect, key, hide_usage
         self.meter = Meter(dialect)
         self.status: int | None = None
-        self.received = bytearray()
+        self.received: list[bytes] = []
+        self._size = 0
         self.problem: str | None = None
         self.billable = True
+        self._has_client = True
 
     async def relay(self, client: web.BaseRequest, call: "aiohttp.client._RequestContextManager") -> web.StreamResponse:
         try:
@@ -59,33 +77,45 @@ class Exchange:
                 raise ValueError("too large")
         if answer.status == 401:  # these quote part of the key, which no search for the whole would find
             body[:] = json.dumps(self._dialect.error(401, "the provider rejected the appliance's key")).encode()
-        self.received += self._scrub(bytes(body))
+        whole = bytes(body)
+        self.received.append(self._scrub(whole))
         if self.billable:
-            self.meter.read_body(bytes(body))
-        return bytes(self.received)
+            self.meter.read_body(whole, await _skim(whole, is_event=False) if len(whole) > LARGE_BODY else None)
+        return self.received[0]
 
     async def _stream(
         self, client: web.BaseRequest, answer: aiohttp.ClientResponse, response: web.StreamResponse
     ) -> web.StreamResponse:
-        try:
-            await response.prepare(client)
-            while events := await self._next_events(answer):
-                shown = [event for event in events if not (self.meter.read_event(event) and self._hide_usage)]
-                self.received += b"".join(events)
-                await response.write(b"".join(shown))
-        except ConnectionError:
-            self.problem = "the client went away"
-            return response
+        """Reads to the end even if the client leaves, since only the end says what the answer cost."""
+        await self._to_client(response.prepare(client))
+        while events := await self._next_events(answer):
+            self.received += events
+            shown = []
+            for event in events:
+                skimmed = await _skim(event, is_event=True) if len(event) > LARGE_BODY else None
+                if not (self.meter.read_event(event, skimmed) and self._hide_usage):
+                    shown.append(event)
+            if self._has_client:
+                await self._to_client(response.write(b"".join(shown)))
         if not self.meter.complete:
             self.problem = "the provider's stream ended early"
-            with suppress(ConnectionError):
-                await response.write(self._dialect.stream_error(self.problem))
+            error = self._dialect.stream_error(f"connection lost: {self.problem}")  # words on which harnesses retry
+            if self._has_client:
+                await self._to_client(response.write(error))
         return response
+
+    async def _to_client(self, writing: Awaitable[object]) -> None:
+        try:
+            await writing
+        except ConnectionError:
+            self._has_client = False
+            self.problem = "the client went away"
 
     async def _next_events(self, answer: aiohttp.ClientResponse) -> list[bytes]:
         """Whole events, so that a key cannot hide across two chunks. Empty when there will be no more."""
         with suppress(aiohttp.ClientError, TimeoutError, ValueError):
-            while len(self.received) < MAX_ANSWER and (chunk := await answer.content.readany()):
+            while self._size < MAX_ANSWER and (chunk := await answer.content.readany()):
+                self._size += len(chunk)
                 if events := self.meter.events(chunk):
                     return list(map(self._scrub, events))
-        return []
+        return list(map(self._scrub, self.meter.last_event()))

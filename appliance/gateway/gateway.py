@@ -9,7 +9,10 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Callable
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, cast
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp import web
@@ -17,31 +20,72 @@ from yarl import URL
 
 from appliance.caller import Caller
 from appliance.errors import Failure
-from appliance.gateway import admission, dialects
+from appliance.gateway import admission, bodies, dialects, stored
 from appliance.gateway.admission import Refused, Request
-from appliance.gateway.budgets import NO_BUDGET, Budgets, Charge, OutOfBudget
+from appliance.gateway.budgets import Budgets, Hold, OutOfBudget
+from appliance.gateway.costs import FREE, Charge, Quote
 from appliance.gateway.dialects import Dialect
 from appliance.gateway.exchange import Exchange, error_response
-from appliance.gateway.prices import price
+from appliance.gateway.prices import context_window
+from appliance.gateway.prompts import Counts
 from appliance.gateway.providers import Provider, Providers
-from appliance.gateway.usage import Usage
+from appliance.gateway.schema import headers as known_headers
+from appliance.gateway.schema.rules import Malformed, Need
+from appliance.ids import within
 from appliance.ledger.writer import Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy.host import HostPolicy
 
-LARGE_BODY = 1 << 20
+LEAST_HELD = 1 << 20
 MAX_HELD_BYTES = 128 << 20
 BYTES_PER_REQUEST = 64 << 10
+MAX_ORPHANS = 256
+ORPHAN_SECONDS = 600
 # A model may think for many minutes without a byte, so only silence is timed, and generously.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+
+
+@dataclass
+class Call:
+    """One that the policy allows."""
+
+    caller: Caller
+    client: web.BaseRequest
+    provider: Provider
+    request: Request
+    needs: frozenset[Need]
+    """Of its body and its headers."""
+    headers: dict[str, str]
+    body: bytes
+    id: str = ""
+    hold: Hold | None = None
+    """None for a call that is free."""
+    charge: Charge = FREE
+    """What it cost, once it has ended."""
+
+    @property
+    def owner(self) -> str:
+        """Whose count of tokens holds for it. Another provider may count the same prompt differently."""
+        return f"{self.caller.principal} {self.provider.url} {self.request.dialect.name}"
 
 
 class Gateway:
     def __init__(
         self, ledger: Ledger, providers: Providers, network: Network, host: Callable[[], HostPolicy | None]
     ) -> None:
-        self._ledger, self.providers, self._network, self._host = ledger, providers, network, host
-        self._budgets, self._last_call = Budgets(ledger), 0
+        self.providers = providers
+        self._ledger = ledger
+        self._network = network
+        self._host = host
+        self._budgets = Budgets(ledger, host)
+        self._counts = Counts()
+        self._counted: WeakSet[Caller] = WeakSet()
+        """Those whose prompts are large enough for the provider's counts to be worth keeping."""
+        self._room = bodies.Room()
+        self._relaying: dict[asyncio.Task[Any], Exchange] = {}
+        self._orphans: set[asyncio.Task[None]] = set()
+        """Each waits for the end of an answer whose sandbox has ended."""
+        self._last_call = 0
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=network.tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -49,6 +93,9 @@ class Gateway:
         )
 
     async def close(self) -> None:
+        for task in self._relaying:
+            task.cancel()
+        await asyncio.gather(*self._orphans)
         await self._session.close()
 
     async def serve(self, caller: Caller, client: web.BaseRequest) -> web.StreamResponse:
@@ -74,13 +121,8 @@ class Gateway:
 
     async def _call(self, caller: Caller, client: web.BaseRequest, dialect: Dialect) -> web.StreamResponse:
         caller.has_called = True
-        # 1.
-        size = admission.MAX_BODY if client.content_length is None else client.content_length
-        if client.headers.get("content-encoding", "identity") != "identity":
-            raise Refused(400, "the request must not be compressed or encoded")
-        if size > admission.MAX_BODY:
-            raise Refused(413, f"the request is larger than {admission.MAX_BODY >> 20} MiB")
-        held = max(size, LARGE_BODY)
+        size = bodies.announced_size(client)
+        held = max(size, LEAST_HELD)
         if caller.held_bytes + held > MAX_HELD_BYTES:
             raise Refused(429, "too many calls at once from this sandbox")
         caller.held_bytes += held
@@ -89,22 +131,64 @@ class Gateway:
             caller.held_bytes -= held
 
         # A task of its own, because an answer is paid for whether or not the client waits for it.
-        task = caller.spawn(self._admit(caller, client, dialect))
+        task = caller.spawn(self._watch(caller, client, dialect, size))
         task.add_done_callback(release)
         return await asyncio.shield(task)
 
-    async def _admit(self, caller: Caller, client: web.BaseRequest, dialect: Dialect) -> web.StreamResponse:
+    async def _watch(self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int) -> web.StreamResponse:
+        """This is cancelled when the sandbox ends. A call that was sent goes on, so that its cost is known."""
+        task = asyncio.create_task(self._carry(caller, client, dialect, size))
         try:
-            raw = await client.read()
-        except web.HTTPRequestEntityTooLarge:
-            raise Refused(413, f"the request is larger than {admission.MAX_BODY >> 20} MiB") from None
-        if not caller.count_requests(len(raw) // BYTES_PER_REQUEST):
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            exchange = self._relaying.get(task)
+            is_unfinished = exchange is not None and not exchange.meter.final
+            if is_unfinished and len(self._orphans) < MAX_ORPHANS and not self._is_halted(caller):
+                self._orphans.add(orphan := asyncio.create_task(self._see_out(caller, task)))
+                orphan.add_done_callback(self._orphans.discard)
+            else:
+                task.cancel()
+                await asyncio.wait([task])
+            raise
+
+    async def _see_out(self, caller: Caller, task: asyncio.Task[Any]) -> None:
+        deadline = time.monotonic() + ORPHAN_SECONDS
+        while not task.done():
+            if time.monotonic() > deadline or self._is_halted(caller):
+                task.cancel()
+            await asyncio.wait([task], timeout=1)
+
+    def _is_halted(self, caller: Caller) -> bool:
+        return any(within(caller.principal, row["scope"]) for row in self._ledger.rows("SELECT scope FROM halts"))
+
+    async def _carry(self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int) -> web.StreamResponse:
+        with ExitStack() as cleanup:
+            cleanup.callback(await self._room.take(caller, size))
+            call = await self._admit(caller, client, dialect)
+            admitted_under = caller.grant
+            with caller.only_while(lambda grant: grant is admitted_under or not admission.objection(call.needs, grant)):
+                if not dialect.is_free:
+                    await self._reserve(call, cleanup)
+                return await self._forward(call)
+
+    async def _admit(self, caller: Caller, client: web.BaseRequest, dialect: Dialect) -> Call:
+        # 1.
+        body = await bodies.read(client)
+        if not caller.count_requests(len(body) // BYTES_PER_REQUEST):
             raise Refused(429, "this sandbox has made all the requests that it may")
         # 2.
-        large = len(raw) > LARGE_BODY
-        request = await asyncio.to_thread(admission.parse, dialect, raw) if large else admission.parse(dialect, raw)
-        if objection := request.objection(caller.grant) or self._foreign_reference(caller, request):
+        request = await bodies.inspect(dialect, body, with_prefixes=caller in self._counted)
+        try:
+            headers, header_needs = known_headers.select(client.headers.items())
+        except Malformed as error:
+            raise Refused(400, str(error), request.model) from None
+        needs = request.needs | header_needs
+        if objection := admission.objection(needs, caller.grant):
             raise Refused(403, objection, request.model)
+        if name := stored.foreign(caller, request):
+            needs |= {("tool", "stored_state")}
+            if objection := admission.objection(needs, caller.grant):
+                raise Refused(403, f"{name} is not an answer to this caller, and {objection}", request.model)
         # 3.
         if not (provider := self.providers.serving(dialect.api, request.model)):
             remedy = f"add one with `appliance provider add NAME --api {dialect.api} --models {request.model}`"
@@ -116,68 +200,84 @@ class Gateway:
         self._budgets.check_rate(caller, request.model)
         if not self._ledger.has_room():
             raise LedgerError("the disk is full, so the call cannot be recorded")
-        with caller.only_while(lambda grant: not request.objection(grant)):
-            return await self._forward(caller, client, provider, request, raw)
+        return Call(caller, client, provider, request, needs, headers, body)
 
-    def _foreign_reference(self, caller: Caller, request: Request) -> str | None:
-        """Every caller shares the provider's account, so only we know whose stored answer is whose."""
-        for kind, name in request.needs:
-            if (
-                kind == "reference"
-                and self._ledger.value("SELECT principal FROM stored WHERE id = ?", name) != caller.principal
-            ):
-                verdict = caller.grant.provider_tool("stored_state")
-                return None if verdict.allowed else f"{name} is not an answer to this caller, and {verdict}"
-        return None
-
-    async def _forward(
-        self, caller: Caller, client: web.BaseRequest, provider: Provider, request: Request, raw: bytes
-    ) -> web.StreamResponse:
-        call, dialect, host = self._new_call(), request.dialect, self._host()
-        key = self.providers.key(provider)
+    async def _reserve(self, call: Call, cleanup: ExitStack) -> None:
         # 4.
-        reserved, cap, costs = Charge(Usage(), 0), None, bool(dialect.output_caps)
-        if costs:
-            daily = host.daily_spend if host else NO_BUDGET
-            reserved, cap = await self._budgets.reserve(call, caller, daily, provider, request, len(raw))
-        raw, hide_usage = admission.amend(request, raw, cap)
-        exchange = Exchange(dialect, key, hide_usage=hide_usage)
+        quote = self._quote(call)
+        if not call.request.prefixes and self._budgets.is_large(call.caller, quote):
+            self._counted.add(call.caller)
+            call.request = await bodies.inspect(call.request.dialect, call.body, with_prefixes=True)
+            quote = self._quote(call)
+        call.hold = hold = await self._budgets.reserve(call.caller, quote)
+        cleanup.callback(lambda: self._budgets.settle(hold, call.charge))
+        if hold.has_waited and call.client.transport is None:
+            raise ConnectionResetError("the client left while its call waited")
+        call.caller.out_of_budget = None
+        call.body = await bodies.amend(call.request, call.body, hold.lowered_cap)
 
-        def record(kind: str, data: dict[str, Any], charge: Charge, name: str, body: bytes) -> asyncio.Future[None]:
-            keep = not host or host.bodies == "keep"
-            digest = {} if keep else {f"{name}_sha256": hashlib.sha256(body).hexdigest()}
-            data |= {"id": call, "usage": vars(charge.usage), "usd": charge.usd, "bytes": len(body), **digest}
-            return caller.record(kind, data, {name: body} if keep else {})
+    def _quote(self, call: Call) -> Quote:
+        request = call.request
+        counted = self._counts.bound(call.owner, request.prefixes)
+        prompt = min(request.prompt, counted or request.prompt)
+        if (added := stored.tokens(call.caller, request)) != 0:
+            window = context_window(call.provider, request.model)
+            prompt = max(prompt, min(window, prompt + (added or window)))
+        return Quote(call.provider, request, prompt)
 
+    async def _forward(self, call: Call) -> web.StreamResponse:
+        request, hold, key = call.request, call.hold, self.providers.key(call.provider)
+        exchange = Exchange(request.dialect, key, hide_usage=request.must_ask_for_usage)
+        task = cast(asyncio.Task[Any], asyncio.current_task())
         # 5.
-        route = {"api": dialect.name, "model": request.model, "provider": provider.name, "key": key.fingerprint}
-        started = record(
-            "call.started", route | {"rule": caller.grant.model(request.model).reason}, reserved, "request", raw
-        )
-        sent = False
+        call.id = self._new_call()
+        route: dict[str, Any] = {
+            "api": request.dialect.name,
+            "model": request.model,
+            "provider": call.provider.name,
+            "key": key.fingerprint,
+            "rule": call.caller.grant.model(request.model).reason,
+        }
+        if hold and hold.lowered_cap is not None:
+            route["lowered_cap"] = hold.lowered_cap
+        started = self._record(call, "call.started", route, hold.charge if hold else FREE, "request", call.body)
         try:
             await started
             # 6.
-            headers = {name: client.headers[name] for name in dialects.REQUEST_HEADERS if name in client.headers}
-            headers |= {"content-type": "application/json", **dialect.authorization(key.secret)}
-            query = "?beta=true" if client.query.get("beta") == "true" else ""
-            sent = True
-            return await exchange.relay(client, self._request("POST", provider, client.path + query, headers, raw))
+            headers = call.headers | {"content-type": "application/json", **request.dialect.authorization(key.secret)}
+            path = call.client.path + ("?beta=true" if call.client.query.get("beta") == "true" else "")
+            self._relaying[task] = exchange
+            return await exchange.relay(call.client, self._request("POST", call.provider, path, headers, call.body))
         finally:
-            meter, billable = exchange.meter, sent and costs and exchange.billable
-            usage = meter.usage(len(raw)) if billable else Usage()
-            actual = Charge(usage, price(provider, request.model, usage, meter.billed_extras))
-            ending = {
-                "status": exchange.status,
-                "problem": exchange.problem or (None if exchange.received else "the call was cut off"),
-                "estimated": billable and not meter.final,
-                "reported": meter.report,
-                "stored": meter.stored,
-            }
-            if costs:
-                self._budgets.settle(call, reserved, actual)
+            was_sent = self._relaying.pop(task, None) is not None
             if started.cancelled() or not started.exception():
-                await record("call.ended", ending, actual, "response", bytes(exchange.received))
+                await self._record_end(call, exchange, billable=was_sent and exchange.billable)
+
+    def _record_end(self, call: Call, exchange: Exchange, *, billable: bool) -> asyncio.Future[None]:
+        meter, estimated = exchange.meter, False
+        if call.hold and billable:
+            call.charge = call.hold.charge  # it stands if the answer cannot be priced
+            call.charge, estimated = call.hold.quote.charge(meter, call.hold.cap)
+            if not estimated:
+                usage = call.charge.usage
+                self._counts.remember(call.owner, call.request.prefixes, usage.tokens - usage.output)
+        ending = {
+            "status": exchange.status,
+            "problem": exchange.problem or (None if exchange.received else "the call was cut off"),
+            "estimated": estimated,
+            "reported": meter.report,
+            "stored": sorted(meter.stored),
+        }
+        return self._record(call, "call.ended", ending, call.charge, "response", b"".join(exchange.received))
+
+    def _record(
+        self, call: Call, kind: str, data: dict[str, Any], charge: Charge, name: str, body: bytes
+    ) -> asyncio.Future[None]:
+        host = self._host()
+        keep = not host or host.bodies == "keep"
+        digest = {} if keep else {f"{name}_sha256": hashlib.sha256(body).hexdigest()}
+        data |= {"id": call.id, "usage": vars(charge.usage), "usd": charge.usd, "bytes": len(body), **digest}
+        return call.caller.record(kind, data, {name: body} if keep else {})
 
     def _new_call(self) -> str:
         """Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over."""

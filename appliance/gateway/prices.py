@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from appliance.gateway.providers import Provider
 from appliance.gateway.usage import Usage
@@ -23,33 +23,76 @@ WITHIN = {
     "cache_read_tokens": ("input_tokens",),
     "cache_write_tokens": ("input_tokens",),
     "cache_write_1h_tokens": ("input_tokens", "cache_write_tokens"),
+    "input_audio_tokens": ("input_tokens",),
     "output_tokens": (),
+    "output_audio_tokens": ("output_tokens",),
     "web_searches": (),
+    "storage_searches": (),
 }
+STANDARD_TIERS = ("auto", "default", "standard")
+LISTED_AS = {"priority": ("priority", "fast"), "fast": ("fast", "priority")}
+
+# For what the list does not price, we take the most that Anthropic or OpenAI has charged.
+TIER_FACTORS = {"flex": 1.0, "scale": 2.5, "priority": 2.5, "fast": 2.5, "ultrafast": 6.0}
+DEAREST_FACTOR = 6.0
+REGIONAL_FACTOR = 1.1
+SEARCH_USD = 0.025
+LONGEST_CONTEXT = 1_050_000
 
 
-def price(provider: Provider, model: str, usage: Usage, extras: Mapping[str, int] | None = None) -> float | None:
+class Terms(NamedTuple):
+    """How a call is served, where that changes its price."""
+
+    tier: str | None = None
+    """OpenAI's `service_tier`, unless it is the standard one."""
+    fast: bool = False
+    """Anthropic's `speed`."""
+    regional: bool = False
+
+
+STANDARD = Terms()
+
+
+def price(
+    provider: Provider, model: str, usage: Usage, extras: Mapping[str, int] | None = None, terms: Terms = STANDARD
+) -> float | None:
     """In dollars, or None if the model has no known price."""
-    sent = usage.tokens - usage.output
+    sent, extras = usage.tokens - usage.output, extras or {}
     if provider.price:
-        return (sent * provider.price.input + usage.output * provider.price.output) / 1e6
-    if not (tariff := _tariff(provider.url, model, int(time.time() / 60))):
+        usd = (sent * provider.price.input + usage.output * provider.price.output) / 1e6
+        return usd * _factor(terms) + extras.get("web_searches", 0) * SEARCH_USD
+    if not (tariff := _tariff(provider.url, model, terms, int(time.time() / 60))):
         return None
     counts = {"input_tokens": sent, "cache_read_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
-    return tariff.cost({**counts, "output_tokens": usage.output, **(extras or {})})
+    return tariff.cost({**counts, "output_tokens": usage.output, **extras})
+
+
+def context_window(provider: Provider, model: str) -> int:
+    tariff = _tariff(provider.url, model, STANDARD, int(time.time() / 60))
+    return (tariff and tariff.context_window) or LONGEST_CONTEXT
+
+
+def _factor(terms: Terms) -> float:
+    """How much dearer than standard a call is, where the list does not say."""
+    factor = TIER_FACTORS.get(terms.tier, DEAREST_FACTOR) if terms.tier else 1.0
+    if terms.fast:
+        factor = DEAREST_FACTOR
+    return factor * REGIONAL_FACTOR if terms.regional else factor
 
 
 class Tariff:
-    def __init__(self, listed: "ModelPrice") -> None:
+    def __init__(self, listed: "ModelPrice", context_window: int | None, factor: float) -> None:
+        self.context_window = context_window
         self._listed = listed
+        self._factor = factor
         self._starts = sorted({tier.start for each in vars(listed).values() for tier in getattr(each, "tiers", ())})
         self._tiers = [self._rates(start + 1) for start in (-1, *self._starts)]
 
     def cost(self, counts: Mapping[str, int]) -> float:
         fee, rates = self._tiers[bisect_left(self._starts, counts["input_tokens"])]
-        return float(fee + sum(rates[unit] * count for unit, count in counts.items() if count))
+        return fee + sum([rates[unit] * count for unit, count in counts.items()])
 
-    def _rates(self, least: int) -> tuple[Decimal, dict[str, Decimal]]:
+    def _rates(self, least: int) -> tuple[float, dict[str, float]]:
         """For calls that send `least` tokens or more: the fee for one, and what one more of each unit adds."""
         from genai_prices import Usage as Counts
 
@@ -57,17 +100,33 @@ class Tariff:
             counts = dict.fromkeys(units, 1) | {"input_tokens": least + ("input_tokens" in units)}
             return self._listed.calc_price(Counts(**counts))["total_price"]
 
-        rates = {unit: total(*outer, unit) - total(*outer) for unit, outer in WITHIN.items()}
-        return total() - least * rates["input_tokens"], rates
+        exact = {unit: total(*outer, unit) - total(*outer) for unit, outer in WITHIN.items()}
+        fee = float(total() - least * exact["input_tokens"])
+        rates = {unit: float(rate) * (self._factor if "tokens" in unit else 1) for unit, rate in exact.items()}
+        # A write that is kept for 12 hours costs twice the input rate. The list has no unit for it.
+        rates["cache_write_12h_tokens"] = max(0.0, rates["input_tokens"] - rates["cache_write_tokens"])
+        if not rates["web_searches"] and not fee:
+            rates["web_searches"] = SEARCH_USD
+        return fee, rates
 
 
 @lru_cache(256)
-def _tariff(url: str, model: str, _minute: int) -> Tariff | None:
+def _tariff(url: str, model: str, terms: Terms, _minute: int) -> Tariff | None:
     import genai_prices  # large, and of no use to an appliance that calls no model
 
+    def look_up(address: str | None, **context: str) -> "genai_prices.types.PriceCalculation":
+        return genai_prices.calc_price(genai_prices.Usage(), model, provider_api_url=address, price_context=context)
+
+    variants = [{"service_tier": name} for name in LISTED_AS.get(terms.tier, (terms.tier,))] if terms.tier else []
     for address in (url, None):  # the provider's own prices, or else the model maker's
         try:
-            return Tariff(genai_prices.calc_price(genai_prices.Usage(), model, provider_api_url=address).model_price)
+            standard = look_up(address)
         except (LookupError, ValueError):
             continue
+        window = standard.model.context_window
+        for context in [{"speed": "fast"}] if terms.fast else variants:
+            listed = look_up(address, **context).model_price
+            if vars(listed) != vars(standard.model_price):
+                return Tariff(listed, window, _factor(Terms(regional=terms.regional)))
+        return Tariff(standard.model_price, window, _factor(terms))
     return None

@@ -2,20 +2,30 @@
 
 import json
 import math
+import operator
 import re
 from dataclasses import dataclass
 from typing import Any
 
 from appliance.gateway.dialects import CHAT, MESSAGES, Dialect
+from appliance.gateway.schema.rules import words
 
-BYTES_PER_TOKEN = 4
 MAX_EVENT = 16 << 20
 EVENT_END = re.compile(rb"\r?\n\r?\n")
 FINISHED = re.compile(rb'"finish_reason": ?"')
-NULL_USAGE = re.compile(rb'"usage": ?null')
-TEXT = re.compile(rb'"(?:text|content|thinking|partial_json|arguments|delta)": ?"([^"\\]*(?:\\.[^"\\]*)*)"')
 LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed", "error")
-WORTH_READING = re.compile(rb'"usage"|"error"|message_stop|\[DONE\]|"response\.(?:completed|incomplete|failed)"')
+WORTH_READING = re.compile(
+    rb'"(?:usage"\s*:\s*\{|error"|message_stop|response\.(?:completed|incomplete|failed|output_item)|server_tool_use)|\[DONE\]'
+)
+BEFORE_ANY_OUTPUT = re.compile(
+    rb'"type": ?"(?:message_start|ping|keepalive|error|response\.(?:created|queued|in_progress|failed))"'
+)
+PROVIDER_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
+MAX_REPORT_DEPTH = 8
+METERED_KEYS = words(
+    """type id name model service_tier message response output output_index item content_block action
+    error choices index"""
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,15 @@ class Usage:
     @property
     def tokens(self) -> int:
         return self.input + self.output + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(operator.sub, vars(self).values(), vars(other).values()))
+
+    def at_least(self, other: "Usage") -> "Usage":
+        return Usage(*map(max, vars(self).values(), vars(other).values()))
 
 
 def _finite(text: str) -> float | None:
@@ -46,20 +65,67 @@ def _count(report: Any, *path: str) -> int:
     return report if type(report) is int and 0 <= report < 1 << 40 else 0
 
 
+def _merged(earlier: Any, later: Any, depth: int = 0) -> Any:
+    """Counts only grow, so a later report cannot take back what an earlier one said."""
+    if depth > MAX_REPORT_DEPTH:
+        return None
+    if isinstance(later, dict):
+        known = earlier if isinstance(earlier, dict) else {}
+        return known | {key: _merged(known.get(key), value, depth + 1) for key, value in later.items()}
+    if isinstance(later, list) and (later or earlier is None):
+        return [_merged(None, item, depth + 1) for item in later]
+    if type(earlier) in (int, float):
+        return max(earlier, later) if type(later) in (int, float) else earlier
+    return earlier if later is None or later == [] else later
+
+
+def _anthropic_usage(report: Any) -> Usage:
+    names = ("input", "output", "cache_read_input", "cache_creation_input")
+    return Usage(*(_count(report, f"{name}_tokens") for name in names))
+
+
+def _openai_usage(report: dict[str, Any]) -> Usage:
+    """OpenAI counts cached tokens within the input and reasoning within the output. Other servers may not."""
+    sent, answer = ("prompt", "completion") if "prompt_tokens" in report else ("input", "output")
+    read = max(
+        _count(report, f"{sent}_tokens_details", "cached_tokens"),
+        _count(report, "prompt_cache_hit_tokens"),
+        _count(report, "cache_read_input_tokens"),
+        _count(report, "cached_tokens"),
+    )
+    written = max(
+        _count(report, f"{sent}_tokens_details", "cache_write_tokens"), _count(report, "cache_creation_input_tokens")
+    )
+    prompt = _count(report, f"{sent}_tokens")
+    fresh = prompt - read - written if prompt >= read + written else prompt
+    fresh = max(fresh, _count(report, "prompt_cache_miss_tokens") - written)
+    output = max(_count(report, "completion_tokens"), _count(report, "output_tokens"))
+    reasoning = max(_count(report, f"{answer}_tokens_details", "reasoning_tokens"), _count(report, "reasoning_tokens"))
+    if reasoning > output:
+        output += reasoning
+    return Usage(fresh, max(output, _count(report, "total_tokens") - fresh - read - written), read, written)
+
+
 class Meter:
     """Follows one answer."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._unfinished = bytearray()
-        self._text_bytes = 0
+        self._has_output = dialect is CHAT  # there, a model may think before it sends anything
+        self._is_last_report = False
+        self._follows_usage = False
+        self._failed = False
         self.report: dict[str, Any] = {}
-        """The provider's own `usage` object. Later totals replace earlier ones."""
-        self.final = False
-        """Whether the report covers the whole answer."""
+        """The provider's own `usage` object. Each count is the highest that it gave."""
+        self.model: str | None = None
+        """The one that answered."""
+        self.tier: str | None = None
+        self.provider_calls: dict[str, str] = {}
+        """What the provider's own tools did: the type of each call, by its id."""
         self.complete = False
         """Whether the stream said that it had ended."""
-        self.stored: list[str] = []
+        self.stored: set[str] = set()
         """Ids by which the provider may keep this answer."""
 
     def events(self, chunk: bytes) -> list[bytes]:
@@ -75,68 +141,133 @@ class Meter:
             raise ValueError("an event is too large")
         return events
 
-    def read_event(self, event: bytes) -> bool:
-        """Returns whether the event carries usage and nothing else."""
-        self._text_bytes += sum(map(len, TEXT.findall(event)))
-        self.complete |= bool(FINISHED.search(event))  # some servers never send [DONE]
-        if not WORTH_READING.search(NULL_USAGE.sub(b"", event)):
+    def last_event(self) -> list[bytes]:
+        """Once the stream has ended: what is left, if it is a whole event that lacks only its blank line."""
+        event = bytes(self._unfinished).rstrip(b"\r\n")
+        self._unfinished.clear()
+        data = _data_of(event)
+        return [event + b"\n\n"] if data == b"[DONE]" or _object(data) else []
+
+    def read_event(self, event: bytes, skimmed: dict[str, Any] | None = None) -> bool:
+        """Returns whether the event carries usage and nothing else. `skimmed` saves parsing a large one here."""
+        if not self._has_output:
+            self._has_output = b"data:" in event and not BEFORE_ANY_OUTPUT.search(event)
+        if self._dialect is CHAT and FINISHED.search(event):  # some servers never send [DONE]
+            self.complete = True
+        if skimmed is None and not WORTH_READING.search(event):
+            self._follows_usage = False
             return False
-        data = b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-        message = self._read(data)
-        kind = message.get("type")
-        self.complete |= data == b"[DONE]" or kind in LAST_EVENTS or bool(message.get("error"))
-        self.final |= self._carried_usage and (self.complete or kind == "message_delta")
-        return self._dialect is CHAT and self._carried_usage and not message.get("choices")
+        data = _data_of(event) if skimmed is None else b""
+        message = _object(data) if skimmed is None else skimmed
+        kind, has_usage = message.get("type"), self._read(message)
+        is_error = kind in ("error", "response.failed") or bool(message.get("error"))
+        is_usage_alone = self._dialect is CHAT and has_usage and not message.get("choices")
+        self._failed |= is_error
+        self.complete |= data == b"[DONE]" or kind in LAST_EVENTS or is_error
+        self._is_last_report |= has_usage and (self.complete or kind == "message_delta")
+        self._is_last_report |= data == b"[DONE]" and self._follows_usage
+        self._follows_usage = has_usage
+        return is_usage_alone
 
-    def read_body(self, body: bytes) -> None:
-        self._text_bytes = sum(map(len, TEXT.findall(body)))
-        self._read(body)
-        self.final = self._carried_usage
+    def read_body(self, body: bytes, skimmed: dict[str, Any] | None = None) -> None:
+        self._has_output = True
+        self._is_last_report = self._read(_object(body) if skimmed is None else skimmed)
 
-    def _read(self, data: bytes) -> dict[str, Any]:
-        self._carried_usage = False
-        try:
-            message = _decode(data.decode("utf-8-sig", "replace"))
-        except (ValueError, RecursionError):
-            return {}
-        if not isinstance(message, dict):
-            return {}
+    def _read(self, message: dict[str, Any]) -> bool:
+        """Returns whether the message has a report of usage."""
         inner = message.get("message") or message.get("response")
         answer = inner if isinstance(inner, dict) else message
-        if isinstance(report := answer.get("usage"), dict) and report:
-            self.report |= {key: value for key, value in report.items() if value is not None}
-            self._carried_usage = True
-        if isinstance(items := answer.get("output"), list):
-            names = (item.get("id") for item in (answer, *items) if isinstance(item, dict))
-            self.stored = [name for name in names if isinstance(name, str) and name.isprintable()]
-        return message
+        if isinstance(answer.get("model"), str):
+            self.model = answer["model"]
+        if isinstance(answer.get("service_tier"), str):
+            self.tier = answer["service_tier"]
+        items = answer["output"] if isinstance(answer.get("output"), list) else []
+        if self._dialect is not CHAT:
+            names = (item.get("id") for item in (answer, *items, message.get("item")) if isinstance(item, dict))
+            self.stored.update(name for name in names if isinstance(name, str) and name.isprintable())
+        for number, item in enumerate((*items, message.get("item"), message.get("content_block"))):
+            if isinstance(item, dict) and (kind := _provider_call(item)):
+                self.provider_calls[str(item.get("id", message.get("output_index", number)))] = kind
+        if not (isinstance(report := answer.get("usage"), dict) and report):
+            return False
+        self.report = _merged(self.report, report)
+        return True
 
-    def usage(self, request_bytes: int) -> Usage:
-        """As reported. What was not, when `final` is false, is estimated from the bytes that passed."""
-        report = self.report
-        if self._dialect is MESSAGES:
-            # Where there are iterations, the totals beside them leave out those that compacted the context.
-            steps = report["iterations"] if isinstance(report.get("iterations"), list) else []
-            fresh, output, read, written = (
-                max(_count(report, f"{name}_tokens"), sum(_count(step, f"{name}_tokens") for step in steps))
-                for name in ("input", "output", "cache_read_input", "cache_creation_input")
-            )
-        else:  # OpenAI counts cached tokens within the input
-            prompt, answer = ("prompt", "completion") if self._dialect is CHAT else ("input", "output")
-            read = _count(report, f"{prompt}_tokens_details", "cached_tokens")
-            written = _count(report, f"{prompt}_tokens_details", "cache_write_tokens")
-            fresh = max(0, _count(report, f"{prompt}_tokens") - read - written)
-            output = _count(report, f"{answer}_tokens")
-        if not self.final:
-            fresh = fresh if report else -(-request_bytes // BYTES_PER_TOKEN)
-            output = max(output, -(-self._text_bytes // BYTES_PER_TOKEN))
-        return Usage(fresh, output, read, written)
+    @property
+    def final(self) -> bool:
+        """Whether the report covers all that the provider bills."""
+        if self._failed and not self._has_output:
+            return True
+        counts_output = not self.report.keys().isdisjoint(("output_tokens", "completion_tokens", "total_tokens"))
+        return self._is_last_report and counts_output and self.usage.tokens > 0
+
+    @property
+    def steps(self) -> list[tuple[Any, Usage]]:
+        """Each time that a model was run for this answer, if the provider lists them: the model, and its usage."""
+        steps = self.report["iterations"] if isinstance(self.report.get("iterations"), list) else []
+        return [(step.get("model"), _anthropic_usage(step)) for step in steps if isinstance(step, dict)]
+
+    @property
+    def usage(self) -> Usage:
+        """As reported so far."""
+        if self._dialect is not MESSAGES:
+            return _openai_usage(self.report)
+        # Where there are steps, the totals beside them leave out those that compacted the context or gave advice.
+        return _anthropic_usage(self.report).at_least(sum((usage for _, usage in self.steps), Usage()))
 
     @property
     def billed_extras(self) -> dict[str, int]:
         """Counts that change the price, by the price list's names for them."""
+        report, calls = self.report, list(self.provider_calls.values())
+        searches = _count(report, "server_tool_use", "web_search_requests")
         extras = {
-            "cache_write_1h_tokens": _count(self.report, "cache_creation", "ephemeral_1h_input_tokens"),
-            "web_searches": _count(self.report, "server_tool_use", "web_search_requests"),
+            "cache_write_1h_tokens": _count(report, "cache_creation", "ephemeral_1h_input_tokens"),
+            "cache_write_12h_tokens": _count(
+                report, "input_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"
+            ),
+            "input_audio_tokens": _count(report, "prompt_tokens_details", "audio_tokens"),
+            "output_audio_tokens": _count(report, "completion_tokens_details", "audio_tokens"),
+            "web_searches": searches or calls.count("web_search_call"),
+            "storage_searches": calls.count("file_search_call"),
         }
         return {name: count for name, count in extras.items() if count}
+
+
+def _provider_call(item: dict[str, Any]) -> str | None:
+    kind, action = item.get("type"), item.get("action")
+    if kind == "server_tool_use":
+        return "web_search_call" if item.get("name") == "web_search" else "server_tool_use"
+    if kind == "web_search_call" and isinstance(action, dict) and action.get("type") in ("open_page", "find_in_page"):
+        return "open_page"  # only searches have a fee
+    return kind if kind in PROVIDER_CALLS else None
+
+
+def skim(data: bytes, is_event: bool) -> dict[str, Any]:
+    """The small part of an answer or event that a meter reads. It is pure, so it can run in a worker."""
+
+    def part(value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return value[:256]
+        if depth > MAX_REPORT_DEPTH:
+            return None
+        if isinstance(value, list):
+            return [part(item, depth + 1) for item in value]
+        if not isinstance(value, dict):
+            return value
+        kept = {key: part(item, depth + 1) for key, item in value.items() if key in METERED_KEYS}
+        return kept | {"usage": _merged(None, value.get("usage"))}
+
+    skimmed: dict[str, Any] = part(_object(_data_of(data) if is_event else data), 0)
+    return skimmed
+
+
+def _data_of(event: bytes) -> bytes:
+    return b"\n".join(line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+
+
+def _object(data: bytes) -> dict[str, Any]:
+    try:
+        message = _decode(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return {}
+    return message if isinstance(message, dict) else {}

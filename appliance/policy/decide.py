@@ -9,7 +9,7 @@ from typing import Any
 from packaging.utils import canonicalize_version
 
 from appliance.policy import globs
-from appliance.policy.model import Budget, Envelope, Package, Role
+from appliance.policy.model import Budget, DefaultBudget, Envelope, Package, Role
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Grant:
     envelope: Envelope
     ceiling: Envelope | None = None
     run_budget: Budget = field(default_factory=Budget)
+    default_budget: DefaultBudget = field(default_factory=DefaultBudget)
 
     def model(self, name: str) -> Verdict:
         return self._decide(f"model {name}", "models.allow", name, lambda e: _matching(e.models.allow, name))

@@ -1,11 +1,10 @@
-"""A model request is refused, or read in the same way with and without the short cut for plain messages."""
+"""A model request is refused, or is read in one way and asks for nothing more once it is amended."""
 
 import json
 from contextlib import contextmanager
-from unittest import mock
 
 from appliance.gateway import admission
-from appliance.gateway.dialects import CHAT
+from appliance.gateway.dialects import CHAT, MESSAGES, RESPONSES
 
 IMAGE = {"type": "image_url", "image_url": {"url": "https://example.invalid/a.png"}}
 RESULT = {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "document", "source": {"file_id": "f"}}]}
@@ -20,22 +19,18 @@ SEEDS = [
 ]
 
 
-def verdict(data):
-    try:
-        return admission.parse(CHAT, data)
-    except admission.Refused as refusal:
-        return str(refusal)
-
-
 @contextmanager
 def checker(_folder):
     def check(data):
-        with mock.patch.object(admission, "PLAIN_KEYS", frozenset()):
-            thorough = verdict(data)
-        request = verdict(data)
-        assert request == thorough
-        if isinstance(request, admission.Request):
-            amended = admission.parse(CHAT, admission.amend(request, data, 7)[0])
-            assert amended.needs <= request.needs and amended.body["max_completion_tokens"] == 7
+        for dialect in (MESSAGES, CHAT, RESPONSES):
+            try:
+                request = admission.inspect(dialect, data, True)
+                changed = admission.amend(request, data, 2000)
+            except admission.Refused:
+                continue
+            amended = admission.inspect(dialect, changed)
+            assert amended.needs <= request.needs
+            assert amended.output_cap <= 2000
+            assert request.prompt > 0
 
     yield check

@@ -21,10 +21,10 @@ PROVIDER = Provider(name="p", api="anthropic", url="http://provider.invalid", mo
 
 
 def findings(meter):
-    usage = meter.usage(100)
+    usage = meter.usage
     assert all(0 <= count < 1 << 63 for count in vars(usage).values())
     assert price(PROVIDER, "claude-sonnet-4-5", usage, meter.billed_extras) >= 0
-    text = json.dumps([vars(usage), meter.report, meter.stored, meter.final, meter.complete], allow_nan=False)
+    text = json.dumps([vars(usage), meter.report, sorted(meter.stored), meter.final, meter.complete], allow_nan=False)
     "".join(meter.stored).encode()  # these become rows
     return text
 

@@ -45,7 +45,8 @@ def own_model(fresh):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("path", PATHS)
 def test_a_call_gets_the_key_and_is_recorded_against_its_caller(appliance, model, path, stream):
-    body = {"model": PATHS[path], "stream": stream, "messages": [{"role": "user", "content": "a question"}]}
+    conversation = "input" if path == "/v1/responses" else "messages"
+    body = {"model": PATHS[path], "stream": stream, conversation: [{"role": "user", "content": "a question"}]}
     [(status, text)], [call] = calls(appliance, (path, body, {"cookie": "theirs", "x-principal": "other"}))
     [seen] = model.seen
     assert status == 200 and "answer" in text and model.key in str(seen.headers) and "theirs" not in str(seen.headers)
@@ -69,7 +70,7 @@ def test_a_model_off_the_list_is_refused_in_the_apis_own_shape(appliance, model)
 
 
 def test_every_other_path_and_any_encoded_body_is_refused(appliance, model):
-    paths = ["/v1/files", "/v1/messages/batches", "/v1/messages/../files", "/v1/responses/resp_1", "/v1/alpha/search"]
+    paths = ["/v1/files", "/v1/messages/batches", "/v1/messages/../files", "/v1/responses/resp_1", "/v1/embeddings"]
     body = {"model": "gpt-5"}
     extra = [("/v1/responses", body, {}, "GET"), ("/v1/responses", body, {"content-encoding": "gzip"})]
     answers, _ = calls(appliance, *((path, body) for path in paths), *extra)
@@ -160,16 +161,72 @@ def test_a_key_can_be_a_systemd_credential(tmp_path):
         assert not list(appliance.home.providers.glob("*.key"))
 
 
-def test_a_stream_is_relayed_as_it_arrives_and_a_disconnect_is_accounted(appliance, model):
+def leave_a_stream(appliance, model):
+    """From a sandbox that then ends. Returns the event that lets the provider finish."""
     release = threading.Event()
     model.before_event = lambda number: number < 3 or release.wait(30)
-    request = {"model": "claude-sonnet-4-5", "stream": True}
+    request = {"model": "claude-sonnet-4-5", "stream": True, "max_tokens": 8000}
     done = appliance.exec(
         f"{CLIENT}print(next(line for line in start('/v1/messages', {request}) if b'text_delta' in line))"
     )
+    assert "scripte" in done.stdout
+    return release
+
+
+def test_a_stream_is_relayed_as_it_arrives_and_counted_after_its_sandbox_has_gone(appliance, model):
+    release = leave_a_stream(appliance, model)
+    assert recorded(appliance)[0]["usage"]["output"] == 8000
     release.set()
-    [call] = recorded(appliance)
-    assert "scripte" in done.stdout and call["estimated"] and call["usage"] == USAGE | {"output": 2}
+    [call] = eventually(lambda: [call for call in recorded(appliance) if call["status"]])
+    assert (call["usage"], call["estimated"]) == (USAGE, False)
+
+
+def test_a_halt_cuts_a_stream_off_and_what_it_could_cost_is_recorded(fresh, own_model):
+    release = leave_a_stream(fresh, own_model)
+    fresh.cli("halt")
+    [call] = eventually(lambda: [call for call in recorded(fresh) if call["status"]])
+    release.set()
+    assert (call["usage"], call["estimated"]) == (USAGE | {"output": 8000}, True)
+
+
+def test_what_is_not_understood_does_not_reach_the_provider(appliance, model):
+    fetch = {"type": "tool_definition", "definition": {"type": "web_fetch_20260318", "name": "web_fetch"}}
+    inline = {"messages": [{"role": "system", "content": [{"type": "tool_addition", "tool": fetch}]}]}
+    plain = {"model": "claude-sonnet-4-5"}
+    requests = {
+        "web_fetch_20260318": (plain | inline,),
+        "key:webhook": (plain | {"webhook": "https://a.invalid"},),
+        "beta:new-2099-01-01": (plain, {"anthropic-beta": "new-2099-01-01"}),
+    }
+    answers, _ = calls(appliance, *(("/v1/messages", *request) for request in requests.values()))
+    assert not model.seen
+    for name, (status, text) in zip(requests, answers, strict=True):
+        assert status == 403
+        assert f'provider_tools: ["{name}"]' in json.loads(text)["error"]["message"]
+
+
+def test_codex_may_compact_and_its_header_arrives(appliance, model):
+    lite = {"x-openai-internal-codex-responses-lite": "true"}
+    [(status, _)], [call] = calls(appliance, ("/v1/responses/compact", {"model": "gpt-5", "input": "a"}, lite))
+    assert (status, call["usage"]) == (200, USAGE)
+    assert lite.items() <= model.seen[0].headers.items()
+
+
+def test_a_large_request_is_capped_and_a_large_answer_counted(appliance, model):
+    model.reply = lambda request: "long " * 200_000
+    request = "{'model': 'claude-sonnet-4-5', 'max_tokens': 64000, 'system': 'a' * 300_000, 'stream': stream}"
+    program = f"{CLIENT}print([call('/v1/messages', {request})[0] for stream in (False, True)])"
+    assert appliance.exec(program, models={"budget": {"tokens": 310_000}}).stdout == "[200, 200]\n"
+    assert 9000 < model.seen[0].body["max_tokens"] < 10_000
+    assert [call["usage"] for call in recorded(appliance)] == [USAGE] * 2
+
+
+def test_a_request_that_cannot_be_sent_holds_no_budget(appliance, model):
+    program = f"""{CLIENT}
+door = http.client.HTTPConnection("localhost", 4000)
+door.request("POST", "/v1/messages", '{{"model": "claude-sonnet-4-5", "max_tokens": 9000, "top_p": 1e999}}')
+print(door.getresponse().status, call("/v1/messages", {{"model": "claude-sonnet-4-5", "max_tokens": 500}})[0])"""
+    assert appliance.exec(program, models={"budget": {"tokens": 1000}}).stdout == "400 200\n"
 
 
 def test_an_answer_is_accounted_even_if_the_client_has_gone(appliance, model):
@@ -199,6 +256,30 @@ def test_only_its_own_stored_answers_are_open_to_a_caller(appliance, model):
     theirs = [{"previous_response_id": name}, {"input": [{"type": "item_reference", "id": name}]}]
     answers, _ = calls(appliance, *(("/v1/responses", {"model": "gpt-5", **body}) for body in theirs))
     assert (status, [status for status, _ in answers]) == ("200", [403, 403])
+
+
+def test_only_its_own_threads_are_open_to_a_caller(appliance, model):
+    first = "name = json.loads(call('/v1/messages', {'model': 'claude-sonnet-4-5'})[1])['id']\n"
+    thread = "{'model': 'claude-sonnet-4-5', 'thread': {'type': 'continue', 'previous_message_id': name}}"
+    again = f"print(name, call('/v1/messages', {thread})[0])"
+    name, status = appliance.exec(CLIENT + first + again).stdout.split()
+    assert status == "200"
+    assert appliance.exec(f"{CLIENT}name = {name!r}\n{again}").stdout.split()[1] == "403"
+
+
+def test_by_default_spending_is_capped_and_a_model_with_no_price_is_served(appliance, model):
+    model.prompt_tokens = lambda request: 20_000_000  # 25 dollars' worth
+    answers, _ = calls(appliance, *(("/v1/responses", {"model": name}) for name in ("gpt-5", "gpt-5", "mine-1")))
+    assert [status for status, _ in answers] == [200, 403, 200]
+    assert "default_budget is $20" in answers[1][1]
+    assert "run_budget: {usd: N}" in answers[1][1]
+
+
+def test_a_prompt_is_bounded_by_the_providers_count_of_its_prefix(appliance, model):
+    history = [{"role": "user", "content": "word" * 1000}] * 3
+    requests = [{"model": "claude-sonnet-4-5", "max_tokens": 5, "messages": history[:n]} for n in (1, 2, 3)]
+    answers, _ = calls(appliance, *(("/v1/messages", each) for each in requests), models={"budget": {"tokens": 5000}})
+    assert [status for status, _ in answers] == [200] * 3
 
 
 def test_concurrent_calls_cannot_overshoot_a_budget(appliance, model):

@@ -22,7 +22,8 @@ def test_our_sums_are_the_price_lists_own_on_each_side_of_every_tier():
         starts = {tier.start for each in vars(listed).values() for tier in getattr(each, "tiers", ())}
         for sent in (0, 1000, 5_000_000, *starts, *(start + 1 for start in starts)):
             read, written, output = (chance.randint(0, sent // 2) for _ in range(3))
-            extras = {"cache_write_1h_tokens": chance.randint(0, written), "web_searches": chance.randint(0, 3)}
+            searches = chance.randint(0, 3) if listed.web_searches_kcount else 0
+            extras = {"cache_write_1h_tokens": chance.randint(0, written), "web_searches": searches}
             counts = genai_prices.Usage(
                 input_tokens=sent, output_tokens=output, cache_read_tokens=read, cache_write_tokens=written, **extras
             )
