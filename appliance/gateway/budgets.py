@@ -79,11 +79,16 @@ class Limit:
             return f"{self.name} is in dollars and this model has no known price; give one with `provider add --price`"
         if self.fits(quote, held=False) >= quote.least_cap:
             return None
-        spent, least = self.tally.spent, quote.at(quote.least_cap)
-        if self.tokens is not None and spent.tokens + least.usage.tokens > self.tokens:
-            figures = f"{self.tokens} tokens, {spent.tokens} are spent, and this call could take {least.usage.tokens}"
+        return self.explain(quote.at(quote.least_cap))
+
+    def explain(self, charge: Charge) -> str:
+        """Why there is no room for this charge."""
+        spent, held = self.tally.spent, self.tally.held
+        lacks_tokens = self.tokens is not None and spent.tokens + held.tokens + charge.usage.tokens > self.tokens
+        if lacks_tokens or self.usd is None or charge.usd is None:
+            figures = f"{self.tokens} tokens, {spent.tokens} are spent, and this call could take {charge.usage.tokens}"
         else:
-            figures = f"${self.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${least.usd:.4f}"
+            figures = f"${self.usd:g}, ${spent.usd:.4f} is spent, and this call could cost ${charge.usd:.4f}"
         return f"{self.name} is {figures}. {self.remedy}"
 
     def offer(self, quote: Quote) -> int | None:
@@ -106,6 +111,8 @@ class Hold:
     charge: Charge
     tallies: list[Tally]
     has_waited: bool
+    reason: str | None
+    """Why the cap was lowered."""
 
     @property
     def lowered_cap(self) -> int | None:
@@ -148,16 +155,17 @@ class Budgets:
             for limit in limits:
                 if shortfall := limit.shortfall(quote):
                     raise OutOfBudget(403, shortfall, quote.request.model)
-            cap = quote.cap
+            cap, reason = quote.cap, None
             for limit in limits:
                 if (offer := limit.offer(quote)) is None:
                     await _until_one_settles(limit.tally)
                     has_waited = True
                     break
-                cap = min(cap, offer)
+                if offer < cap:
+                    cap, reason = offer, limit.explain(quote.at(quote.cap))
             else:
                 cap = quote.lowered(cap)
-                hold = Hold(quote, cap, quote.at(cap), tallies, has_waited)
+                hold = Hold(quote, cap, quote.at(cap), tallies, has_waited, reason)
                 for tally in tallies:
                     tally.in_flight += 1
                     tally.held.add(hold.charge)

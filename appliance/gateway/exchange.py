@@ -1,7 +1,8 @@
 """One admitted call's trip to its provider and back."""
 
 import json
-from collections.abc import Awaitable
+import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ from appliance.gateway.providers import Key
 from appliance.gateway.usage import Meter, skim
 
 MAX_ANSWER = 128 << 20
+AT_CAP = re.compile(rb'"(?:stop_|finish_)?reason": ?"(?:max_tokens|max_output_tokens|length)"')
 MIN_SCRUBBED_KEY = 12
 """A shorter key is a placeholder for a local server, and may well occur in an honest answer."""
 
@@ -47,6 +49,8 @@ class Exchange:
         self._size = 0
         self.problem: str | None = None
         self.billable = True
+        self.on_reaching_cap: Callable[[], None] | None = None
+        """Called before the client can see that the answer stopped at its cap on output."""
         self._has_client = True
 
     async def relay(self, client: web.BaseRequest, call: "aiohttp.client._RequestContextManager") -> web.StreamResponse:
@@ -66,6 +70,11 @@ class Exchange:
             self.status, self.problem = 502, f"the provider did not answer ({type(error).__name__})"
             return error_response(self._dialect, 502, self.problem)
 
+    def _receive(self, parts: list[bytes]) -> None:
+        self.received += parts
+        if self.on_reaching_cap and any(map(AT_CAP.search, parts)):
+            self.on_reaching_cap()
+
     def _scrub(self, data: bytes) -> bytes:
         return self._key.scrub(data) if not self.billable or len(self._key.secret) >= MIN_SCRUBBED_KEY else data
 
@@ -78,7 +87,7 @@ class Exchange:
         if answer.status == 401:  # these quote part of the key, which no search for the whole would find
             body[:] = json.dumps(self._dialect.error(401, "the provider rejected the appliance's key")).encode()
         whole = bytes(body)
-        self.received.append(self._scrub(whole))
+        self._receive([self._scrub(whole)])
         if self.billable:
             self.meter.read_body(whole, await _skim(whole, is_event=False) if len(whole) > LARGE_BODY else None)
         return self.received[0]
@@ -89,7 +98,7 @@ class Exchange:
         """Reads to the end even if the client leaves, since only the end says what the answer cost."""
         await self._to_client(response.prepare(client))
         while events := await self._next_events(answer):
-            self.received += events
+            self._receive(events)
             shown = []
             for event in events:
                 skimmed = await _skim(event, is_event=True) if len(event) > LARGE_BODY else None

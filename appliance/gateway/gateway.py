@@ -6,12 +6,12 @@
 """
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 from weakref import WeakSet
 
 import aiohttp
@@ -32,7 +32,8 @@ from appliance.gateway.providers import Provider, Providers
 from appliance.gateway.schema import headers as known_headers
 from appliance.gateway.schema.rules import Malformed, Need
 from appliance.ids import within
-from appliance.ledger.writer import Ledger, LedgerError
+from appliance.ledger import blobs
+from appliance.ledger.writer import Blobs, Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy.host import HostPolicy
 
@@ -67,6 +68,13 @@ class Call:
     def owner(self) -> str:
         """Whose count of tokens holds for it. Another provider may count the same prompt differently."""
         return f"{self.caller.principal} {self.provider.url} {self.request.dialect.name}"
+
+
+class KeptBody(NamedTuple):
+    """What an event holds of a request or an answer."""
+
+    data: dict[str, Any]
+    blobs: Blobs
 
 
 class Gateway:
@@ -153,10 +161,10 @@ class Gateway:
 
     async def _see_out(self, caller: Caller, task: asyncio.Task[Any]) -> None:
         deadline = time.monotonic() + ORPHAN_SECONDS
-        while not task.done():
-            if time.monotonic() > deadline or self._is_halted(caller):
-                task.cancel()
+        while not task.done() and time.monotonic() < deadline and not self._is_halted(caller):
             await asyncio.wait([task], timeout=1)
+        task.cancel()
+        await asyncio.wait([task])
 
     def _is_halted(self, caller: Caller) -> bool:
         return any(within(caller.principal, row["scope"]) for row in self._ledger.rows("SELECT scope FROM halts"))
@@ -213,7 +221,7 @@ class Gateway:
         cleanup.callback(lambda: self._budgets.settle(hold, call.charge))
         if hold.has_waited and call.client.transport is None:
             raise ConnectionResetError("the client left while its call waited")
-        call.caller.out_of_budget = None
+        call.caller.out_of_budget = call.caller.cut_off_by_budget = None
         call.body = await bodies.amend(call.request, call.body, hold.lowered_cap)
 
     def _quote(self, call: Call) -> Quote:
@@ -240,7 +248,9 @@ class Gateway:
         }
         if hold and hold.lowered_cap is not None:
             route["lowered_cap"] = hold.lowered_cap
-        started = self._record(call, "call.started", route, hold.charge if hold else FREE, "request", call.body)
+            exchange.on_reaching_cap = partial(setattr, call.caller, "cut_off_by_budget", hold.reason)
+        kept = await self._keep("request", call.body)
+        started = self._record(call, "call.started", route, hold.charge if hold else FREE, kept)
         try:
             await started
             # 6.
@@ -253,7 +263,7 @@ class Gateway:
             if started.cancelled() or not started.exception():
                 await self._record_end(call, exchange, billable=was_sent and exchange.billable)
 
-    def _record_end(self, call: Call, exchange: Exchange, *, billable: bool) -> asyncio.Future[None]:
+    async def _record_end(self, call: Call, exchange: Exchange, *, billable: bool) -> None:
         meter, estimated = exchange.meter, False
         if call.hold and billable:
             call.charge = call.hold.charge  # it stands if the answer cannot be priced
@@ -268,16 +278,24 @@ class Gateway:
             "reported": meter.report,
             "stored": sorted(meter.stored),
         }
-        return self._record(call, "call.ended", ending, call.charge, "response", b"".join(exchange.received))
+        answer = b"".join(exchange.received)
+        try:
+            kept = await self._keep("response", answer)
+        except asyncio.CancelledError:  # the call is over, and this is all that is left of it
+            kept = await self._keep("response", answer)
+        await self._record(call, "call.ended", ending, call.charge, kept)
+
+    async def _keep(self, name: str, body: bytes) -> KeptBody:
+        host = self._host()
+        if host and host.bodies == "digests":
+            return KeptBody({"bytes": len(body), f"{name}_sha256": await blobs.digest(body)}, {})
+        return KeptBody({"bytes": len(body)}, {name: await self._ledger.keep(body)})
 
     def _record(
-        self, call: Call, kind: str, data: dict[str, Any], charge: Charge, name: str, body: bytes
+        self, call: Call, kind: str, data: dict[str, Any], charge: Charge, body: KeptBody
     ) -> asyncio.Future[None]:
-        host = self._host()
-        keep = not host or host.bodies == "keep"
-        digest = {} if keep else {f"{name}_sha256": hashlib.sha256(body).hexdigest()}
-        data |= {"id": call.id, "usage": vars(charge.usage), "usd": charge.usd, "bytes": len(body), **digest}
-        return call.caller.record(kind, data, {name: body} if keep else {})
+        data |= {"id": call.id, "usage": vars(charge.usage), "usd": charge.usd, **body.data}
+        return call.caller.record(kind, data, body.blobs)
 
     def _new_call(self) -> str:
         """Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over."""
