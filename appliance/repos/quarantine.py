@@ -1,15 +1,11 @@
-"""Checks one incoming pack, in a process that a worker forks for it alone.
+"""Checks one incoming pack, in a process of its own.
 
 That process is jailed in the run's folder, and writes either the objects that the commit needs or the
 reason for refusing it. The pack itself is never kept.
 """
 
-import os
-import signal
 import struct
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +15,6 @@ import pygit2
 from pygit2.enums import ObjectType
 
 from appliance.repos import rules
-from appliance.workers import confinement
 
 RECORD = struct.Struct("!BI")
 """Kind and size. The kind is a Git object type, or one of the two below."""
@@ -172,37 +167,11 @@ def check_index(index: bytes, pack_size: int) -> None:
         raise ValueError("the index points outside the pack")
 
 
-@contextmanager
-def checker(job: Job) -> Iterator[BinaryIO]:
-    """What the process writes. It is killed when the block ends."""
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            os.dup2(writing, 1)
-            os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # among them the worker's channel to the supervisor
-            pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
-            confinement.jail(job.folder, confinement.ORDINARY)
-            with open(1, "wb") as output:
-                _check(job, output)
-        except BrokenPipeError:
-            pass
-        except Exception:
-            sys.excepthook(*sys.exc_info())
-        finally:
-            os._exit(0)
-    os.close(writing)
-    try:
-        with open(reading, "rb") as verdict:
-            yield verdict
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-
-
-def _check(job: Job, output: BinaryIO) -> None:
+def check(job: Job, output: BinaryIO) -> None:
     def emit(kind: int, data: bytes) -> None:
         output.writelines((RECORD.pack(kind, len(data)), data))
 
+    pygit2.option(pygit2.enums.Option.SET_OWNER_VALIDATION, False)
     try:
         for index in Path(job.incoming).glob("pack/*.idx"):
             check_index(index.read_bytes(), index.with_suffix(".pack").stat().st_size)

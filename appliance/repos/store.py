@@ -16,7 +16,7 @@ from pydantic import Field
 from pygit2.enums import FileMode, ObjectType
 
 from appliance.errors import BadInput
-from appliance.repos import diffs, packing, quarantine, rules
+from appliance.repos import checkers, diffs, packing, quarantine, rules
 from appliance.repos.checkouts import NO_CHECKOUT, LastCheckout, Places
 from appliance.workers import chunks
 from graders import archive
@@ -107,7 +107,7 @@ class Store:
         stored = self._open().odb
         names: dict[str, None] = {}
         added = 0
-        with quarantine.checker(job) as verdict:
+        with checkers.check(job) as verdict:
             for kind, data in _accepted(verdict):
                 name = str(waiting.write(kind, data))
                 if name not in names and name not in stored:

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from appliance.workers import landlock
@@ -49,13 +50,17 @@ class Folders:
     writable: tuple[Path, ...]
     temporary: Path
 
+    @cached_property
+    def _real_secrets(self) -> list[Path]:
+        return [folder.resolve() for folder in self.secret]
+
     def _around_secrets(self) -> list[Path]:
-        return sorted({parent for folder in self.secret for parent in folder.parents})
+        return sorted({parent for folder in self._real_secrets for parent in folder.parents})
 
     def readable(self) -> Iterator[str]:
         """Landlock can only allow, so this is everything that lies beside the way to a secret."""
         parents = self._around_secrets()
-        closed = {str(path) for path in (*parents, *self.secret, *KERNEL_FOLDERS)}
+        closed = {str(path) for path in (*parents, *self._real_secrets, *KERNEL_FOLDERS)}
         for parent in parents:
             with suppress(PermissionError), os.scandir(parent) as entries:
                 yield from (entry.path for entry in entries if entry.path not in closed and not entry.is_symlink())
@@ -67,7 +72,7 @@ class Folders:
 
 
 def confine(folders: Folders | None) -> None:
-    _end_with_parent()
+    end_with_parent()
     Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _check(_libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
@@ -97,7 +102,7 @@ def jail(folder: Path, limits: Limits) -> None:
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)
-    _end_with_parent()
+    end_with_parent()
     for kind, most in (
         (resource.RLIMIT_AS, limits.memory),
         (resource.RLIMIT_CPU, int(limits.seconds)),
@@ -107,7 +112,7 @@ def jail(folder: Path, limits: Limits) -> None:
         resource.setrlimit(kind, (most, most))
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     _check(_libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0))
 
 

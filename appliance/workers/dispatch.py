@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ from pydantic import TypeAdapter
 
 from appliance.workers import serving, wire
 from appliance.workers.confinement import ORDINARY, Folders, Limits
-from appliance.workers.processes import Parent, Worker
+from appliance.workers.processes import Parent, Worker, is_open
 from appliance.workers.shares import Shares, work_of
 from appliance.workers.wire import Kind, TooCostly
 
@@ -23,7 +24,7 @@ Arguments = TypeVarTuple("Arguments")
 COMMON_SLOTS = min(max(4, len(os.sched_getaffinity(0))), 16)
 SPARE_SLOTS = 4
 MAX_IDLE = 4
-IDLE_SECONDS = 30
+IDLE_SECONDS = 300
 LONG_JOB_SECONDS = 1
 
 _payer = ContextVar("payer", default="appliance")
@@ -49,6 +50,8 @@ class Pool:
         self._folders: Folders | None = None
         self._modules: list[str] = []
         self._parent: Parent | None = None
+        self._next: tuple[socket.socket, list[int]] | None = None
+        """A worker that was forked ahead of need, and the stamp of its folders."""
         self._idle: dict[Worker, Idle] = {}
 
     def start(self, folders: Folders, modules: Iterable[str] = ()) -> None:
@@ -61,9 +64,7 @@ class Pool:
     def close(self) -> None:
         for worker in list(self._idle):
             self._retire(worker)
-        if self._parent:
-            self._parent.close()
-        self._parent = None
+        self._close_parent()
         self._folders = None
 
     async def run(self, function: Callable[[*Arguments], T], *arguments: *Arguments, limits: Limits = ORDINARY) -> T:
@@ -102,7 +103,7 @@ class Pool:
     async def _worker(self, module: str) -> AsyncIterator[Worker]:
         work = work_of(_payer.get())
         stamp = self._folders.stamp() if self._folders else []
-        worker = self._take_idle(work, stamp) or await self._running_parent().fork(module)
+        worker = self._take_idle(work, stamp) or await Worker.on(self._new_channel(module, stamp))
         try:
             yield worker
         except BaseException:
@@ -115,6 +116,27 @@ class Pool:
         self._idle[worker] = Idle(work, stamp, expiry)
         if len(self._idle) > MAX_IDLE:
             self._retire(next(iter(self._idle)))
+
+    def _new_channel(self, module: str, stamp: list[int]) -> socket.socket:
+        parent = self._running_parent()
+        if self._next and self._next[1] == stamp and module in parent.modules and is_open(self._next[0]):
+            channel = self._next[0]
+        else:
+            self._drop_next()
+            channel = parent.fork(module)
+        self._next = parent.fork(module), stamp
+        return channel
+
+    def _drop_next(self) -> None:
+        if self._next:
+            self._next[0].close()
+        self._next = None
+
+    def _close_parent(self) -> None:
+        self._drop_next()
+        if self._parent:
+            self._parent.close()
+        self._parent = None
 
     def _take_idle(self, work: str, stamp: list[int]) -> Worker | None:
         for worker, idle in reversed(self._idle.items()):
@@ -129,8 +151,7 @@ class Pool:
 
     def _running_parent(self) -> Parent:
         if self._parent and self._parent.process.poll() is not None:
-            self._parent.close()
-            self._parent = None
+            self._close_parent()
         if not self._parent:
             self._parent = Parent(self._folders)
             for module in self._modules:

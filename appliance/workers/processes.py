@@ -29,6 +29,7 @@ class Parent:
 
     def __init__(self, folders: Folders | None) -> None:
         self._folders = folders
+        self.modules: set[str] = set()
         self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         environment["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
@@ -45,21 +46,17 @@ class Parent:
 
     def load(self, module: str) -> None:
         self._requests.send(module.encode())
+        self.modules.add(module)
 
-    async def fork(self, module: str) -> "Worker":
+    def fork(self, module: str) -> socket.socket:
+        """Ask for a worker that has `module`. It gets ready by itself, and ends if the channel is closed."""
         ours, theirs = socket.socketpair()
-        try:
-            with theirs:
-                socket.send_fds(self._requests, [module.encode()], [theirs.fileno()])
-            ours.setblocking(False)
-            [pid] = serving.PID.unpack(await _receive(ours, serving.PID.size))
+        with theirs, suppress(ConnectionError):  # `Worker.on` reports it
             ours.sendall(b"".join(wire.pickled(self._folders)))
-            return Worker(ours, pid)
-        except BaseException as error:
-            ours.close()
-            if isinstance(error, EOFError | OSError):
-                raise Failure("no worker process could be started; see the supervisor's log") from error
-            raise
+            socket.send_fds(self._requests, [module.encode()], [theirs.fileno()])
+        ours.setblocking(False)
+        self.modules.add(module)
+        return ours
 
     def close(self) -> None:
         """Its workers end with it."""
@@ -74,6 +71,17 @@ class Worker:
         self._pid = pid
         self._process = os.pidfd_open(pid)
         self.is_reusable = True
+
+    @classmethod
+    async def on(cls, channel: socket.socket) -> "Worker":
+        try:
+            [pid] = serving.PID.unpack(await _receive(channel, serving.PID.size))
+            return cls(channel, pid)
+        except BaseException as error:
+            channel.close()
+            if isinstance(error, EOFError | OSError):
+                raise Failure("no worker process could be started; see the supervisor's log") from error
+            raise
 
     @property
     def is_alive(self) -> bool:
@@ -134,6 +142,12 @@ class Worker:
     def _kill(self) -> None:
         with suppress(ProcessLookupError):
             signal.pidfd_send_signal(self._process, signal.SIGKILL)
+
+
+def is_open(channel: socket.socket) -> bool:
+    hung_up = select.poll()
+    hung_up.register(channel, select.POLLRDHUP)
+    return not hung_up.poll(0)
 
 
 async def _receive(channel: socket.socket, size: int) -> bytes:

@@ -1,5 +1,6 @@
 """P7: packs made by real Git, from objects that no honest client would send."""
 
+import functools
 import hashlib
 import os
 import random
@@ -10,7 +11,7 @@ import subprocess
 import pytest
 
 from appliance.errors import BadInput
-from appliance.repos import diffs, quarantine, rules
+from appliance.repos import checkers, diffs, quarantine, rules
 from appliance.repos.store import Store
 from graders import archive
 from graders.archive import EXECUTABLE, FILE, LINK, Entry
@@ -143,6 +144,7 @@ def test_the_checker_cannot_read_outside_its_run_or_write(sender, tmp_path, monk
         raise quarantine.Refused((os.getuid(), canary.exists(), resource.getrlimit(resource.RLIMIT_FSIZE)))
 
     monkeypatch.setattr(quarantine, "check_index", look_around)
+    monkeypatch.setattr(checkers, "_requests", functools.cache(checkers._requests.__wrapped__))
     with pytest.raises(BadInput, match=re.escape("(65534, False, (0, 0))")):
         sender.send_one_file(b"x")
 
