@@ -3,12 +3,10 @@
 import asyncio
 import logging
 import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from appliance import retention, workers
@@ -83,11 +81,6 @@ class Supervisor:
         seconds = settings_of(self.launcher.controls).drain
         systemd.notify(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={(seconds + 60) * 10**6}")
         await drain(self.launcher, seconds)
-
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self.home.scratch) as folder:
-            yield Path(folder)
 
 
 @asynccontextmanager

@@ -22,6 +22,7 @@ from appliance.runs.runs import Origin
 from appliance.supervisor import Supervisor
 from appliance.tasks import importing, snapshot
 from appliance.tasks.loading import Task
+from appliance.workers import scratch
 
 router = APIRouter(tags=["runs"])
 
@@ -64,7 +65,7 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
         task, policy = await _load(live, asked, say)
         name = new_id("validation", 4)
         plan.heartbeats(task)
-        with live.scratch() as folder:
+        async with scratch.folder(live.home) as folder:
             found = await importing.take(task, folder, asked.repo, asked.commit)
             taken = found.snapshot
             bench = await live.grading.prepare(taken, policy, name, say)

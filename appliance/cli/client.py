@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from appliance.cli import output
@@ -40,7 +40,8 @@ class Client:
         target = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         target += "?" + urlencode({name: value for name, value in query.items() if value is not None})
         content = upload if body is None else json.dumps(body).encode()
-        connection.request(method, target, content, {"content-type": "application/json", "connection": "close"})
+        with suppress(BrokenPipeError):  # a refusal may come before the whole body has gone
+            connection.request(method, target, content, {"content-type": "application/json", "connection": "close"})
         response = connection.getresponse()
         if response.status != 200:
             with closing(response):

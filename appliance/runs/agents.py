@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from appliance import workers
 from appliance.background import cancel_all
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
@@ -39,10 +40,12 @@ class Minder:
         self._mailboxes, self._controls = parts.turns.mailboxes, parts.launcher.controls
         self._routes = AgentApi(view, attempts).routes()
         self._furniture = self._plan.task.folder / AGENTS / self._name
-        self._skills = {each.name: trees.digest(each) for each in (self._furniture / "skills").glob("*")}
+        self._skills: dict[str, str] = {}
 
     async def work(self, position: int) -> str:
         """Returns why it has stopped, if it does."""
+        for skill in (self._furniture / "skills").glob("*"):
+            self._skills[skill.name] = await workers.run(trees.digest, skill, limits=workers.BULK)
         await asyncio.sleep(position * self._rules.stagger_seconds)
         principal, idle, crashes = self._view.principal, 0, list[float]()
         while not self._attempts.stop_reason:
