@@ -20,8 +20,7 @@ from typing import IO, Any
 from sandbox import disks, packing, trees
 from sandbox.disks import DiskError, Mounts, Size
 from sandbox.packing import Folder
-from sandbox.space import HOST_MARGIN, Space, in_thread, set_quota
-from sandbox.space import HOST_RESERVE as HOST_RESERVE
+from sandbox.space import HOST_MARGIN, HOST_RESERVE, Space, in_thread, set_quota
 from sandbox.spec import Limits, Spec, Volume
 
 # Above the ranges that systemd and useradd hand out, and below 2**31, where engines stop.

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from appliance.cli import output
+from appliance.cli import output, waiting
 from appliance.cli.client import Client
 from appliance.cli.options import Json, PolicyName, policy_choice
 from appliance.errors import BadInput, Failure
@@ -108,7 +108,7 @@ def follow(client: Client, kind: str, started: dict[str, Any], on_event: Callabl
                 if event["type"].endswith((".denied", ".refused")):
                     output.note(f"refused: {output.cell(event['data'].get('reason'), 300)}")
                 elif event["type"] == "sandbox.queued":
-                    output.note(f"{event['actor']} is waiting for memory")
+                    output.note(f"{event['actor']} is {waiting.of_event(event)}")
                 on_event(event)
         except KeyboardInterrupt:
             output.note("Stopping...")
@@ -155,11 +155,12 @@ def list_(as_json: Json = False) -> None:
 
 def show(name: Id, as_json: Json = False) -> None:
     """Describe an ask, with its last answer."""
-    found = Client().ask("GET", "asks", name)
+    found = Client().ask("GET", "asks", name) | {"queue": waiting.of(name)}
     if as_json:
         return output.emit(found)
     shown = ("id", "mode", "harness", "state", "detail", "tokens", "draft", "prompt", "answer")
     output.fields({key: found[key] for key in shown} | {"changed": "\n".join(found["changed"])})
+    waiting.show(found["queue"])
 
 
 def patch(name: Id) -> None:

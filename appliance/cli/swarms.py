@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from appliance.cli import forks, options, output
+from appliance.cli import forks, options, output, waiting
 from appliance.cli.client import Client
 from appliance.cli.forks import KeyFile, Swarm
 from appliance.cli.options import Command, Groups, Json, PolicyName
@@ -51,6 +51,8 @@ def show(
 ) -> None:
     """Describe a swarm and compare its Forks, or show all that one Fork would change."""
     found = Client().ask("GET", "swarms", swarm, *(("forks", fork) if fork else ()))
+    if not fork:
+        found["queue"] = waiting.of(found["id"])
     if as_json:
         return output.emit(found)
     if fork:
@@ -61,6 +63,7 @@ def show(
             f"\nTo sign it: {found['command']}" if found["status"] == "open" else f"\nIt was {found['status']}."
         )
     output.fields({key: found[key] for key in ("name", "description", "state", "revision", "port", "tokens", "usd")})
+    waiting.show(found["queue"])
     for each in (*found["agents"], *found["plugins"]):
         each |= {key: str(each[key] or "")[:12] for key in ("head", "commit", "draft") if key in each}
     for each in found["forks"]:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from appliance.cli import asks, output
+from appliance.cli import asks, output, waiting
 from appliance.cli.asks import Detach, Event, Id, PatchFile
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
@@ -109,6 +109,8 @@ def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None
         for event in Client().lines("GET", "events", run=name, after=found["since"], follow=True):
             if event["type"] == "workflow.ended":
                 break
+            if event["type"] == "sandbox.queued":
+                output.note(f"{event['actor']} is {waiting.of_event(event)}")
             _narrate(event)
     _conclude(name, patch_file, as_json)
 
@@ -163,13 +165,14 @@ def list_(as_json: Json = False) -> None:
 
 def status(name: Id, as_json: Json = False) -> None:
     """Describe a workflow: its children, its result, and any question that it is waiting on."""
-    found = Client().ask("GET", "workflows", name)
+    found = Client().ask("GET", "workflows", name) | {"queue": waiting.of(name)}
     if as_json:
         return output.emit(found)
     shown = ("id", "name", "state", "code", "detail", "phase", "tokens", "result")
     output.fields({key: found[key] for key in shown} | {key: "\n".join(found[key]) for key in ("changed", "log")})
     output.say()
     output.table(found["children"], ("number", "label", "phase", "state", "tokens", "detail"), "No children yet.")
+    waiting.show(found["queue"])
     for question in found["questions"]:
         if not question["answered"]:
             output.say(f"\n{_question(question['id'], question)}")

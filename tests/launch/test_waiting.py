@@ -28,6 +28,7 @@ def test_work_waits_with_its_reason_and_place_while_a_run_is_still_graded(fresh)
     eventually(lambda: fresh.json("status")["queued"] == 2)
     [waiting] = fresh.json("show", asked)["queue"]
     assert (waiting["place"], waiting["principal"]) == (2, f"{asked}/agent")
+    assert waiting["reason"] in fresh.cli("asks", "show", asked).stdout
     assert run in waiting["reason"]
     assert waiting["reason"] in fresh.cli("status").stdout
     assert "2 waiting" in fresh.cli("health").stdout

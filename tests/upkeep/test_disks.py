@@ -43,10 +43,10 @@ def test_notes_count_towards_the_limit_and_gc_frees_their_earlier_versions(fresh
 
 
 def test_a_commit_that_would_pass_the_limit_is_refused(appliance):
-    script = "for n in 1 2 3; do head -c 3M /dev/urandom > large; try $n; git reset -q --hard; done"
-    policy = appliance.policy(harness={"limits": {"disk": "20MiB"}})
+    script = "try 1; for n in $(seq 500); do echo $n > $n; done; try 2"  # a block each: here, in .git, and on the host
+    policy = appliance.policy(harness={"limits": {"disk": "6MiB"}})
     _, printed = appliance.first_turn(script, "--policy", policy)
-    assert "Score:    2" in printed
+    assert "Score:    1" in printed
     assert "more than is left of your limit on disk" in printed
 
 
