@@ -17,7 +17,7 @@ from graders.sealing import callers, files, notes, records
 HIDDEN = "[hidden]"
 LETTER = "0-9A-Za-z_\x80-\U0010ffff"
 TOKEN = re.compile(f"(\\\\[nrt]|[{LETTER}]+)")
-NUMBER = re.compile(r"\d{1,20}[a-z]{0,2}")
+NUMBER = re.compile(rb"(\d{1,20})[a-z]{0,2}")  # with a unit, perhaps
 SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or byte == ord("_") else 32 for byte in range(256))
 # Any two texts have small words, numbers and punctuation in common. Only a few of them are let through in a row.
 SHORT = 3
@@ -44,9 +44,18 @@ class Filter:
         self._numbers = None if numbers is None else _words(numbers)
         self._searched: dict[bytes, bool] = {}
 
-    def _was_said(self, word: bytes, *, is_number: bool) -> bool:
+    def _is_own(self, word: bytes) -> bool:
+        if word[:1].isdigit():
+            return NUMBER.fullmatch(word) is not None or word in self._vocabulary
+        return word in self._vocabulary or word.startswith(b"\\") or not self._has_said_text
+
+    def _was_said(self, word: bytes) -> bool:
         """Anywhere, since the grader may quote a part of what was said, or join parts."""
-        if self._said is None or (is_number and (self._numbers is None or word in self._numbers)):
+        if self._said is None or word.startswith(b"\\"):
+            return True
+        if number := NUMBER.fullmatch(word):
+            word = number[1]
+        if number if self._numbers is None else word in self._numbers:
             return True
         if word not in self._searched:
             self._searched[word] = len(self._searched) * len(self._said) > MAX_SEARCHED or word in self._said
@@ -59,15 +68,13 @@ class Filter:
         return gap.encode() in self._own and gap.strip().encode() not in (self._said or gap.encode())
 
     def __call__(self, text: str) -> str:
+        # A token is a word, or a line break as `repr` writes it.
         pieces = TOKEN.split(text.encode(errors="replace").decode())  # gaps, with a token between each two
         run: list[int] = []
         for at in range(1, len(pieces), 2):
             word = pieces[at].encode().lower()
-            if word.startswith(b"\\"):  # a line break in a `repr`
-                continue
-            is_number = NUMBER.fullmatch(pieces[at]) is not None
-            is_own = is_number or word in self._vocabulary or not self._has_said_text
-            if is_own and not self._was_said(word, is_number=is_number):
+            is_own = self._is_own(word)
+            if is_own and not self._was_said(word):
                 run = []
                 continue
             run.append(at)

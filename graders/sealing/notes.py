@@ -69,7 +69,7 @@ def heard(leaves: list[Any]) -> None:
     if leaves := [leaf for leaf in leaves if leaf is not None]:
         flag(ANSWERED)
         add(SAID, [leaf for leaf in leaves if isinstance(leaf, (str, bytes, bytearray))])
-        add(NUMBERS, [" ".join([str(leaf) for leaf in leaves if type(leaf) in (int, float)])])
+        add(NUMBERS, [" ".join([str(leaf) for leaf in leaves if type(leaf) in (int, float, bool)])])
 
 
 def has(topic: str) -> bool:

@@ -18,6 +18,7 @@ from graders.sealing import files, notes
 
 Admit = Callable[[str, bytes], "bytes | None"]
 MAX_PATH = 4096
+ESCAPE = re.compile(rb"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([/nrt]))")
 
 
 def start() -> str:
@@ -33,33 +34,51 @@ def is_shareable(path: str) -> bool:
     return path.startswith(f"{places.SCRATCH}/") and not is_graders_whole and os.path.realpath(path) == path
 
 
-def _is_graders_choice(word: str, path: str) -> bool:
+def _is_graders_choice(word: str, path: str, cwd: str) -> bool:
     """Whether the grader made this path up. A string does not say who made it, so this asks who could have."""
-    passed = set(notes.entries(notes.PASSED))
-    if path in passed:
+    passed = notes.read(notes.PASSED)
+    if _is_among(path, passed):
         return True
-    # 1. Once the candidate has answered, the path has to lie where it could not have guessed.
-    scratch = notes.settings()["scratch"]
-    if notes.has(notes.ANSWERED) and not places.is_below(os.path.dirname(os.path.dirname(path)), scratch):
-        return False
-    # 2. The candidate has not supplied the word, as text or as the name of a file that it submitted.
-    if word not in passed:
+    if not _is_among(word, passed):
+        # 1. Once the candidate has had its say, the path has to be one that it could not have guessed.
+        has_had_say = notes.has(notes.ANSWERED)
+        if not places.is_below(path, places.CHECKOUT):
+            has_had_say |= any(map(notes.has, (notes.OPENED, notes.KNOWN)))
+        is_in_scratch = places.is_below(os.path.dirname(os.path.dirname(path)), notes.settings()["scratch"])
+        if has_had_say and (not is_in_scratch or (word[0] != "/" and cwd == start())):
+            return False
+        # 2. The candidate has not supplied the word, as text or as the name of a file that it submitted.
         if word[0] != "/" and os.path.lexists(path) and os.path.lexists(f"{places.CHECKOUT}/{word}"):
             return places.is_below(path, places.CHECKOUT)
         if any(_mentions(text, word) for text in notes.candidates_texts()):
             return False
+    elif word[0] != "/" and cwd == start() and os.path.lexists(path):
+        return False  # it was passed as the name of a file somewhere else
     # 3. Nor has it said a name in the path, other than one that the grader had passed first.
-    names = set(path.split("/")) - {name for each in (*passed, places.CHECKOUT, start()) for name in each.split("/")}
+    known = (passed + f"{places.CHECKOUT}{start()}/".encode()).replace(b"/", b"\0")
+    names = [name for name in path.split("/")[1:] if not _is_among(name, known)]
     said = notes.read(notes.SAID) if names else b""
     return len(said) < notes.MAX_BYTES and not any(_mentions(said, name) for name in names)
 
 
+def _is_among(entry: str, noted: bytes) -> bool:
+    return b"\0%b\0" % entry.encode(errors="surrogatepass") in noted
+
+
 def _mentions(text: bytes, name: str) -> bool:
-    """As a whole word, or if it is long, even in pieces."""
+    """As a whole word, or if it is long, even in pieces. It may be spelled with JSON's or Python's escapes."""
     sought = name.encode(errors="surrogatepass")
+    if b"\\" in text:
+        text += b"\0" + ESCAPE.sub(_unescaped, text)
     if len(sought) > 8 and sought in text.replace(b"\0", b""):
         return True
     return sought in text and re.search(rb"(?<![\w.-])%b(?![\w.-])" % re.escape(sought), text) is not None
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    if digits := escape[1] or escape[2]:
+        return chr(int(digits, 16)).encode(errors="surrogatepass")
+    return b"/" if escape[3] == b"/" else b" "
 
 
 def _is_empty(path: str) -> bool:
@@ -89,6 +108,7 @@ class Sharing:
         self._outputs: set[str] = set()
         self._declared: set[str] = set()
         self._denied: set[str] = set()
+        self._noted: set[str] = set()
 
     def offer(self, words: Iterable[str], cwd: str, *, scan: bool) -> tuple[dict[str, Any], list[bytes]]:
         """The part of a request that shares what `words` name, and the contents that go with it."""
@@ -97,7 +117,7 @@ class Sharing:
             if 0 < len(word) < MAX_PATH and "\0" not in word:
                 path = os.path.normpath(os.path.join(cwd, word))
                 if path.startswith(f"{places.SCRATCH}/") and os.path.isdir(os.path.dirname(path)):
-                    if is_shareable(path) and _is_graders_choice(word, path):
+                    if is_shareable(path) and _is_graders_choice(word, path, cwd):
                         named[path] = word
                     elif word[0] == "/":
                         self._denied.add(path)
@@ -135,7 +155,9 @@ class Sharing:
             notes.add(notes.SAID, [content] if path in self._outputs else [path, content])
             os.makedirs(os.path.dirname(path), exist_ok=True)
             archive.write_synced(path, kept, 0o644, int(time.time()))
-        notes.add(notes.DROPPED, [f"{_version(path)} {path}" for path in dropped if _may_be_sought(path)])
+        entries = {f"{_version(path)} {path}" for path in dropped if _may_be_sought(path)} - self._noted
+        self._noted |= entries
+        notes.add(notes.DROPPED, entries)
 
     def check_not_missed(self, complaint: str, cwd: str) -> None:
         """Refuse to go on if the candidate failed for want of a file that only the grader has."""

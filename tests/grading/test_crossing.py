@@ -174,6 +174,7 @@ TEXTS = {
     "set": (lambda it: frozenset([it]), lambda it: next(iter(it))),
     "bytes": (str.encode, bytes.decode),
     "json": (lambda it: json.dumps([it]), lambda it: json.loads(it)[0]),
+    "escapes": (lambda it: '"' + "".join(f"\\\\u{ord(each):04x}" for each in it) + '"', json.loads),
     "letters": (list, "".join),
     "exception": (failing, caught),
 }
@@ -235,10 +236,15 @@ def test_no_string_of_the_candidates_shares_anything(appliance, seed):
 def test_a_path_that_the_candidate_could_guess_is_not_shared_even_if_it_came_encoded(appliance):
     body = """
         open("/tmp/expected", "w").write("secret")
-        assert not solution.exists(bytes.fromhex(solution.name()).decode())
+        open("expected", "w").write("secret")
+        path = bytes.fromhex(solution.name()).decode()
+        assert not solution.exists(path)
+        assert subprocess.run([sys.executable, self.codebase_path + "/solution.py", os.path.basename(path)]).returncode == 0
     """
     works(
-        appliance, LOAD + textwrap.dedent(body), "from os.path import exists\ndef name(): return b'/tmp/expected'.hex()"
+        appliance,
+        LOAD + textwrap.dedent(body),
+        "from os.path import exists\ndef name(): return b'/tmp/expected'.hex()\nassert not exists('expected')",
     )
 
 
