@@ -77,10 +77,12 @@ def confine(folders: Folders | None) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _check(_libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     if folders:
-        for folder in (*folders.writable, folders.temporary):
-            folder.mkdir(exist_ok=True)
+        writable = (*folders.writable, folders.temporary)
+        for folder in writable:
+            with suppress(OSError):  # on a full disk, a job that only reads must still run
+                folder.mkdir(exist_ok=True)
         tempfile.tempdir = str(folders.temporary)
-        landlock.restrict(folders.readable(), map(str, (*folders.writable, folders.temporary)))
+        landlock.restrict(folders.readable(), (str(folder) for folder in writable if folder.is_dir()))
     if os.geteuid() == 0:
         _drop_capabilities()
 

@@ -1,6 +1,7 @@
 """The supervisor's handles on the workers and on their parent."""
 
 import asyncio
+import io
 import os
 import select
 import signal
@@ -151,11 +152,10 @@ def is_open(channel: socket.socket) -> bool:
 
 
 async def _receive(channel: socket.socket, size: int) -> bytes:
-    pieces = []
-    while size:
-        piece = await asyncio.get_running_loop().sock_recv(channel, min(size, PIECE))
+    received = io.BytesIO()  # it grows in place, where a join would copy all of a large answer in one step
+    while left := size - received.tell():
+        piece = await asyncio.get_running_loop().sock_recv(channel, min(left, PIECE))
         if not piece:
             raise EOFError
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
+        received.write(piece)
+    return received.getvalue()
