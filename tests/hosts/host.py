@@ -26,15 +26,21 @@ def documented(page, containing):
     return [command for line in block.splitlines() if (command := re.sub(r"(^|\s+)# .*", "", line).strip())]
 
 
-def base_image_first(python, cache):
-    """Under emulation mmdebstrap takes ten minutes or more, so there it runs before the boot, and fills this cache."""
+def images_first(program, cache, *names):
+    """Commands that build images before the boot, where emulation would take a quarter of an hour over each.
+
+    The machine's own mmdebstrap, npm and Podman still do the work. With KVM or BUILD_IN_MACHINE=1, there are none.
+    """
     if has_virtualization() or os.environ.get("BUILD_IN_MACHINE"):
         return []
-    build = (
-        "import asyncio; from appliance.launch.recipes import Blend, load; "
-        "asyncio.run(Blend.of('base', load()).archive(print, rebuild=False))"
-    )
-    return [f"XDG_CACHE_HOME={cache} {python} -I -c {shlex.quote(build)}"]
+    appliance = f"APPLIANCE_HOME=/tmp/builder XDG_CACHE_HOME={cache} {program}"
+    return [
+        "mount -t tmpfs none /run && mount -t tmpfs none /dev/shm && mount -t tmpfs none /sys && mkdir -p /sys/fs/cgroup",
+        f"{appliance} start --detach",
+        *(f"{appliance} image build {name}" for name in names),
+        f"{appliance} stop",
+        "rm -rf /tmp/builder /var/lib/containers/storage/{libpod,db.sql}",
+    ]
 
 
 def runs_once(script):

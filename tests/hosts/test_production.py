@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.docs.pages import blocks
-from tests.hosts.host import EDIT, SINE, UNTRUSTED, Host, base_image_first, documented, runs_once
+from tests.hosts.host import EDIT, SINE, UNTRUSTED, Host, documented, images_first, runs_once
 from tests.hosts.machine import CHECKOUT, RELEASES, Machine
 from tests.support.appliance import eventually
 from tests.support.model import ModelServer
@@ -38,7 +38,7 @@ def model():
 def host(request, tmp_path_factory, model):
     commands = documented("operations", "appliance service install")
     install = [each for each in commands if not re.match("appliance |systemctl ", each)]
-    before_boot = install + base_image_first("/opt/appliance/bin/python", "/var/cache")
+    before_boot = install + images_first("appliance", "/var/cache", "base", "claude-code", "codex")
     with Machine(RELEASES[request.param], tmp_path_factory.mktemp(request.param), before_boot) as machine:
         host = Host(machine)
         host.shell("\n".join(commands[len(install) :]))
@@ -61,6 +61,20 @@ def test_the_host_is_an_ordinary_one(host):
     assert host.shell("npm --version").stdout.startswith("9.")
 
 
+def test_npm_can_download_within_the_unit(host):
+    """The images may have been built before the boot, so this fetches one small package as the service would."""
+    program = """
+import asyncio, json, pathlib, tempfile
+from appliance.launch import npm, recipes
+lock = json.loads((recipes.FOLDER / "codex" / recipes.NPM_LOCK).read_bytes())
+with tempfile.TemporaryDirectory(dir="/var/cache/appliance") as folder:
+    print(len(asyncio.run(npm.download(npm.select(lock, "no such processor"), pathlib.Path(folder)))))
+"""
+    within = "nsenter --mount --target $(systemctl show --property MainPID --value appliance)"
+    assert host.shell(f"{within} touch /root/file", code=1).stderr.endswith("Read-only file system\n")
+    assert host.shell(f"{within} /opt/appliance/bin/python -I -", stdin=program).stdout == "1\n"
+
+
 def test_doctor_passes_under_runc_and_the_hosts_own_settings_stay_out(host):
     host.shell(CLUTTER)
     assert host.assert_conforms("runc")["notes"] == []
@@ -80,10 +94,9 @@ def test_doctor_passes_under_gvisor_with_the_documented_host_policy(host, witnes
     assert " 0 failed." in done.stdout
 
 
-@pytest.mark.parametrize("harness", ["claude_code", "codex"])
-def test_a_real_harness_completes_a_graded_run(host, model, harness):
+def test_claude_code_completes_a_graded_run(host, model):
     model.reply = runs_once(SINE)
-    ended = host.json("run", "examples/starter", f"agents.runtime={harness}", "agents.runtime_options={}")
+    ended = host.json("run", "examples/starter", "agents.runtime=claude_code", "agents.runtime_options={}")
     assert ended["reason"] == "score_threshold"
 
 
@@ -97,7 +110,7 @@ def test_a_real_harness_answers_an_ask(host, model, harness):
     assert "+DONE-MARK" in found["patch"]
 
 
-def test_work_resumes_after_a_reboot(host, model):
+def test_codex_completes_a_graded_run_across_a_reboot(host, model):
     asked, rebooted = threading.Event(), threading.Event()
 
     def reply(request):

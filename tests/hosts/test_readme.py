@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.hosts.host import EDIT, UNTRUSTED, Host, base_image_first, documented, runs_once
+from tests.hosts.host import EDIT, UNTRUSTED, Host, documented, images_first, runs_once
 from tests.hosts.machine import RELEASES, USER, Machine
 from tests.support.model import ModelServer
 
@@ -14,8 +14,8 @@ ACTIVATE = "source .venv/bin/activate"
 @pytest.fixture(scope="module", params=RELEASES)
 def machine(request, tmp_path_factory):
     install = ["apt-get update", "./run"]  # with no recipe, it only installs
-    install += base_image_first(".venv/bin/python", "/root/.cache")
-    install += [f"cp -r /root/.cache /home/{USER} && chown -R {USER}: /home/{USER}/.cache"]
+    install += images_first(".venv/bin/appliance", "/root/.cache", "base", "claude-code")
+    install += [f"mkdir -p /root/.cache && cp -r /root/.cache /home/{USER} && chown -R {USER}: /home/{USER}/.cache"]
     install += [each for each in documented("hosts", "dbus-user-session") if not each.startswith("systemctl")]
     with Machine(RELEASES[request.param], tmp_path_factory.mktemp(request.param), install) as machine:
         yield machine
