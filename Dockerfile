@@ -13,7 +13,7 @@ RUN /opt/appliance/bin/pip install --quiet --no-index --find-links /wheels /sour
 FROM ${BASE}
 # These build the sandboxes' images, from the sources in apt's lists, so the lists stay. npm is for harnesses.
 ARG TOOLS="mmdebstrap npm"
-RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3 ${TOOLS} && apt-get clean
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3 e2fsprogs mount ${TOOLS} && apt-get clean
 COPY --from=build /opt/appliance /opt/appliance
 ENV PATH=/opt/appliance/bin:$PATH APPLIANCE_HOME=/var/lib/appliance APPLIANCE_ENGINE=docker
 HEALTHCHECK CMD ["appliance", "health"]

@@ -151,10 +151,7 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
             "engine": live.launcher.engine.name,
             "rootful": live.launcher.engine.rootful,
         }
-        notes = []
-        if why_soft := live.launcher.volumes.why_soft:
-            finding = f"limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
-            notes.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
+        notes = conformance.notes(live.launcher)
         found = {"runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks, "notes": notes}
         return host | found
 

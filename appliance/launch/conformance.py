@@ -13,6 +13,7 @@ from appliance.launch.launcher import Job, Launcher
 from appliance.policy import compare
 from appliance.policy.host import HostPolicy
 from appliance.policy.model import ROLES, Policy, Role
+from appliance.workers import landlock
 from sandbox import attest, netlink
 from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.live import Capture
@@ -215,6 +216,18 @@ async def examine(
                 }
             )
         return findings
+
+
+def notes(launcher: Launcher) -> list[dict[str, str]]:
+    """Return what is weaker on this host than it could be, though no launch is refused for it."""
+    found = []
+    if why_soft := launcher.volumes.why_soft:
+        finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
+        found.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
+    if not landlock.is_available():
+        finding = "This kernel has no Landlock, so nothing keeps the supervisor's workers from its key files"
+        found.append({"finding": finding, "remedy": "use Linux 5.19 or later, with landlock among its `lsm=` modules"})
+    return found
 
 
 def _narrowed(policy: Policy, check: Check) -> Policy:

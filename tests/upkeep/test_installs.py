@@ -68,6 +68,8 @@ def documented(verb):
 async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path, monkeypatch):
     monkeypatch.setattr("sandbox.engines.docker.running_daemon", lambda: None)  # a private one, removed with its images
     engine = LocalEngine("docker", tmp_path / "engine")
+    (home := tmp_path / "home").mkdir()
+    run("mount", "--bind", "--make-shared", home, home)  # as systemd makes every mount
     try:
         await engine.open()
         env = {"PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{engine.daemon.socket}", "DOCKER_BUILDKIT": "0"}
@@ -84,17 +86,18 @@ async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path,
         run(*build, "base", write_files(tmp_path / "base", this_network), env=env)
         run(*build, "sandbox-appliance", "--build-arg=BASE=base", "--build-arg=TOOLS=mmdebstrap", ROOT, env=env)
 
-        (home := tmp_path / "home").mkdir()
         start = documented("run").replace("/var/lib/appliance", str(home))
         start = start.replace("-v /var/run/docker.sock:", f"-e APPLIANCE_HOME={home} -v {engine.daemon.socket}:")
         run(*shlex.split(start), env=env)
         try:
             status = shlex.split(documented("exec"))
             eventually(lambda: subprocess.run(status, env=env, capture_output=True).returncode == 0)
+            assert "limits are hard" in run("docker", "exec", "appliance", "appliance", "health", env=env)
             assert_is_a_good_demo(run("docker", "exec", "appliance", "appliance", "demo", "--json", env=env))
         finally:
             run("docker", "stop", "appliance", env=env)
         assert [*Reader.snapshot(home / "ledger").events()][-1]["type"] == "supervisor.stopped"
     finally:
         await engine.close()
+        run("umount", "--recursive", home)
         shutil.rmtree(tmp_path / "engine", ignore_errors=True)
