@@ -28,7 +28,7 @@ class Turn:
     """An interrupted turn is no fault of the agent's, and its mail is delivered again."""
     detail: str
     budget_refusal: str | None = None
-    """Why its last model call was refused, if that was for a budget."""
+    """Why its last model call was refused or cut off, if that was for a budget."""
     could_not_start: bool = False
     answer: str = ""
 
@@ -133,15 +133,16 @@ class Turns:
         caller, ending = session.door.caller, adapter.conclude(outcome)
         if caller.calls_left is not None and caller.calls_left < 0:
             return Turn("completed", "it reached agents.max_turns")
+        if caller.cut_off_by_budget and adapter.takes_mail:  # some harnesses pass half an answer off as whole
+            return Turn("failed", "its answer was cut off", caller.cut_off_by_budget)
         if ending.completed:
             return Turn("completed", "", caller.out_of_budget)
         if adapter.brief.conversation and outcome.cause == "exit" and not caller.has_called:
             # It could not take up its conversation, and would fail in the same way at every turn.
             self._record("turn.conversation", session.job, {"conversation": None})
         detail = f"{ending.detail}\n{last_words.decode(errors='replace')}".strip()
-        return Turn(
-            "failed", detail, caller.out_of_budget, outcome.exit_code == 127 and b"coral: cannot run" in last_words
-        )
+        could_not_start = outcome.exit_code == 127 and b"coral: cannot run" in last_words
+        return Turn("failed", detail, caller.out_of_budget or caller.cut_off_by_budget, could_not_start)
 
     def _record(self, kind: str, job: Job, data: Mapping[str, object]) -> asyncio.Future[None]:
         return self._ledger.append(Fact(kind, job.principal, {"id": job.turn, **data}, job.run))

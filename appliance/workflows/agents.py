@@ -151,7 +151,9 @@ def _given(selection: Selection) -> dict[str, object]:
 
 
 def _effects(job: Job, turn: Turn, handover: Handover) -> Effects:
-    if not turn.consumes_mail:
+    # An ask that runs out of budget is still unanswered, but its patch so far is kept.
+    is_partial = turn.out_of_budget and handover.commit and job.principal == f"{job.run}/agent"
+    if not turn.consumes_mail and not is_partial:
         return Effects()
     outcome, detail, answer = turn.outcome, turn.detail, turn.answer.strip().encode(errors="replace")
     if len(answer) > MAX_ANSWER:

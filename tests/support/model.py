@@ -59,7 +59,7 @@ def messages(model, reply):
     ]
 
 
-def chat(model, reply, with_usage):
+def chat(model, reply, include_usage):
     is_tool = isinstance(reply, Tool)
     usage = {
         "prompt_tokens": 40,
@@ -79,7 +79,7 @@ def chat(model, reply, with_usage):
     choices = [*({"index": 0, "delta": delta} for delta in deltas), end | {"delta": {}}]
     chunks = [{"choices": [choice], "usage": None} for choice in choices] + [
         {"choices": [], "usage": usage}
-    ] * with_usage
+    ] * include_usage
     whole = head | {"object": "chat.completion", "choices": [end | {"message": said}], "usage": usage}
     return whole, [*(head | {"object": "chat.completion.chunk"} | chunk for chunk in chunks), "[DONE]"]
 
@@ -148,6 +148,24 @@ def with_prompt_tokens(answer, count):
     return json.loads(re.sub(r'("(?:input|prompt|total)_tokens": )\d+', rf"\g<1>{count}", json.dumps(answer)))
 
 
+def with_usage(answer, prompt, cached, output):
+    """On Messages, what was not cached is written to the cache. On Responses it is plain input."""
+    if isinstance(answer, list):
+        return [with_usage(each, prompt, cached, output) for each in answer]
+    if not isinstance(answer, dict):
+        return answer
+    if "cache_read_input_tokens" in answer:
+        counts = {"input_tokens": 0, "cache_read_input_tokens": cached, "cache_creation_input_tokens": prompt - cached}
+    elif "total_tokens" in answer:
+        details = {"cached_tokens": cached}
+        counts = {"input_tokens": prompt, "input_tokens_details": details, "total_tokens": prompt + output}
+    else:
+        counts = {}
+    if "output_tokens" in answer:
+        counts["output_tokens"] = output
+    return {key: with_usage(value, prompt, cached, output) for key, value in answer.items()} | counts
+
+
 def cut_off(answer):
     text = json.dumps(answer).replace('"end_turn"', '"max_tokens"').replace('"stop"', '"length"')
     incomplete = '"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "output"'
@@ -173,6 +191,8 @@ class ModelServer(Running, ThreadingHTTPServer):
         """May block. False cuts the stream there."""
         self.prompt_tokens = lambda request: None
         """What to report instead of the usual few."""
+        self.usage = lambda request: None
+        """Or all of it, on Messages and Responses: `prompt`, how much of that is `cached`, and `output`."""
         self.is_cut_off = lambda request: False
         """Whether the answer ends at the cap on output."""
         self.reasons = False
@@ -205,6 +225,8 @@ class ModelHandler(Handler):
             whole, events = messages(body["model"], reply)
         else:
             whole, events = responses(body["model"], reply, self.server.reasons and reasoning_for(body))
+        if usage := self.server.usage(request):
+            whole, events = with_usage([whole, events], **usage)
         if self.server.is_cut_off(request):
             whole, events = cut_off([whole, events])
         if (tokens := self.server.prompt_tokens(request)) is not None:

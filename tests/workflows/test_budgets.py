@@ -19,7 +19,15 @@ def test_an_ask_that_succeeds_after_a_refusal_keeps_its_answer_and_patch(applian
     assert "+finished" in found["patch"]
 
 
-def test_so_does_the_child_of_a_workflow(appliance, model):
+def test_an_ask_that_runs_out_keeps_its_patch_and_goes_on_under_a_larger_budget(appliance, model):
+    command = f"echo begun >> result.txt; {TOO_LARGE} && echo finished"
+    found = appliance.json("ask", "--command", command, "--policy", appliance.policy(**BUDGET), "Go.", code=1)
+    assert found["answer"] is None
+    assert "+begun" in found["patch"]
+    assert appliance.json("ask", "--resume", found["id"], "--policy", "default")["answer"] == "finished"
+
+
+def test_a_child_that_succeeds_after_a_refusal_keeps_its_answer(appliance, model):
     options = "--command", f"{TOO_LARGE} || echo finished", "--policy", appliance.policy(**BUDGET)
     assert workflow(appliance, "result = agent('Go.')", *options)["result"] == "finished"
 
@@ -33,9 +41,9 @@ def test_an_ask_shows_its_budget_when_it_starts_and_when_it_resumes(appliance):
     started = appliance.cli("ask", "--command", "true", "--json", "Go.")
     assert notice(started).startswith("Budget: $20 ")
     assert "--policy" in notice(started)
-    raised = appliance.policy(run_budget={"usd": 7})
+    raised = appliance.policy(run_budget={"usd": 75})
     resumed = appliance.cli("ask", "--resume", json.loads(started.stdout)["id"], "--policy", raised, "Again.")
-    assert notice(resumed).startswith("Budget: $7 ")
+    assert notice(resumed).startswith("Budget: $75 ")
 
 
 def test_so_does_a_workflow(appliance):
@@ -49,9 +57,9 @@ def test_so_does_a_run_and_its_advice_works(appliance):
     run = started.stdout.strip()
     appliance.cli("runs", "stop", run)
     assert "policy.run_budget.usd=N" in notice(started)
-    resumed = appliance.cli("runs", "resume", run, "policy.run_budget.usd=7", "--detach")
+    resumed = appliance.cli("runs", "resume", run, "policy.run_budget.usd=75", "--detach")
     appliance.cli("runs", "stop", run)
-    assert notice(resumed).startswith("Budget: $7 ")
+    assert notice(resumed).startswith("Budget: $75 ")
 
 
 def test_so_does_a_swarm(appliance):

@@ -1,6 +1,7 @@
 """Asks and workflows with each real harness, against a scripted model."""
 
 import json
+from datetime import datetime
 
 import pytest
 
@@ -80,6 +81,21 @@ def error(status, message):
     return status, json.dumps({"type": "error", "error": {"type": "api_error", "message": message}})
 
 
+def test_it_outlives_a_rate_limit_and_a_broken_stream(appliance, model, harness):
+    model.reply = lambda request: error(429, "Slow down.") if len(model.seen) == 1 else "Done."
+    model.before_event = lambda number: len(model.seen) != 2 or number < 3
+    assert appliance.json("ask", *options(harness), "PROMPT-MARK")["answer"] == "Done."
+    assert [seen.raw.count(b"PROMPT-MARK") for seen in model.seen] == [1, 1, 1]
+
+
+def test_a_spent_budget_stops_it_even_if_the_refusal_reads_like_a_server_error(appliance, model, harness):
+    policy = appliance.policy(run_budget={"tokens": 500})
+    found = appliance.json("ask", *options(harness), "--policy", policy, "Begin.", code=1)
+    assert found["detail"].startswith("run_budget is 500 tokens")
+    times = [datetime.fromisoformat(each["time"]) for each in appliance.events("call.denied", run=found["id"])]
+    assert (times[-1] - times[0]).total_seconds() < 14  # less than three of any harness's pauses
+
+
 def test_claude_code_tries_no_other_model_after_a_refusal(appliance, model):
     model.reply = lambda request: error(403, "Not for you.")
     appliance.cli("ask", "--harness", "claude_code", "Begin.", code=1)
@@ -112,6 +128,16 @@ def test_pi_asks_claude_to_think_in_the_form_that_the_model_takes(appliance, mod
     assert seen.body.get("output_config", {}).get("effort") == effort
 
 
+def test_codex_searches_with_its_default_model_only_where_the_policy_allows(appliance, model):
+    search = Tool("exec", "text(await tools.web__run({search_query: [{q: 'cranes'}]}))")
+    model.reply = lambda request: search if len(model.seen) == 1 else "Done."
+    appliance.cli("ask", "--harness", "codex", "--policy", "research", "Begin.")
+    assert b"scripted search result" in model.seen[-1].raw
+    model.reset()
+    appliance.cli("ask", "--harness", "codex", "Begin.")
+    assert b"web__run" not in model.seen[0].raw
+
+
 def test_it_resumes_its_conversation_with_another_model(appliance, model, harness):
     other = "gpt-6.3-astra" if harness in ("codex", "pi") else "claude-opus-5"
     name = appliance.json("ask", *options(harness), "FIRST-MARK")["id"]
@@ -134,3 +160,10 @@ def test_an_ask_finds_a_harness_and_a_model_that_the_policy_allows(appliance, mo
     found = appliance.json("ask", "--policy", appliance.policy(harness={"models": {"allow": [allowed]}}), "Begin.")
     assert found["harness"] == harness
     assert [seen.body["model"] for seen in model.seen] == [chosen]
+
+
+def test_an_answer_that_a_budget_cut_off_does_not_pass_for_a_whole_one(appliance, model):
+    model.is_cut_off = lambda request: True
+    policy = appliance.policy(run_budget={"tokens": 20_000})
+    found = appliance.json("ask", "--harness", "pi", "--model", "gpt-5.5", "--policy", policy, "Begin.", code=1)
+    assert found["detail"].startswith("run_budget is 20000 tokens")
