@@ -26,7 +26,9 @@ class Need:
 
 def _program(name: str, package: str, otherwise: str = "") -> Need:
     found = shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
-    return Need(f"{name} is installed", found is not None, f"install the package {package}{otherwise}")
+    return Need(
+        f"{name} is installed", found is not None, f"install the package {package}, or put it on the PATH{otherwise}"
+    )
 
 
 def to_launch(engine: str, home: Home) -> list[Need]:
@@ -74,5 +76,5 @@ def _without_root() -> list[Need]:
 
 
 def to_build_images() -> list[Need]:
-    otherwise = ", or bring your own images with `appliance image build NAME --base IMAGE`"
+    otherwise = "; or bring your own images with `appliance image build NAME --base IMAGE`"
     return [_program("mmdebstrap", "mmdebstrap", otherwise), _program("npm", "npm", otherwise)]

@@ -13,6 +13,8 @@ from appliance.errors import Failure
 
 KEYRINGS = {"Debian": "debian-archive-keyring.gpg", "Ubuntu": "ubuntu-archive-keyring.gpg"}
 ALTERNATIVE = "or use an image that you have, with `appliance image build NAME --base IMAGE`"
+# Debian 13 moved zones such as US/Eastern to a package that Debian 12 lacks. An apt pattern takes what there is.
+WITH_PARTS_SPLIT_OFF = {"tzdata": "?or(?exact-name(tzdata),?exact-name(tzdata-legacy))"}
 # mmdebstrap copies these from the host. A mirror's address may hold a password.
 FORGET_HOST = 'cd "$1" && rm -rf etc/apt/sources.list etc/apt/sources.list.d/* && : >etc/resolv.conf && : >etc/hostname'
 
@@ -40,7 +42,7 @@ async def build(packages: Sequence[str], release: str | None, archive: Path, say
     process = await asyncio.create_subprocess_exec(
         "mmdebstrap",
         "--variant=apt",
-        f"--include={','.join(packages)}",
+        *(f"--include={WITH_PARTS_SPLIT_OFF.get(package, package)}" for package in packages),
         *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("man", "info", "locale")),
         f"--customize-hook={FORGET_HOST}",
         release,

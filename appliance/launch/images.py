@@ -59,6 +59,11 @@ class Images:
         engine = self._engine.name
         if re.fullmatch(IMAGE_ID, reference):  # no registry knows an image by its local id
             raise NotFound(f"{engine} has no image with the id {reference}; `{engine} images` lists those that it has")
+        if re.match(NAME, reference):
+            raise NotFound(
+                f"{engine} has no image {reference}. `appliance image list` shows the named ones; "
+                f"fetch another with `{engine} pull` and its full name"
+            )
         raise NotFound(f"{engine} has no image {reference}; fetch it with `{engine} pull`")
 
     async def resolve(self, name: str, say: Say, *, rebuild: bool = False) -> str:

@@ -47,6 +47,7 @@ def test_time_zones_service_names_and_both_temporary_folders_are_there(appliance
     program = """
         import datetime, socket, tempfile, zoneinfo
         print(datetime.datetime(2024, 7, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")).utcoffset())
+        zoneinfo.ZoneInfo("US/Eastern")
         print(socket.getservbyname("https"))
         print([tempfile.TemporaryFile(dir=folder).write(b"x") for folder in ("/tmp", "/var/tmp")])
     """
