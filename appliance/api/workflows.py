@@ -17,6 +17,7 @@ from appliance.ledger.writer import Fact
 from appliance.skills.selection import Mode
 from appliance.supervisor import Supervisor
 from appliance.turns.harnesses.adapter import Options
+from appliance.turns.harnesses.families import Api
 from appliance.workflows import plan, questions, report
 from appliance.workflows.history import History
 from appliance.workflows.plan import Label, Limits, Prompt, Script
@@ -43,6 +44,7 @@ class Crew(PolicyChoice):
     command: Annotated[str, Field(min_length=1, max_length=100_000, pattern=r"^[^\x00]*$")] | None = None
     image: Label | None = None
     effort: Annotated[str, Field(pattern="^[a-z]{1,20}$")] | None = None
+    api: Api | None = None
     repo: Path | None = None
     commit: Label | None = None
 
@@ -91,7 +93,7 @@ class Patch(StreamingResponse):
 
 
 async def _wish(live: Supervisor, asked: Crew) -> Wish:
-    options = Options.model_validate(asked.model_dump(include={"command", "image", "effort"}))
+    options = Options.model_validate(asked.model_dump(include={"command", "image", "effort", "api"}))
     apis = {provider.api for provider in live.gateway.providers.all.values()}
     policy = await requested(live, asked.policy)
     has_model = partial(live.workflows.models.has_model, policy=policy)

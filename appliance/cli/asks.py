@@ -31,6 +31,10 @@ Harness = Annotated[
 ]
 ModelName = Annotated[str | None, typer.Option("--model", metavar="NAME")]
 Effort = Annotated[str | None, typer.Option(metavar="LEVEL")]
+Api = Annotated[
+    Literal["messages", "chat", "responses"] | None,
+    typer.Option(help="For Pi and OpenCode. By default, what suits the model."),
+]
 Shell = Annotated[
     str | None,
     typer.Option("--command", metavar="CMD", help="Your own harness: it reads the prompt and prints the answer."),
@@ -55,6 +59,7 @@ def ask(
     harness: Harness = None,
     model: ModelName = None,
     effort: Effort = None,
+    api: Api = None,
     command: Shell = None,
     image: Image = None,
     policy: PolicyName = None,
@@ -72,6 +77,7 @@ def ask(
         harness=harness,
         model=model,
         effort=effort,
+        api=api,
         command=command,
         image=image,
         prompt=(prompt or "").strip() or None,

@@ -49,6 +49,7 @@ def run(
     model: asks.ModelName = None,
     tier: Annotated[list[str] | None, typer.Option(metavar="TIER=MODEL", help="For small, medium or big.")] = None,
     effort: asks.Effort = None,
+    api: asks.Api = None,
     command: asks.Shell = None,
     image: asks.Image = None,
     policy: PolicyName = None,
@@ -69,6 +70,7 @@ def run(
         harness=harness,
         model=model,
         effort=effort,
+        api=api,
         command=command,
         image=image,
     )

@@ -167,3 +167,8 @@ def test_an_answer_that_a_budget_cut_off_does_not_pass_for_a_whole_one(appliance
     policy = appliance.policy(run_budget={"tokens": 20_000})
     found = appliance.json("ask", "--harness", "pi", "--model", "gpt-5.5", "--policy", policy, "Begin.", code=1)
     assert found["detail"].startswith("run_budget is 20000 tokens")
+
+
+def test_another_api_can_be_named(appliance, model):
+    appliance.cli("ask", "--harness", "pi", "--model", "gpt-5.5", "--api", "chat", "Begin.")
+    assert [seen.path for seen in model.seen] == ["/v1/chat/completions"]
