@@ -10,6 +10,7 @@ from appliance.policy import ceiling
 from appliance.policy.decide import Grant
 from appliance.policy.model import Policy
 from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses.adapter import Brief, Options
 
 
 def show_budget(controls: Controls, policy: Policy, advice: str, say: Say) -> None:
@@ -46,6 +47,12 @@ class Models:
         cause = "no provider serves" if grant.model(default).allowed else "the policy does not allow"
         say(f"Model: {model}, because {cause} {harness}'s default, {default}.")
         return model
+
+    def check(self, harness: str, model: str | None, options: Options, policy: Policy) -> None:
+        """Raises: BadInput, if the policy would refuse the model that was named."""
+        name = ADAPTERS[harness](Brief("", options, model)).requested_model
+        if name and not (verdict := self._grant(policy).model(name)).allowed:
+            raise BadInput(str(verdict))
 
     def has_model(self, harness: str, policy: Policy) -> bool:
         """Whether `choose` would find one."""

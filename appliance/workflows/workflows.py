@@ -117,6 +117,7 @@ class Workflows:
         setup = Setup.model_validate(stored)
         policy = changes.policy or setup.policy
         model = self.models.choose(setup.harness, changes.model or setup.model, policy, say)
+        self.models.check(setup.harness, model, setup.options, policy)
         return setup.model_copy(update={"policy": policy, "model": model})
 
     async def stop(self, name: str, actor: str) -> None:
@@ -182,6 +183,7 @@ class Workflows:
         workers.charge_to(name)
         setup = Setup(seed="", **{key: vars(wish)[key] for key in Setup.model_fields if key != "seed"})
         model = self.models.choose(wish.harness, wish.model, wish.policy, say)
+        self.models.check(wish.harness, model, wish.options, wish.policy)
         folder = self._home.workflows / name
         try:
             seed, remarks = await workers.run(

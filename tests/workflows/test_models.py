@@ -7,6 +7,8 @@ import pytest
 from appliance.errors import BadInput
 from appliance.gateway.providers import Key, Provider, Providers
 from appliance.policy import files
+from appliance.turns.harnesses import ADAPTERS
+from appliance.turns.harnesses.adapter import Brief
 from appliance.turns.preflight import Models
 from tests.support.appliance import eventually
 from tests.support.skills import script_file, workflow
@@ -63,6 +65,25 @@ def test_work_that_could_call_no_model_does_not_start(appliance, model):
     for words in (["ask", "Go."], ["run", appliance.task()], ["workflow", "run", script_file(appliance, "pass")]):
         assert "has no model to call" in appliance.cli(*words, "--policy", policy, code=2).stderr
     assert (len(appliance.events("ask.started")), len(appliance.events("run.started"))) == before
+
+
+@pytest.mark.parametrize(
+    ("harness", "named", "requested"),
+    [
+        ("claude_code", "claude-opus-5[1m]", "claude-opus-5"),
+        ("claude_code", "opus", None),
+        ("pi", "anthropic/claude-opus-5", "claude-opus-5"),
+        ("command", "anything-1", None),
+    ],
+)
+def test_a_model_is_checked_by_the_name_that_requests_will_give(harness, named, requested):
+    assert ADAPTERS[harness](Brief("", model=named)).requested_model == requested
+
+
+def test_an_ask_that_names_a_model_which_is_not_allowed_does_not_start(appliance, model):
+    policy = appliance.policy(harness={"models": {"allow": ["claude-sonnet-*"]}})
+    refused = appliance.cli("ask", "--model", "claude-opus-5", "--policy", policy, "Go.", code=2)
+    assert "model claude-opus-5 is not allowed" in refused.stderr
 
 
 def test_an_ask_resumes_with_another_model_and_keeps_it(appliance):

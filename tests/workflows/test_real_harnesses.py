@@ -144,6 +144,9 @@ def test_it_resumes_its_conversation_with_another_model(appliance, model, harnes
     appliance.cli("ask", "--resume", name, "--model", other, "Go on.")
     assert model.seen[-1].body["model"] == other
     assert b"FIRST-MARK" in model.seen[-1].raw
+    nothing = appliance.policy(harness={"models": {"allow": []}})
+    appliance.cli("ask", "--resume", name, "--model", other, "--policy", nothing, "Go on.", code=2)
+    assert appliance.json("asks", "show", name)["state"] == "completed"
 
 
 @pytest.mark.parametrize("name", ["claude_code", "codex"])

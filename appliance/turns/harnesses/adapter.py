@@ -102,6 +102,11 @@ class Adapter(ABC):
     @abstractmethod
     def argv(self) -> list[str]: ...
 
+    @property
+    def requested_model(self) -> str | None:
+        """The model as its requests will name it, if that is known beforehand."""
+        return None
+
     def env(self) -> dict[str, str]:
         return {}
 

@@ -20,6 +20,12 @@ class ClaudeCode(Adapter):
         *("claude-fable-5-2", "claude-fable-5-1", "claude-fable-5"),  # dearer than the default, so last
     )
 
+    @property
+    def requested_model(self) -> str | None:
+        name = (self.brief.model or "").removesuffix("[1m]")
+        is_alias = name.isalpha()  # such as `opus`
+        return None if is_alias or not name else name
+
     def argv(self) -> list[str]:
         brief = self.brief
         options = {"--model": brief.model, "--effort": brief.options.effort, "--resume": brief.conversation}

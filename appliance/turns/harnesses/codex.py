@@ -61,6 +61,10 @@ class Codex(RpcAdapter):
         self._retries = 0
         self._must_retry = False
 
+    @property
+    def requested_model(self) -> str | None:
+        return self.brief.model
+
     def argv(self) -> list[str]:
         return ["codex", "app-server"]
 

@@ -24,6 +24,10 @@ class OpenCode(Acp):
     image = "opencode"
     needs_command, needs_model = False, True
 
+    @property
+    def requested_model(self) -> str | None:
+        return self.brief.route[1]
+
     def argv(self) -> list[str]:
         return ["opencode", "acp"]
 

@@ -36,6 +36,10 @@ class Pi(Adapter):
         api, model = brief.route
         self._is_adaptive = api == "messages" and families.thinks_adaptively(model)
 
+    @property
+    def requested_model(self) -> str | None:
+        return self.brief.route[1]
+
     def argv(self) -> list[str]:
         brief = self.brief
         options = {"--fork" if brief.branch else "--session": brief.conversation}
