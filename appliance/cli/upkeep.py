@@ -98,7 +98,10 @@ def gc(
     """Remove old worktrees and environments. Attempts, Revisions and the ledger stay."""
     if older_than.isdigit():
         raise BadInput(f"give the age a unit, such as {older_than}d")
-    found = Client().ask("POST", "gc", body={"older_than": older_than, "dry_run": dry_run})
+    try:
+        found = Client().ask("POST", "gc", body={"older_than": older_than, "dry_run": dry_run})
+    except BadInput as error:
+        raise BadInput(str(error).replace("older_than", "--older-than")) from None
     total = sum(each["bytes"] for each in found)
     if as_json:
         return output.emit({"dry_run": dry_run, "bytes": total, "garbage": found})

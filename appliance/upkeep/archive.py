@@ -5,12 +5,12 @@ Reading goes by file descriptor and follows no link. Writing makes links last, s
 
 import errno
 import os
-import shutil
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from appliance.errors import BadInput, Failure
 from sandbox.disks import DiskError, Mounts
@@ -19,6 +19,7 @@ MAX_DEPTH, MAX_PATH_BYTES = 100, 2048
 MAX_HOLE_BYTES = 1 << 30
 """In all sparse files together. Holes cost a sandbox nothing, and a backup as much as data."""
 CHANGED_MEANWHILE = (errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO)
+EMPTY_BLOCK = bytes(4096)
 READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
@@ -110,10 +111,27 @@ class Packer:
     ) -> None:
         member = tarfile.TarInfo(name)
         member.type, member.linkname, member.size = kind, link, found.st_size if content else 0
-        member.mode, member.uid, member.gid = found.st_mode & 0o777, found.st_uid, found.st_gid
+        member.mode, member.uid, member.gid = _kept_mode(found.st_mode, kind), found.st_uid, found.st_gid
         member.mtime = int(found.st_mtime)
         self._tar.addfile(member, content)
         self._tar.members.clear()  # type: ignore[attr-defined]
+
+
+def _kept_mode(mode: int, kind: bytes) -> int:
+    """No file keeps a set-id bit. A folder's set-group-id and sticky bits give nobody any rights."""
+    return mode & (0o3777 if kind == tarfile.DIRTYPE else 0o777)
+
+
+def _copy_with_holes(source: IO[bytes], target: IO[bytes]) -> None:
+    """Blocks of zeros are not written, so a volume takes no more of its limit than it did."""
+    while chunk := source.read(1 << 20):
+        step = len(EMPTY_BLOCK) if EMPTY_BLOCK in chunk else len(chunk)
+        for start in range(0, len(chunk), step):
+            if (block := chunk[start : start + step]) == EMPTY_BLOCK:
+                target.seek(step, os.SEEK_CUR)
+            else:
+                target.write(block)
+    target.truncate()
 
 
 def _data_bytes(descriptor: int) -> int:
@@ -153,7 +171,7 @@ def unpack(
         if keeps_owner(member):
             os.lchown(path, member.uid, member.gid)
         if not member.issym():
-            path.chmod(member.mode & 0o777)
+            path.chmod(_kept_mode(member.mode, member.type))
         os.utime(path, (member.mtime, member.mtime), follow_symlinks=False)
 
     links = []
@@ -170,7 +188,7 @@ def unpack(
             links.append((path, member))
         elif member.isreg() and (content := tar.extractfile(member)):
             with path.open("xb") as file:
-                shutil.copyfileobj(content, file)
+                _copy_with_holes(content, file)
             settle(path, member)
     for path, member in links:
         path.symlink_to(member.linkname)

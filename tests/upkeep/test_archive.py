@@ -49,6 +49,19 @@ def test_a_tree_comes_back_with_its_owners_and_links_and_without_its_traps(tmp_p
     assert (found.st_uid, found.st_mode & 0o7777, (copy / "twin").read_text()) == (0x7000_0001, 0o750, "text")
 
 
+def test_holes_stay_holes_and_a_folder_keeps_its_mode(tmp_path):
+    (shared := tmp_path / "in/shared").mkdir(parents=True)
+    shared.chmod(0o3775)
+    with (shared / "sparse").open("wb") as file:
+        file.seek(3_000_001)
+        file.write(b"data")
+        file.truncate(8 << 20)
+    copy = unpack(pack(tmp_path / "in")[0], tmp_path / "out") / "shared"
+    assert (copy / "sparse").read_bytes() == (shared / "sparse").read_bytes()
+    assert (copy / "sparse").stat().st_blocks <= (shared / "sparse").stat().st_blocks
+    assert copy.stat().st_mode == shared.stat().st_mode
+
+
 def test_a_folder_that_becomes_a_link_while_it_is_read_is_not_followed(tmp_path, monkeypatch):
     write_files(tmp_path, {"outside/canary": "secret", "in/work/swapped/file": ""})
     look, swapped = os.stat, tmp_path / "in/work/swapped"
