@@ -29,15 +29,15 @@ class Seed:
 
     def make_room(self, path: str, size: int) -> None:
         self.size += size
-        if (
-            self.size > rules.MAX_CHECKOUT_BYTES
-            or len(self.files) >= rules.MAX_FILES
-            or path.count("/") >= rules.MAX_DEPTH - 1
-        ):
-            raise BadInput(
-                f"at {path}, the seed passes {rules.MAX_FILES} files, {rules.MAX_CHECKOUT_BYTES >> 20} MiB "
-                f"or {rules.MAX_DEPTH} levels; give large data with task.mounts"
-            )
+        if self.size > rules.MAX_CHECKOUT_BYTES:
+            excess = f"the files pass the limit of {rules.MAX_CHECKOUT_BYTES >> 20} MiB in all"
+        elif len(self.files) >= rules.MAX_FILES:
+            excess = f"there are more than the limit of {rules.MAX_FILES} files"
+        elif path.count("/") >= rules.MAX_DEPTH - 1:
+            excess = f"folders nest past the limit of {rules.MAX_DEPTH} levels"
+        else:
+            return
+        raise BadInput(f"at {path}, {excess}; leave some out with .gitignore. A task can use task.mounts for data")
 
     def add(self, entry: Entry) -> None:
         for name in entry.path.split("/"):
@@ -130,7 +130,8 @@ def _from_commit(seed: Seed, path: Path, commit: str, withheld: list[Path]) -> N
         repository = open_repository(path)
         found = repository.revparse_single(commit).peel(pygit2.Commit)
     except (pygit2.GitError, KeyError, ValueError):
-        raise BadInput(f"{path} is not a Git repository with a commit {commit}") from None
+        remedy = "; if it is new, make a first commit" if commit == "HEAD" else ""
+        raise BadInput(f"{path} is not a Git repository with a commit {commit}{remedy}") from None
     seed.origin = str(found.id)
     root = Path(repository.workdir or path).resolve()
     private = [each.relative_to(root) for each in withheld if each.is_relative_to(root) and each != root]

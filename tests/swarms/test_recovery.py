@@ -8,16 +8,24 @@ from tests.support.swarm import Swarm
 
 # Python runs this as it starts. While the file `armed` exists, the supervisor dies when it or a worker reaches one function.
 TRAP = """\
-import functools, os, pkgutil, sys
+import functools, os, pkgutil, sys, threading, time
 is_worker = "appliance.workers" in sys.orig_argv[-1]
-SUPERVISOR = os.getppid() if is_worker else os.getpid()
+tripped = os.environ.get("TMPDIR", "") + "/tripped" if is_worker else os.environ.get("APPLIANCE_HOME", "") + "/scratch/tripped"
+def die_with_a_worker():
+    while not (os.path.exists({armed!r}) and os.path.exists(tripped)):
+        time.sleep(0.02)
+    os.kill(os.getpid(), 9)
+if "start" in sys.orig_argv:
+    threading.Thread(target=die_with_a_worker, daemon=True).start()
 if "start" in sys.orig_argv or is_worker:
     owner, name = pkgutil.resolve_name({owner!r}), {name!r}
     original = getattr(owner, name)
     @functools.wraps(original)
     def trapped(*arguments, **keywords):
         if os.path.exists({armed!r}) and ({condition}):
-            os.kill(SUPERVISOR, 9)
+            if is_worker:  # it may not signal the supervisor
+                open(tripped, "w").close()
+                time.sleep(60)
             os.kill(os.getpid(), 9)
         return original(*arguments, **keywords)
     setattr(owner, name, trapped)
