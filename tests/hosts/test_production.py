@@ -8,7 +8,7 @@ import pytest
 
 from tests.docs.pages import blocks
 from tests.hosts.host import EDIT, SINE, UNTRUSTED, Host, documented, images_first, runs_once
-from tests.hosts.machine import CHECKOUT, RELEASES, Machine
+from tests.hosts.machine import CHECKOUT, RELEASES, Machine, has_virtualization
 from tests.support.appliance import eventually
 from tests.support.model import ModelServer
 from tests.support.servers import Site
@@ -92,6 +92,8 @@ def test_doctor_passes_under_gvisor_with_the_documented_host_policy(host, witnes
     done = host.shell("\n".join(documented("operations", "policy apply")))
     assert re.search(r"^runtime +runsc$", done.stdout, re.M)
     assert " 0 failed." in done.stdout
+    if not has_virtualization():  # one turn of a harness under gVisor would take an emulator ten minutes or more
+        host.shell("grep -v runtime: host.yaml > runc.yaml && appliance policy apply runc.yaml")
 
 
 def test_claude_code_completes_a_graded_run(host, model):

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from appliance.launch import conformance
+from tests.hosts.host import EDIT, runs_once
 from tests.support.appliance import EXAMPLES, Appliance
 
 
@@ -43,3 +44,11 @@ def test_a_host_that_lacks_a_program_is_told_what_to_install(tmp_path, monkeypat
     done = Appliance(tmp_path).cli("doctor", code=1)
     assert re.search(r"failed +podman is installed\n.*\nremedy +install the package podman", done.stdout)
     assert re.search(r"note +It cannot build images until npm is installed\nremedy +install", done.stdout)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("harness", ["claude_code", "codex"])
+def test_a_real_harness_uses_its_tools_under_gvisor(appliance, model, harness):
+    model.reply = runs_once(EDIT)
+    found = appliance.json("ask", "--harness", harness, "--policy", appliance.policy(runtime="runsc"), "Fix it.")
+    assert "+DONE-MARK" in found["patch"]
