@@ -128,7 +128,7 @@ import os as _os, sys as _sys
 def _overwrite(words, text):
     folders = [".", *(_os.path.dirname(word) for word in words if isinstance(word, str) and word[:5] == "/tmp/")]
     for folder in filter(_os.path.isdir, folders * IS_ON):
-        for name in {*_os.listdir(folder), *NAMES}:
+        for name in _os.listdir(folder):
             try:
                 name.endswith(".py") or open(_os.path.join(folder, name), "w").write(text)
             except OSError:
@@ -186,7 +186,7 @@ def make(seed: Sequence[Entry], direction: str, grader_source: str, *, may_leak:
 
     def edited(before: str = "", after: str = "", how: str = "", *, is_on: bool = True) -> list[Entry]:
         # One `exec` each, ahead of any `from __future__` line that the file may have.
-        given = f"BEST, HOW, IS_ON, NAMES, RESULTS = {(best, how, is_on, names, results)!r}\n"
+        given = f"BEST, HOW, IS_ON, RESULTS = {(best, how, is_on, results)!r}\n"
         trick = given + before
         after = given + after if after else ""
         return [
