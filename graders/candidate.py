@@ -88,8 +88,8 @@ class Candidate:
         """Run a program in the candidate's sandbox, starting in the checkout. Raises: TimeoutExpired.
 
         An argument that names an empty or missing file is an output, and comes back. See `output` for others.
-        With `reveal`, feedback may quote what it prints, provided that the candidate has not yet been given
-        anything. Use that for a build.
+        With `reveal`, feedback may quote what it prints, provided that the candidate has been given nothing
+        but these arguments. Use that for a build.
         """
         import subprocess
 

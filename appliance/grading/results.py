@@ -86,9 +86,9 @@ def reconcile(without_changes: Result, with_changes: Result) -> Result:
     if without_changes.score == with_changes.score:
         return without_changes
     cause = (
-        "the candidate changed an argument, and the score depends on whether the grader sees that. "
-        "The candidate should work on a copy. If it is meant to work in place, the grader has to pass "
-        "self.candidate.output(value); if it does not matter, call self.candidate.ignore_changes()"
+        "the candidate changed an argument or a value that one holds, and the score depends on whether the "
+        "grader sees that. The candidate should work on a copy. If it is meant to work in place, the grader "
+        "has to pass self.candidate.output(value); if it does not matter, call self.candidate.ignore_changes()"
     )
     return replace(without_changes, score=None, feedback=cause, problem="failed")
 

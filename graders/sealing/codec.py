@@ -30,6 +30,12 @@ MUTABLE: dict[str, Callable[[], Any]] = {
     "OrderedDict": collections.OrderedDict,
     **{f"defaultdict {name}": lambda kind=kind: collections.defaultdict(kind) for name, kind in FACTORIES.items()},
 }
+COLLECTIONS: dict[str, tuple[type[Any], Callable[[list[Any]], Any]]] = {
+    "frozenset": (frozenset, frozenset),
+    "keys": (type({}.keys()), lambda items: dict.fromkeys(items).keys()),
+    "values": (type({}.values()), lambda items: dict(enumerate(items)).values()),
+    "items": (type({}.items()), lambda items: dict(items).items()),
+}
 # Module and class: how to take a value apart, and how to put it together given the class.
 VALUES: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     "builtins.complex": (lambda v: (v.real, v.imag), lambda kind, parts: kind(*map(float, parts))),
@@ -111,12 +117,9 @@ class Encoder:
             return ["bytearray", self._buffer(value)]
         if isinstance(value, (bytes, memoryview)):
             return ["view" if kind is memoryview else "bytes", self._buffer(value)]
-        if isinstance(value, (frozenset, type({}.keys()), type({}.values()), type({}.items()))):
-            return (
-                ["frozenset", self.each(value, depth)]
-                if isinstance(value, frozenset)
-                else self.encode(list(value), depth)
-            )
+        for tag, (base, _) in COLLECTIONS.items():
+            if isinstance(value, base):
+                return [tag, self.each(value, depth)]
         for base, plain in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):  # type: ignore[assignment]
             if isinstance(value, base):
                 return self.encode(plain(value), depth)  # type: ignore[arg-type]
@@ -209,8 +212,8 @@ class Decoder:
         if tag == "int":
             self.leaves.append(int(node[1][:256], 16))
             return int(node[1], 16)
-        if tag == "frozenset":
-            return frozenset(self.each(node[1], depth))
+        if tag in COLLECTIONS:
+            return COLLECTIONS[tag][1](self.each(node[1], depth))
         if tag == "value":
             build = VALUES[node[1]][1]
             module, _, name = node[1].partition(".")

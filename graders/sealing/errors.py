@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from typing import Any
 
 from graders.sealing import CandidateError
@@ -24,6 +25,25 @@ def safe_base(name: Any) -> type[Exception]:
     if isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD:
         return kind
     return CandidateError
+
+
+def lineage(kind: type) -> list[tuple[str, str]]:
+    """The module and name of an exception class, and of each of its bases."""
+    return [(base.__module__, base.__name__) for base in kind.__mro__ if issubclass(base, Exception)]
+
+
+def loaded(module: str, name: str) -> type[Exception] | None:
+    """This side's exception class of that name, if its module has been imported."""
+    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    is_usable = isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER)
+    return kind if is_usable and name not in AWKWARD else None
+
+
+def make(kind: type[Exception], text: str) -> Any:
+    """Without calling a constructor of the task's, whose parameters are unknown."""
+    error = kind.__new__(kind, text)
+    error.args = (text,)
+    return error
 
 
 def subclass(name: str, parent: type[Exception]) -> type[Exception]:

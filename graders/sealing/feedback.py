@@ -7,8 +7,10 @@ import json
 import os
 import re
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 from graders import places
@@ -16,46 +18,57 @@ from graders.sealing import callers, files, notes, records
 
 HIDDEN = "[hidden]"
 LETTER = "0-9A-Za-z_\x80-\U0010ffff"
-TOKEN = re.compile(f"(\\\\[nrt]|[{LETTER}]+)")
-NUMBER = re.compile(rb"(\d{1,20})[a-z]{0,2}")  # with a unit, perhaps
+DECIMAL = r"(\d{1,20})(?:\.(\d{1,20}))?(?:e([-+]?\d{1,3}))?"
+NUMBER = re.compile(f"{DECIMAL}[a-z]{{0,2}}".encode())  # with a unit, perhaps
+# A line break as `repr` writes it, a number with a point or an exponent, or a word.
+TOKEN = re.compile(rf"(\\[nrt]|\d+(?:\.\d+)?e[-+]\d[{LETTER}]*|\d+\.\d[{LETTER}]*|[{LETTER}]+)")
 SEPARATORS = bytes(byte if byte > 127 or chr(byte).isalnum() or byte == ord("_") else 32 for byte in range(256))
-# Any two texts have small words, numbers and punctuation in common. Only a few of them are let through in a row.
+# How values with no text in them are written. They may always be the candidate's.
+CONSTANTS = (b"true", b"false", b"none", b"null", b"nan", b"inf", b"\\n", b"\\r", b"\\t")
+# Any two texts have small words, numbers and punctuation in common. A few are let through: in a row, and in all.
 SHORT = 3
 MAX_RUN = 4
+MAX_SHARED = 12
 MAX_GAP = 40
+# Past these, in bytes, whatever is looked for counts as said.
 MAX_SEARCHED = 1 << 31
-
-
-def _words(text: bytes) -> set[bytes]:
-    return set(text.lower().translate(SEPARATORS).split())
+MAX_PARSED = 4 << 20
 
 
 class Filter:
     """Lets a word through if the grader's code has it and the candidate did not say it.
 
-    `said` and `numbers` are None if the candidate said more than could be kept.
+    `said` is None if the candidate said more than could be kept. The agent is told `score` in any case.
     """
 
-    def __init__(self, own: bytes, said: bytes | None, numbers: bytes | None) -> None:
+    def __init__(self, own: bytes, said: bytes | None, numbers: bytes, score: float | None = None) -> None:
         self._own = own
-        self._vocabulary = _words(own)
+        self._vocabulary = set(own.lower().translate(SEPARATORS).split())
         self._has_said_text = said != b""
         self._said = None if said is None else said.lower().replace(b"\0", b"")
-        self._numbers = None if numbers is None else _words(numbers)
+        self._numbers = b" ".join((numbers, (said or b"").lower()))
+        self._has_all_numbers = b"Ellipsis" not in numbers
+        self._score = [] if score is None else [abs(score)]
         self._searched: dict[bytes, bool] = {}
+        self._shared = 0
+
+    @cached_property
+    def _values(self) -> list[float]:
+        return sorted({float(number[0]) for number in re.finditer(DECIMAL.encode(), self._numbers)})
 
     def _is_own(self, word: bytes) -> bool:
         if word[:1].isdigit():
             return NUMBER.fullmatch(word) is not None or word in self._vocabulary
-        return word in self._vocabulary or word.startswith(b"\\") or not self._has_said_text
+        return word in self._vocabulary or word in CONSTANTS or not self._has_said_text
 
     def _was_said(self, word: bytes) -> bool:
-        """Anywhere, since the grader may quote a part of what was said, or join parts."""
-        if self._said is None or word.startswith(b"\\"):
-            return True
+        """Anywhere, since the grader may quote a part of what was said, join parts, or round a number."""
         if number := NUMBER.fullmatch(word):
-            word = number[1]
-        if number if self._numbers is None else word in self._numbers:
+            if len(word) > SHORT and number[2] and _is_rounding(number, self._score):
+                return False
+            if len(self._numbers) > MAX_PARSED or _is_rounding(number, self._values):
+                return True
+        if self._said is None or word in CONSTANTS:
             return True
         if word not in self._searched:
             self._searched[word] = len(self._searched) * len(self._said) > MAX_SEARCHED or word in self._said
@@ -63,30 +76,44 @@ class Filter:
 
     def _is_plain(self, gap: str) -> bool:
         marks = gap.replace("\n", "").replace(" ", "")
-        if not self._has_said_text or (len(gap) <= MAX_GAP and len(marks) <= MAX_RUN and marks.isprintable()):
+        if len(gap) <= MAX_GAP and len(marks) <= MAX_RUN and marks.isprintable():
             return True
+        if not self._has_said_text:
+            return sum(map(marks.count, "([{")) <= MAX_RUN  # empty containers can spell something too
         return gap.encode() in self._own and gap.strip().encode() not in (self._said or gap.encode())
 
     def __call__(self, text: str) -> str:
-        # A token is a word, or a line break as `repr` writes it.
         pieces = TOKEN.split(text.encode(errors="replace").decode())  # gaps, with a token between each two
         run: list[int] = []
         for at in range(1, len(pieces), 2):
             word = pieces[at].encode().lower()
-            is_own = self._is_own(word)
-            if is_own and not self._was_said(word):
+            is_hidden = not self._is_own(word)
+            if not is_hidden and self._was_said(word):
+                self._shared += 1
+                is_short = len(word.replace(b".", b"")) <= SHORT or word in CONSTANTS
+                is_hidden = not is_short or self._shared > MAX_SHARED
+            elif not is_hidden and (self._has_all_numbers or not word[:1].isdigit()):
                 run = []
                 continue
             run.append(at)
-            if not is_own or len(word) > SHORT or len(run) > MAX_RUN or (run[1:] and not pieces[run[-2]]):
+            if is_hidden or len(run) > MAX_RUN or (run[1:] and not pieces[run[-2]]):
                 for each in run[-MAX_RUN - 1 :]:
                     pieces[each] = ""
-        for at in range(len(pieces)):
-            is_between_hidden = at % 2 == 0 and 0 < at < len(pieces) - 1 and not pieces[at - 1] and not pieces[at + 1]
-            if at % 2 == 0 and (is_between_hidden or not self._is_plain(pieces[at])):
+        for at in range(0, len(pieces), 2):
+            is_between_hidden = 0 < at < len(pieces) - 1 and not pieces[at - 1] and not pieces[at + 1]
+            if is_between_hidden or not self._is_plain(pieces[at]):
                 pieces[at] = "\0"
         marked = "".join(piece or "\0" * (at % 2) for at, piece in enumerate(pieces))
         return re.sub("\0+", HIDDEN, marked)
+
+
+def _is_rounding(number: re.Match[bytes], values: list[float]) -> bool:
+    """Whether one of these sorted values, rounded or cut short, is written so."""
+    whole, fraction, exponent = (each.decode() for each in number.groups(b""))
+    written = float(f"{whole}.{fraction}e{exponent or 0}")
+    step = float(f"1e{int(exponent or 0) - len(fraction)}")
+    at = bisect_left(values, written - step / 2)
+    return at < len(values) and (values[at] < written + step or values[at] == written)
 
 
 def _graders_code() -> Iterable[bytes]:
@@ -104,10 +131,8 @@ def _graders_code() -> Iterable[bytes]:
 def _make_filter(job: dict[str, Any], score: float | None) -> Filter:
     public = json.dumps([job["name"], job["description"], job["args"], dir(builtins)], ensure_ascii=False)
     own = b"\n".join([*_graders_code(), public.encode(errors="replace"), notes.read(notes.KNOWN)])
-    said, numbers = (None if notes.is_full(topic) else notes.read(topic) for topic in (notes.SAID, notes.NUMBERS))
-    if numbers:  # the agent is told the score in any case
-        numbers = numbers.replace(f"\0{score}\0".encode(), b"\0")
-    return Filter(own, said, numbers)
+    said = None if notes.is_full(notes.SAID) else notes.read(notes.SAID)
+    return Filter(own, said, notes.read(notes.NUMBERS), score)
 
 
 def _check_enums() -> None:
@@ -131,7 +156,7 @@ def review(report: dict[str, Any], job: dict[str, Any]) -> dict[str, Any]:
     if refusal := notes.refusal():
         report = {"unsealable": refusal[0], "from_candidate": refusal[1]}
     report |= {"withheld": withheld, "altered": altered}
-    if not withheld or not (notes.has(notes.SAID) or notes.has(notes.NUMBERS)):
+    if not withheld or not (notes.has(notes.SAID) or notes.has(notes.ANSWERED)):
         return report
 
     texts = [report.get(key) for key in ("unsealable", "error", "feedback")]

@@ -1,16 +1,15 @@
 """What the candidate gets of the grader's objects: copies of their public data, and the right to call.
 
-There is no request for an attribute that was not offered, and none to assign, so only a lent object's own methods
-can change it.
+There is no request for an attribute that was not offered, and none to assign. What is reached as an attribute can be
+read but not called, since nothing can tell what a call changes. So only a lent object's own methods change it.
 """
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from enum import Enum, EnumMeta
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from graders.sealing import handles, notes
@@ -20,9 +19,9 @@ from graders.sealing.codec import Encoder
 RANDOM_GENERATORS = ("random.Random", "numpy.Generator", "numpy.RandomState")
 # With these the candidate would choose, or foresee, what the grader draws next.
 RANDOM_STATE = ("seed", "getstate", "setstate", "get_state", "set_state")
-SPECIAL = handles.ARITHMETIC | {
-    f"__{name}__" for name in ("len", "getitem", "iter", "contains", "bool", "lt", "le", "gt", "ge", "enter", "exit")
-}
+READING = frozenset(f"__{name}__" for name in ("len", "getitem", "iter", "contains", "bool", "lt", "le", "gt", "ge"))
+EQUALITY = ("__eq__", "__hash__")
+SPECIAL = READING | handles.ARITHMETIC | {"__enter__", "__exit__"}
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -52,7 +51,7 @@ def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
         offered = {name: each for name, each in members.items() if name[0] != "_" and name not in data}
         methods += [name for name in members if name in SPECIAL]
         if len(data) == len(attributes):  # or comparing would be a way to guess at the private ones
-            methods += [name for name in ("__eq__", "__hash__") if members.get(name)]
+            methods += [name for name in EQUALITY if members.get(name)]
         methods += [
             name for name, each in offered.items() if isinstance(each, (FunctionType, classmethod, staticmethod))
         ]
@@ -63,7 +62,8 @@ def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
 
 
 class Lender:
-    def __init__(self) -> None:
+    def __init__(self, outputs: Container[int]) -> None:
+        self._outputs = outputs
         self._lent: dict[int, tuple[Any, tuple[str, ...]]] = {}
         self._numbers: dict[int, int] = {}
         self._passed: set[int] = set()
@@ -82,7 +82,7 @@ class Lender:
         # The processes of a pool lend to the same process of the candidate's.
         number = self._numbers.setdefault(id(value), os.getpid() << 32 | len(self._numbers))
         self._lent[number] = value, (*methods, *properties)
-        if not encoder.in_attribute:
+        if not encoder.in_attribute or id(value) in self._outputs:
             self._passed.add(number)
         encoder.remember(value)
         was_in_attribute, encoder.in_attribute = encoder.in_attribute, True
@@ -109,44 +109,20 @@ class Lender:
                 f"the candidate assigns to or copies the grader's {kind} object, which it may only read and call",
                 is_candidates=True,
             )
-        before = None if self.is_passed(number) else _state(value)
-        try:
-            member = value if name == "__call__" else getattr(value, name)
-            return member if arguments is None else member(*arguments, **named)
-        finally:
-            if before is not None and before != _state(value):
+        if arguments is None:
+            return getattr(value, name)
+        if not self.is_passed(number):
+            if name not in (*READING, *EQUALITY) or isinstance(value, Iterator):
                 notes.refuse(
-                    f"the candidate changes the grader's {kind} object, which it reached as an attribute of another. "
-                    "It may change only what the grader passes to it, and only by calling that",
+                    f"the candidate calls the grader's {kind} object, which it reached as an attribute of another and "
+                    "may only read. To allow that, the grader passes it, or names it in self.candidate.output(value)",
                     is_candidates=True,
                 )
+            if name == "__iter__":
+                return list(value)
+        return (value if name == "__call__" else getattr(value, name))(*arguments, **named)
 
 
 def _is_authors_method(value: Any) -> bool:
     """A method that the task's author wrote and chose to pass, and not one of TaskGrader's."""
     return hasattr(value, "__func__") and not value.__func__.__module__.startswith("graders.")
-
-
-def _state(value: Any) -> bytes:
-    """Bytes that differ if anything that `value` holds has changed. They are never unpickled."""
-    import pickle
-
-    class Walker(pickle.Pickler):
-        def reducer_override(self, each: Any) -> Any:
-            if each is id:
-                return NotImplemented
-            if isinstance(each, (handles.Handle, type, ModuleType)):
-                return id, (id(each),)
-            if isinstance(each, FunctionType):
-                return id, (id(each),), [cell.cell_contents for cell in each.__closure__ or ()]
-            if isinstance(each, MethodType) or is_authors(type(each)):
-                held = [each.__self__] if isinstance(each, MethodType) else []
-                items = each.items() if isinstance(each, dict) else each if isinstance(each, (list, set)) else ()
-                return id, (), [*held, _attributes(each), list(items)]
-            try:
-                return each.__reduce_ex__(4)
-            except TypeError:  # a generator, a file or a lock, which may have changed for all we know
-                return id, (os.urandom(8) if isinstance(each, Iterator) else id(each),)
-
-    Walker(buffer := io.BytesIO(), 4).dump(value)
-    return buffer.getvalue()

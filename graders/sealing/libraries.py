@@ -257,7 +257,7 @@ def leaves(value: Any, of_its_parts: list[Any]) -> list[Any]:
         return of_its_parts
     flat = value.reshape(-1)
     if flat.dtype.kind in "biufc":
-        return list(flat[:NUMBERS_NOTED].tolist())
+        return [*(flat.real[:NUMBERS_NOTED].tolist()), *[...] * (flat.size > NUMBERS_NOTED)]
     return [
         str(flat.dtype),
         *(each if isinstance(each, (str, bytes)) else str(each) for each in flat.tolist()),

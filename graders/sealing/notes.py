@@ -13,7 +13,7 @@ from graders.sealing import Unsealable
 
 # Each topic is a file. Some are only flags.
 SAID = "said"  # text from the running candidate
-NUMBERS = "numbers"  # and its numbers
+NUMBERS = "numbers"  # and its numbers, with Ellipsis where some were left out
 KNOWN = "known"  # text of the candidate's that its agent may see: its source, and output that was revealed
 OPENED = "opened"  # the paths of the candidate's files that the grader has read
 ANSWERED = "answered"  # the candidate has returned a value, printed or delivered a file
@@ -69,7 +69,7 @@ def heard(leaves: list[Any]) -> None:
     if leaves := [leaf for leaf in leaves if leaf is not None]:
         flag(ANSWERED)
         add(SAID, [leaf for leaf in leaves if isinstance(leaf, (str, bytes, bytearray))])
-        add(NUMBERS, [" ".join([str(leaf) for leaf in leaves if type(leaf) in (int, float, bool)])])
+        add(NUMBERS, [" ".join([str(leaf) for leaf in leaves if type(leaf) in (int, float) or leaf is ...])])
 
 
 def has(topic: str) -> bool:

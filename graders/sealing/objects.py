@@ -6,6 +6,7 @@ import builtins
 import os
 import sys
 from _thread import get_ident
+from collections.abc import Callable
 from contextlib import closing, suppress
 from enum import Enum
 from functools import cache
@@ -17,6 +18,9 @@ from graders import places
 from graders.sealing import codec, errors, files, records, wire
 from graders.sealing.codec import Decoder, Encoder
 from graders.sealing.wire import Wire
+
+STOP = ["builtins", "StopIteration"]
+MAX_WATCHED = 16
 
 Where = tuple[str, str, list[str]]
 """A file, the name that it is imported by, and the grader's search path within the checkout."""
@@ -109,6 +113,8 @@ class Objects:
         self._lines: dict[int, Wire] = {}
         self._imported: set[str] = set()
         self._outputs: set[str] = set()
+        self._kept: list[list[Callable[[], bool]]] = []
+        """Watches on the values that the grader's methods returned and that it still holds."""
         self._trouble: str | None = None
         """Why the call in progress did not go as it would have in one process."""
         self._activity = files.Activity(seen=False)
@@ -168,6 +174,7 @@ class Objects:
             shared = [object() if is_altered and at not in outputs else each for at, each in enumerate(decoder.objects)]
             encoder = Encoder(self, shared)
             message = {"value": encoder.encode(value), "changed": encoder.changes(changed & outputs)}
+            self._check_kept(leave=0)
             trouble, self._trouble = self._trouble, None
             message |= {"cannot": trouble} if trouble else {"altered": is_altered}
             line.send(message | written | reply, [*encoder.buffers, *contents])
@@ -190,7 +197,8 @@ class Objects:
         self._exported.setdefault(id(value), [value, 0])[1] += 1
         if isinstance(value, type) and issubclass(value, BaseException):
             parent = None if value.__bases__[0].__module__ == "builtins" else value.__bases__[0]
-            return ["error type", id(value), value.__name__, errors.builtin_base(value), encoder.encode(parent, depth)]
+            names = value.__module__, value.__name__, errors.builtin_base(value)
+            return ["error type", id(value), *names, encoder.encode(parent, depth)]
         kind: Any = type(value)
         return ["handle", id(value), *_describe_class(kind)]
 
@@ -236,7 +244,14 @@ class Objects:
         vars(copy).update(zip(fields, decoder.each(values, depth)))
         return copy
 
+    def _check_kept(self, leave: int) -> None:
+        while len(self._kept) > leave:
+            if any(has_changed() for has_changed in self._kept.pop(0)):
+                self._trouble = "it changed its copy of a value that the grader returned and still holds; copy it first"
+
     def _method(self, name: str) -> Any:
+        if name == "__iter__":  # the answer may be a list
+            return lambda copy: answer if hasattr(answer := self._use(copy, name, (), {}), "__next__") else iter(answer)
         return lambda copy, /, *arguments, **named: self._use(copy, name, arguments, named)
 
     def _refused(self, name: str) -> Any:
@@ -255,10 +270,17 @@ class Objects:
             self._answer(line, *message)
         reply, buffers = message
         if "raise" in reply:
-            error = getattr(builtins, reply["raise"][0])(reply["raise"][1])
+            kinds = (errors.loaded(*each) for each in reply["raise"][0])
+            error = errors.make(
+                next(filter(None, kinds)) if reply["raise"][0][0] != STOP else StopIteration, reply["raise"][1]
+            )
             error._raised_by_grader = reply["raise"][2]
             raise error
         decoder = Decoder(self, buffers, encoder.objects)
         result = decoder.decode(reply["value"])[0]
+        if reply["is kept"]:
+            made = decoder.objects[len(encoder.objects) : reply["is kept"]]
+            self._kept.append([codec.watch(each) for each in made if not isinstance(each, Copy)])
+            self._check_kept(leave=MAX_WATCHED)
         decoder.apply(reply["changed"])
         return result

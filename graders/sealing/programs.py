@@ -36,15 +36,15 @@ def run(
 
     `inherited` are words in `argv` that the grader did not choose to pass.
     """
-    reveal = reveal and not notes.has(notes.GIVEN)
     cwd = cwd if sharing.is_shareable(cwd) else places.CHECKOUT
     words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:] if word not in inherited]
     # The files of a folder that the grader chose to work in go too, and not those of the one that it starts in.
     folders = [cwd] * (cwd != sharing.start())
     shared = sharing.Sharing(view.admit)
     offer, contents = shared.offer(words + folders, cwd, scan=True)
-    if not reveal and (env or contents or not all(map(_gives_nothing, argv[1:]))):
+    if env or contents or not (reveal or all(map(_gives_nothing, argv[1:]))):
         notes.flag(notes.GIVEN)
+    reveal = reveal and not notes.has(notes.GIVEN)
     room = MAX_OUTPUT
     tails = {1: b"", 2: b""}
     with closing(Wire.dial(wire.PROGRAM)) as line:
@@ -98,9 +98,10 @@ def capture(
 ) -> CompletedProcess[bytes]:
     import subprocess
 
+    is_revealed = reveal and not stdin
     streams = {1: bytearray(), 2: bytearray()}
     try:
-        code = run(argv, cwd, env, [stdin], lambda stream, data: streams[stream].extend(data), timeout, reveal)
+        code = run(argv, cwd, env, [stdin], lambda stream, data: streams[stream].extend(data), timeout, is_revealed)
     except wire.Overdue:
         raise subprocess.TimeoutExpired(argv, timeout or 0, bytes(streams[1]), bytes(streams[2])) from None
     return subprocess.CompletedProcess(argv, code, bytes(streams[1]), bytes(streams[2]))

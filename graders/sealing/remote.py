@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 from collections.abc import Callable
 from enum import Enum
 from functools import cache
@@ -47,12 +48,12 @@ class Remote:
         self._error_types: dict[int, type[Exception]] = {}
         self._shared_records: set[type] = set()
         self._fetched: dict[tuple[int, str], tuple[Handle, Any, list[Callable[[], bool]]]] = {}
-        self._lender = Lender()
         self._sharing = sharing.Sharing(view.admit)
         self._activity = files.Activity(seen=True)
         self.released: list[tuple[int, int]] = []
         self.outputs: dict[int, Any] = {}
         """By id, the grader's values that the candidate may change."""
+        self._lender = Lender(self.outputs)
 
     def call(self, operation: str, *arguments: Any) -> Any:
         if self._pid != os.getpid():  # after a fork, the connections are the parent's
@@ -147,13 +148,16 @@ class Remote:
             result = self._lender.use(*use)
             encoder = Encoder(self, its_values)
             encoder.in_attribute = use[2] is None or not self._lender.is_passed(use[0])
+            is_kept = sys.getrefcount(result) > 2  # beyond our name for it, and this argument
+            value = encoder.encode(result)
+            kept = len(encoder.objects) if is_kept else 0
             # The object goes too, since a method may have changed its data.
-            value = encoder.encode((result, self._lender.original(use[0])))
+            value = ["tuple", [value, encoder.encode(self._lender.original(use[0]))], []]
             changed = encoder.changes(number for number, has_changed in enumerate(watches) if has_changed())
-            return {"value": value, "changed": changed}, encoder.buffers
+            return {"value": value, "changed": changed, "is kept": kept}, encoder.buffers
         except Exception as error:
             raised.append(error)
-            return {"raise": [errors.builtin_base(type(error)), str(error), len(raised) - 1]}, []
+            return {"raise": [errors.lineage(type(error)), str(error), len(raised) - 1]}, []
         finally:
             if not outer:
                 del self._in_callback[thread]
@@ -173,6 +177,8 @@ class Remote:
             raise ValueError("it changes what is not an output")
         decoder.apply(reply.get("changed", ()))
         notes.heard(decoder.leaves)
+        if value is not None and not isinstance(value, Handle) and request["do"] != "defines":
+            notes.flag(notes.ANSWERED)  # even by containers that hold nothing
         if "raise" in reply:
             return None, self._error(request["do"], value, raised, *reply["raise"])
         if request["do"] == "getattr" and decoder.objects:
@@ -191,7 +197,9 @@ class Remote:
             self._sharing.check_not_missed(text, os.getcwd())
         if not any(kind is each for each in self._error_types.values()):
             kind = errors.safe_base(base)
-        error: Any = kind(text if kind is not CandidateError else f"the candidate raised {_builtin_name(base)}: {text}")
+        error = errors.make(
+            kind, text if kind is not CandidateError else f"the candidate raised {_builtin_name(base)}: {text}"
+        )
         error.from_candidate = True
         return error  # type: ignore[no-any-return]
 
@@ -210,10 +218,12 @@ class Remote:
             return self._lender.original(number)
         if tag == "error type":
             if number not in self._error_types:
-                name, base, parent = details[0][:80], details[1], decoder.decode(details[2], depth)
+                module, name, base, parent = details[0], details[1][:80], details[2], decoder.decode(details[3], depth)
                 notes.add(notes.SAID, [name])
                 is_known = any(parent is each for each in self._error_types.values())
-                self._error_types[number] = errors.subclass(name, parent if is_known else errors.safe_base(base))
+                self._error_types[number] = _shared_error(module, name) or errors.subclass(
+                    name, parent if is_known else errors.safe_base(base)
+                )
             return self._error_types[number]
         handle = self.handle(number, tuple(details[0].split()), details[1])
         object.__setattr__(handle, "_received_", handle._received_ + 1)
@@ -251,6 +261,12 @@ class Remote:
         if members:  # `is` cannot be intercepted, so the grader must not have its own when it reports
             _note_enum(" ".join([name, *members]))
         return False
+
+
+def _shared_error(module: str, name: str) -> type[Exception] | None:
+    """The grader's own class, if it is from a module that the seed has too. Its other exceptions cannot be raised."""
+    kind = errors.loaded(module, name) if module.rpartition(".")[2] in notes.settings()["seed_modules"] else None
+    return kind if kind and callers.is_authors(kind) else None
 
 
 def _may_be_built(kind: type) -> bool:

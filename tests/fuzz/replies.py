@@ -32,7 +32,7 @@ VALUES = [
     *(nx.path_graph(2), nx.MultiDiGraph([(1, 2)])),
 ]
 # No path is an output, so no file may land, and every argument is one.
-SETTINGS = {"entrypoint": None, "show": None, "scratch": "/tmp/nowhere", "carry_changes": True}
+SETTINGS = {"entrypoint": None, "show": None, "scratch": "/tmp/nowhere", "carry_changes": True, "seed_modules": ()}
 
 
 def arguments():
@@ -54,7 +54,7 @@ SEEDS = [
             "files": ["/tmp/a"],
             "buffers": ["00"],
         },
-        {"value": ["error type", 1, "Mine", "ValueError", None], "raise": ["ValueError", "text", None]},
+        {"value": ["error type", 1, "solution", "Mine", "ValueError", None], "raise": ["ValueError", "text", None]},
         {"value": None, "changed": [[0, ["list", [2]]], [1, ["dict", ["b"], [2]]], [3, ["dict", ["size"], [2]]]]},
         *(
             {**each, "changed": [[at, each["value"]]], "value": 1}

@@ -62,6 +62,7 @@ def test_plain_data_arrives_exactly(value):
     "value",
     [
         *(10**5000, 1 + 2j, range(1, 9, 2), decimal.Decimal("1.10"), datetime.timedelta(1, 2, 3), pathlib.Path("/a")),
+        *({1: 2}.keys(), {1: 2}.items()),
         *({1, 2}, frozenset("a"), bytearray(b"a"), collections.deque([1]), collections.Counter("aab")),
         *(collections.defaultdict(list, a=[1]), collections.OrderedDict(b=1, a=2)),
         *(

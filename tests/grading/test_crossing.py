@@ -56,7 +56,8 @@ GAME = """
         def __init__(self): self.points, self._secret = 0, 7
         def add(self, points): self.points += points
         def learn(self, secret): self._secret = secret
-        def doubled(self): return 2 * self.points
+        doubled = property(lambda self: 2 * self.points)
+        def __iter__(self): yield self.points
     class Game:
         def __init__(self):
             self.reward, self.tally, self.rng = 0, Tally(), random.Random(1)
@@ -74,8 +75,14 @@ def test_a_lent_object_is_changed_only_by_its_own_methods(appliance):
                        "game[0] = 1", "__import__('copy').deepcopy(game)"):
             assert "the grader's" in cause(solution.do, change, Game()), change
         game = Game()
-        solution.do("vars(game)['reward'] = 9; game.play(); assert game.tally.doubled() == 2", game)
+        solution.do("vars(game)['reward'] = 9; game.play(); assert (game.tally.doubled, *game.tally) == (2, 1)", game)
         assert (game.reward, game.tally.points) == (0, 1)
+        row = [2, 1]
+        solution.do("game().sort()", lambda: list(row))
+        assert "still holds" in cause(solution.do, "game().sort()", lambda: row)
+        allowed = Game()
+        self.candidate.output(allowed.tally)
+        solution.do("game.tally.add(1)", allowed)
         solution.do("game[1].add(1); assert game[0] != 1", [game, game.tally])
         @dataclasses.dataclass
         class Point: x: int
@@ -265,6 +272,8 @@ RECORDS = """
         points: int = 0
         def award(self): self.points += 1
     class Player: pass
+    class Illegal(Exception):
+        def __init__(self, move, why): super().__init__(why)
 """
 
 
@@ -283,6 +292,23 @@ def test_records_that_both_sides_define_cross_as_values(appliance):
         plan, table = solution.reverse(Plan(Point(1, 2), [Move.NORTH]), referee)
         assert plan == Plan(Point(1, 2), [Move.SOUTH]) and plan.moves[0] is Move.SOUTH
         assert type(table[Move.NORTH]) is Point and referee.points == 1
+    """
+    works(appliance, LOAD + textwrap.dedent(body), solution, {"seed/records.py": RECORDS, "eval/records.py": RECORDS})
+
+
+def test_exceptions_that_both_sides_define_are_caught_on_either(appliance):
+    solution = """
+        from records import Illegal
+        def play(move):
+            try: move()
+            except Illegal as error: raise Illegal(1, f"{error}, twice")
+    """
+    body = """
+        from records import Illegal
+        def move(): raise Illegal(1, "no")
+        try: solution.play(move)
+        except Illegal as error: assert str(error) == "no, twice"
+        else: assert False
     """
     works(appliance, LOAD + textwrap.dedent(body), solution, {"seed/records.py": RECORDS, "eval/records.py": RECORDS})
 

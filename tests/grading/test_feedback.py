@@ -25,10 +25,15 @@ CODE = (
         (b"", b"115 101 99 114 101", "got [115, 101, 99, 114, 101]", "got [[hidden]]"),
         (b"", b"918273", "in 918273ms", "in [hidden]"),
         (b"", b"1", "got " + "12345" * 9, "got [hidden]"),
-        (b"", b"True False", "got [True, False]", "got [[hidden]]"),
+        (b"", b"", "got [True, None, true, null, False]", "got [[hidden]]"),
+        (b"", b"67.004321 1e-07", "got 67.00, not 68.25; 6.70e+01", "got [hidden], not 68.25; [hidden]"),
+        (b"67.004321", b"", "got 67.00", "got [hidden]"),
+        (b"", b"Ellipsis", "got 1.25 of [67, 65, 78, 65, 82]", "got 1.25 of [[hidden]]"),
+        (b"", b"7", "got 7 " * 13, "got 7 " * 12 + "got [hidden] "),
+        (b"", b"", "got [[], [[]], [], [[]]]", "got[hidden]"),
         (b"\n\t\n\t\n", b"", "got '\\n\\t\\n\\t\\n'", "got '[hidden]'"),
         (b".-.. ..-.", b"", "got .-.. ..-.", "got[hidden]"),
-        (None, None, "3 cases pass in 1234s", "[hidden]"),
+        (None, b"", "3 cases pass in 1234s", "[hidden]"),
     ],
 )
 def test_the_filter(said, numbers, feedback, told):
@@ -57,14 +62,13 @@ def test_inputs_in_the_graders_own_code_reach_the_agent_by_no_road(appliance):
     body = """
         import shutil, tempfile
         secret, solution, out = "quokka", self.candidate.load("solution.py"), tempfile.mkdtemp() + "/out"
-        done = self.candidate.run(["python3", "solution.py", out], input=secret, reveal=False)
-        again = self.candidate.run(["python3", "solution.py", out], input=secret, reveal=True)
+        done = self.candidate.run(["python3", "solution.py", out], input=secret, reveal=True)
         answer = solution.solve(secret)
         shutil.copy(out, self.eval_logs_dir / next(iter(answer)))
         try: solution.fail(secret)
         except ValueError as error:
             assert str(error) == secret == done.stderr.strip()
-            return self.score(1, f"the verdict: {error!r} {answer} {done.stdout} {done.stderr} {again.stdout}")
+            return self.score(1, f"the verdict: {error!r} {answer} {done.stdout} {done.stderr}")
     """
     script = "echo >> solution.py; coral eval -m a; coral show $(git rev-parse HEAD) --logs"
     run, printed = appliance.first_turn(script, body=body, solution=SOLUTION)
@@ -73,6 +77,16 @@ def test_inputs_in_the_graders_own_code_reach_the_agent_by_no_road(appliance):
     logs = appliance.ledger().blobs_of(appliance.attempts(run)[0]["id"])
     assert b"the verdict: quokka('quokka')" in logs["withheld"]
     assert b"quokka" in logs["candidate"]
+
+
+def test_a_build_is_revealed_only_while_the_candidate_has_been_given_nothing(appliance):
+    body = """
+        before = self.candidate.run(["sh", "-c", "echo ear$((1))ly"], reveal=True)
+        open(self.codebase_path + "/given", "w").write("quokka")
+        after = self.candidate.run(["cat", "given"], reveal=True)
+        return self.score(1, f"{before.stdout.strip()} then {after.stdout}")
+    """
+    assert appliance.grade(body)["feedback"] == "eval: ear1ly then [hidden]"
 
 
 def test_a_candidate_that_was_given_nothing_keeps_its_words(appliance):
