@@ -25,6 +25,7 @@ ALONE_SECONDS = 20
 BESIDE_SECONDS = 90
 PAUSE_SECONDS = 2
 """Between one command of a load and its next."""
+LARGE_CALLS = "model bodies of 31 MiB, four at once"
 CALLS = {"port": 4000, "key": "none", "size": 10_000, "count": 20}
 NO_BUDGET = {"run_budget": {"usd": 1_000_000}}
 
@@ -40,11 +41,13 @@ NOTES = """
 """
 BODIES = """
 import base64, os, urllib.request
+from concurrent.futures import ThreadPoolExecutor
 start = b'{"model": "gpt-5", "max_completion_tokens": 5, "messages": [{"role": "user", "content": "'
 text = base64.b64encode(os.urandom(23 << 20))
-for shift in range(4):
+def call(shift):
     request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", start + text[shift:] + b'"}]}')
     urllib.request.urlopen(request).read()
+list(ThreadPoolExecutor(4).map(call, range(4)))
 """
 
 
@@ -71,7 +74,7 @@ def commands(appliance: Appliance) -> dict[str, tuple[list, set[int]]]:
         "aliases in a key of task.yaml": (["validate", aliases, *usual], {2}),
         "a policy of 6,000 models": (["validate", models, *usual], {0, 2}),
         "a 500 MB file in a repository": (ask("echo done", "--repo", repository, *usual), {0, 2}),
-        "four model bodies of 31 MiB": (["exec", *usual, "--", "python3", "-c", BODIES], {0}),
+        LARGE_CALLS: (["exec", *usual, "--", "python3", "-c", BODIES], {0}),
         "fallocate past 64 MiB": (ask("fallocate -l 10G large; sleep 5", *small), {1}),
         "a deleted file past 64 MiB": (ask("exec 3> f; rm f; head -c 1G /dev/zero >&3; sleep 5", *small), {1}),
     }
@@ -170,5 +173,6 @@ def neighbours(appliance: Appliance) -> Figures:
     peak = int(Path(f"/proc/{appliance.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
     yield "the supervisor's peak memory", f"{peak:.0f} MB; {verdict('300 MB', peak < 300)}"
     finished["attempts of nine agents, graded"] = sum(each["score"] is not None for each in appliance.attempts(crowd))
+    finished[LARGE_CALLS] = sum(each["actor"].startswith("exec-") for each in appliance.events("call.started"))
     for name in (*loads, "attempts of nine agents, graded"):  # a load that never ran would flatter the figures
         yield f"load: {name}", f"{finished[name]} times; {verdict('once', finished[name] > 0)}"
