@@ -151,7 +151,7 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
             "engine": live.launcher.engine.name,
             "rootful": live.launcher.engine.rootful,
         }
-        notes = conformance.notes(live.launcher)
+        notes = conformance.notes(live.launcher, policy)
         found = {"runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks, "notes": notes}
         return host | found
 

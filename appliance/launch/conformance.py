@@ -218,12 +218,19 @@ async def examine(
         return findings
 
 
-def notes(launcher: Launcher) -> list[dict[str, str]]:
-    """Return what is weaker on this host than it could be, though no launch is refused for it."""
+def notes(launcher: Launcher, policy: Policy) -> list[dict[str, str]]:
+    """Return what this host does less well than it could, though no check fails for it."""
     found = []
     if why_soft := launcher.volumes.why_soft:
         finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
         found.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
+    run_memory = sum(envelope.limits.memory for envelope in (policy.harness, policy.grader, policy.candidate))
+    if run_memory > launcher.queue.capacity:
+        finding = (
+            f"A graded run under this policy needs {run_memory >> 20} MiB, "
+            f"and the host can promise {launcher.queue.capacity >> 20} MiB"
+        )
+        found.append({"finding": finding, "remedy": "add memory, or lower limits.memory in the policy"})
     if not landlock.is_available():
         finding = "This kernel has no Landlock, so nothing keeps the supervisor's workers from its key files"
         found.append({"finding": finding, "remedy": "use Linux 5.19 or later, with landlock among its `lsm=` modules"})

@@ -149,7 +149,7 @@ class Machine:
         options = {
             "-machine": "q35",
             **(WITH_KVM if has_virtualization() else EMULATED),
-            "-m": "6G",
+            "-m": "8G",
             "-display": "none",
             "-serial": f"file:{self.folder / 'console.log'}",
             "-kernel": self.folder / "vmlinuz",

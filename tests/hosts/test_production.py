@@ -10,7 +10,7 @@ from tests.docs.pages import blocks
 from tests.hosts.host import EDIT, SINE, UNTRUSTED, Host, documented, images_first, runs_once
 from tests.hosts.machine import CHECKOUT, RELEASES, Machine, has_virtualization
 from tests.support.appliance import eventually
-from tests.support.model import ModelServer
+from tests.support.model import HARNESSES, ModelServer
 from tests.support.servers import Site
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(7200)]
@@ -98,7 +98,7 @@ def test_doctor_passes_under_gvisor_with_the_documented_host_policy(host, witnes
 
 def test_claude_code_completes_a_graded_run(host, model):
     model.reply = runs_once(SINE)
-    ended = host.json("run", "examples/starter", "agents.runtime=claude_code", "agents.runtime_options={}")
+    ended = host.json("run", "examples/starter", "agents.runtime=claude_code")
     assert ended["reason"] == "score_threshold"
 
 
@@ -106,7 +106,14 @@ def test_claude_code_completes_a_graded_run(host, model):
 def test_a_real_harness_answers_an_ask(host, model, harness):
     model.reply = runs_once(EDIT)
     found = host.json(
-        "ask", "--harness", harness, "--repo", f"{CHECKOUT}/untrusted", "Why does the build fail? Fix it."
+        "ask",
+        "--harness",
+        harness,
+        "--model",
+        HARNESSES[harness][0],
+        "--repo",
+        f"{CHECKOUT}/untrusted",
+        "Why does the build fail? Fix it.",
     )
     assert found["answer"] == "It is fixed."
     assert "+DONE-MARK" in found["patch"]
@@ -121,7 +128,9 @@ def test_codex_completes_a_graded_run_across_a_reboot(host, model):
         return runs_once(SINE)(request)
 
     model.reply = reply
-    run = host.json("run", "examples/starter", "agents.runtime=codex", "agents.runtime_options={}", "--detach")["run"]
+    run = host.json(
+        "run", "examples/starter", "agents.runtime=codex", f"agents.model={HARNESSES['codex'][0]}", "--detach"
+    )["run"]
     try:
         assert asked.wait(1800)
         host.machine.reboot()

@@ -1,12 +1,16 @@
 """One suite, `appliance doctor`, on each engine and runtime."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from appliance.launch import conformance
+from appliance.launch.queue import AdmissionQueue
+from appliance.policy import files
 from tests.hosts.host import EDIT, runs_once
 from tests.support.appliance import EXAMPLES, Appliance
+from tests.support.model import HARNESSES
 
 
 def assert_conforms(appliance, runtime):
@@ -50,5 +54,15 @@ def test_a_host_that_lacks_a_program_is_told_what_to_install(tmp_path, monkeypat
 @pytest.mark.parametrize("harness", ["claude_code", "codex"])
 def test_a_real_harness_uses_its_tools_under_gvisor(appliance, model, harness):
     model.reply = runs_once(EDIT)
-    found = appliance.json("ask", "--harness", harness, "--policy", appliance.policy(runtime="runsc"), "Fix it.")
+    options = ("--harness", harness, "--model", HARNESSES[harness][0])
+    found = appliance.json("ask", *options, "--policy", appliance.policy(runtime="runsc"), "Fix it.")
     assert "+DONE-MARK" in found["patch"]
+
+
+def test_doctor_notes_a_host_that_is_too_small_for_a_run():
+    def findings(gib):
+        launcher = SimpleNamespace(volumes=SimpleNamespace(why_soft=None), queue=AdmissionQueue(gib << 30))
+        return " ".join(note["finding"] for note in conformance.notes(launcher, files.load("default")))
+
+    assert "needs 6144 MiB, and the host can promise 5120 MiB" in findings(5)
+    assert "graded run" not in findings(6)
