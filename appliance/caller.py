@@ -41,7 +41,7 @@ class Caller:
     """Why, if its last answer ended at a cap on output that was lowered to fit a budget."""
     lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
     """Its share of the threads that resolve names and fetch packages."""
-    _tasks: set[asyncio.Task[Any]] = field(default_factory=set)
+    _tasks: set[asyncio.Future[Any]] = field(default_factory=set)
     _conditions: dict[asyncio.Task[Any], Callable[[Grant], bool]] = field(default_factory=dict)
     _refused: Counter[Refusal] = field(default_factory=Counter)
     _recorded: Counter[Refusal] = field(default_factory=Counter)
@@ -92,7 +92,7 @@ class Caller:
         self.adopt(task)
         return task
 
-    def adopt(self, task: asyncio.Task[Any]) -> None:
+    def adopt(self, task: asyncio.Future[Any]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

@@ -1,8 +1,9 @@
 """Request bodies: how many may be in memory, and where they are parsed."""
 
 import asyncio
+import io
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple, TypeVar
 
 from aiohttp import web
@@ -17,8 +18,9 @@ T = TypeVar("T")
 
 LARGE_BODY = 256 << 10
 """A larger one is parsed in a worker, and waits for room in memory."""
-ROOM_FOR_ONE = 64 << 20
-ROOM_FOR_ALL = 256 << 20
+ROOM_FOR_ONE = MAX_BODY
+ROOM_FOR_ALL = 3 * MAX_BODY
+READ_SECONDS = 60
 TOO_LARGE = f"the request is larger than {MAX_BODY >> 20} MiB"
 
 
@@ -30,7 +32,7 @@ class Room:
         self._freed = asyncio.Event()
 
     async def take(self, caller: Caller, size: int) -> Callable[[], None]:
-        """Returns a function that gives the room back."""
+        """Returns a function that gives the room back, and does nothing if it is called again."""
         if size <= LARGE_BODY:
             return lambda: None
         while self._held[caller] + size > ROOM_FOR_ONE or self._held.total() + size > ROOM_FOR_ALL:
@@ -38,7 +40,9 @@ class Room:
         self._held[caller] += size
 
         def give_back() -> None:
+            nonlocal size
             self._held -= Counter({caller: size})
+            size = 0
             self._freed.set()
             self._freed.clear()
 
@@ -57,13 +61,25 @@ def announced_size(client: web.BaseRequest) -> int:
 
 async def read(client: web.BaseRequest) -> bytes:
     """aiohttp's own `read` would keep a copy for as long as the call lasts. Raises: Refused."""
-    chunks, size = [], 0
-    while chunk := await client.content.readany():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > MAX_BODY:
-            raise Refused(413, TOO_LARGE)
-    return b"".join(chunks)
+    if client.content.is_eof() and client.content.total_bytes <= LARGE_BODY:
+        return client.content.read_nowait()
+    body = io.BytesIO()
+    try:
+        async with asyncio.timeout(READ_SECONDS):  # others may be waiting for its room
+            while chunk := await client.content.readany():
+                body.write(chunk)
+                if body.tell() > MAX_BODY:
+                    raise Refused(413, TOO_LARGE)
+    except TimeoutError:
+        raise Refused(408, f"the request did not arrive within {READ_SECONDS} seconds") from None
+    return body.getvalue()
+
+
+async def in_pieces(body: bytes, when_sent: Callable[[], None]) -> AsyncIterator[bytes]:
+    """Given a whole body, aiohttp would copy it, and keep it until the answer has ended."""
+    for start in range(0, len(body), LARGE_BODY):
+        yield body[start : start + LARGE_BODY]
+    when_sent()
 
 
 async def inspect(dialect: Dialect, raw: bytes, *, with_prefixes: bool) -> Request:

@@ -9,12 +9,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from appliance.caller import Caller
 from appliance.gateway.admission import Refused
 from appliance.gateway.costs import Charge, Quote
 from appliance.ledger.reader import Reader
-from appliance.ledger.writer import timestamp
 from appliance.policy.host import HostPolicy
 
 MAX_TALLIES = 4096
@@ -58,6 +58,10 @@ class Limit:
     remedy: str
     needs_price: bool = True
 
+    @property
+    def is_spent(self) -> bool:
+        return self.usd is not None and self.tally.spent.usd >= self.usd
+
     def fits(self, quote: Quote, *, held: bool, shares: int = 1) -> int:
         """The highest cap that fits in one of `shares` equal parts of what is left. Negative if none does."""
         spent, taken = self.tally.spent, self.tally.held if held else Amount()
@@ -93,15 +97,18 @@ class Limit:
 
     def offer(self, quote: Quote) -> int | None:
         """The cap that the call may have now. None if it would do much better to wait for those in flight."""
-        now = self.fits(quote, held=True)
         others = self.tally.in_flight + self.tally.waiting
         if not others:
-            return now
+            return self.fits(quote, held=True)
+        # Where several calls draw on one budget, each leaves room for as many again.
+        share = self.fits(quote, held=True, shares=2 * (others + 1))
+        if share >= quote.usual_cap:
+            return share
+        now = self.fits(quote, held=True)
         worth_sending = max(quote.least_cap, min(quote.usual_cap, self.fits(quote, held=False) // 2))
         if self.tally.in_flight and now < worth_sending:
             return None
-        # Where several calls draw on one budget, each leaves room for as many again.
-        return min(now, max(quote.usual_cap, self.fits(quote, held=True, shares=2 * (others + 1))))
+        return min(now, quote.usual_cap)
 
 
 @dataclass
@@ -111,12 +118,14 @@ class Hold:
     charge: Charge
     tallies: list[Tally]
     has_waited: bool
-    reason: str | None
-    """Why the cap was lowered."""
+    lowered_by: Limit | None
 
     @property
     def lowered_cap(self) -> int | None:
-        return self.cap if self.cap < self.quote.cap else None
+        return self.cap if self.lowered_by else None
+
+    def why_lowered(self) -> str | None:
+        return self.lowered_by.explain(self.quote.at(self.quote.cap)) if self.lowered_by else None
 
 
 class Budgets:
@@ -124,6 +133,8 @@ class Budgets:
         self._ledger = ledger
         self._host = host
         self._tallies: dict[Scope, Tally] = {}
+        self._billed: set[tuple[str, str]] = set()
+        """Each provider and model with no price whose answers have shown what they cost."""
         self._recent: dict[str, deque[float]] = {}
 
     def check_rate(self, caller: Caller, model: str) -> None:
@@ -155,23 +166,28 @@ class Budgets:
             for limit in limits:
                 if shortfall := limit.shortfall(quote):
                     raise OutOfBudget(403, shortfall, quote.request.model)
-            cap, reason = quote.cap, None
+                if limit.is_spent and (quote.provider.name, quote.request.model) in self._billed:
+                    spent = f"{limit.name} is ${limit.usd:g}, and ${limit.tally.spent.usd:.4f} is spent"
+                    raise OutOfBudget(403, f"{spent}. {limit.remedy}", quote.request.model)
+            cap, lowered_by = quote.cap, None
             for limit in limits:
                 if (offer := limit.offer(quote)) is None:
                     await _until_one_settles(limit.tally)
                     has_waited = True
                     break
                 if offer < cap:
-                    cap, reason = offer, limit.explain(quote.at(quote.cap))
+                    cap, lowered_by = offer, limit
             else:
                 cap = quote.lowered(cap)
-                hold = Hold(quote, cap, quote.at(cap), tallies, has_waited, reason)
+                hold = Hold(quote, cap, quote.at(cap), tallies, has_waited, lowered_by)
                 for tally in tallies:
                     tally.in_flight += 1
                     tally.held.add(hold.charge)
                 return hold
 
     def settle(self, hold: Hold, actual: Charge) -> None:
+        if actual.usd and hold.charge.usd is None:
+            self._billed.add((hold.quote.provider.name, hold.quote.request.model))
         for tally in hold.tallies:
             tally.in_flight -= 1
             tally.held.add(hold.charge, -1)
@@ -188,7 +204,7 @@ class Budgets:
         grant, host = caller.grant, self._host()
         agent = self._tally(("spend WHERE principal = ?", caller.principal))
         work = self._tally(("spend WHERE run = ?", caller.run)) if caller.run else agent
-        day = self._tally(("calls WHERE substr(time, 1, 10) = ?", timestamp()[:10]))
+        day = self._tally(("calls WHERE substr(time, 1, 10) = ?", _utc_day(int(time.time()) // 86400)))
         named = [(f"{grant.role}.models.budget", agent, grant.envelope.models.budget, "Raise it in the policy.")]
         named.append(("run_budget", work, grant.run_budget, "Raise it in the policy."))
         if host:
@@ -217,6 +233,11 @@ class Budgets:
         for scope, tally in list(self._tallies.items())[: MAX_TALLIES // 2]:
             if not tally.in_flight and not tally.waiting:
                 del self._tallies[scope]
+
+
+@lru_cache(1)
+def _utc_day(number: int) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(number * 86400))
 
 
 async def _until_one_settles(tally: Tally) -> None:

@@ -1,14 +1,17 @@
 """The most that a call can cost before it is sent, and what to record when it has ended."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from appliance.gateway.admission import LEAST_THINKING, Request
 from appliance.gateway.dialects import CHAT, SEARCH
-from appliance.gateway.prices import SEARCH_USD, STANDARD_TIERS, TIER_FACTORS, Terms, context_window, price
+from appliance.gateway.prices import SEARCH_USD, STANDARD, STANDARD_TIERS, TIER_FACTORS, Terms, context_window, price
 from appliance.gateway.providers import Provider
 from appliance.gateway.usage import Meter, Usage
 
 LONGEST_ANSWER = 128_000
+SHORTER_ANSWERS = {"gpt-3.5": 4096, "gpt-4-turbo": 4096, "gpt-4o-2024-05": 4096, "gpt-4o": 16_384, "gpt-4.1": 32_768}
+"""The most that models with these prefixes can write. They reject a higher cap."""
 SHORTEST_ANSWER = 16
 USUAL_ANSWER = 16_000
 """A cap that ordinary answers do not reach, and that is not too high for a Chat Completions model to accept."""
@@ -44,7 +47,7 @@ class Quote:
         # A model is run once more to compact the conversation, and each other model may be run too.
         self._runs = (request.model,) * (1 + ("compaction" in request.choices)) + request.other_models
 
-        self.cap = LONGEST_ANSWER if request.output_cap is None else request.output_cap
+        self.cap = _longest_answer(request.model) if request.output_cap is None else request.output_cap
         if request.dialect == SEARCH:
             self.cap = 0
         self.least_cap = min(self.cap, LEAST_THINKING + 1 if request.thinking else SHORTEST_ANSWER)
@@ -105,22 +108,22 @@ class Quote:
 
     def _reported_usd(self, meter: Meter, usage: Usage, extras: dict[str, int]) -> float | None:
         request, terms = self.request, _terms_served(self.terms, meter)
-        usd: float | None = 0.0
+        for_other_models = 0.0
         candidates = [request.model]
         if request.other_models:
-            rest, others = usage, 0.0
             for model, step in meter.steps:
                 is_other = isinstance(model, str) and model != request.model
                 if is_other and (cost := self._price(model, step, {}, terms)) is not None:
-                    rest, others = rest - step, others + cost
-            usage, usd = rest, others
+                    usage -= step
+                    for_other_models += cost
             if not meter.steps and meter.model != request.model:
                 candidates += [meter.model] if meter.model in request.other_models else request.other_models
+        if self.fixed.usd is None and meter.model:  # an alias, which the answer resolves
+            candidates.append(meter.model)
         costs = [cost for model in candidates if (cost := self._price(model, usage, extras, terms)) is not None]
-        usd = (usd or 0) + max(costs) if costs else None
-        stated = meter.report.get("cost")  # a router's own figure, which includes its fees
-        if type(stated) in (int, float) and stated and 0 < stated < 1e6 and not self.provider.price:
-            return max(float(stated), usd or 0)
+        usd = for_other_models + max(costs) if costs else None
+        if not self.provider.price and (stated := meter.stated_usd):
+            return max(stated, usd or 0)
         return usd
 
     def _could_be_billed(self, meter: Meter, reported: Usage, extras: dict[str, int], cap: int) -> Charge:
@@ -147,7 +150,14 @@ class Quote:
         return Charge(Usage(prompt * len(self._runs), output), usd)
 
 
+@lru_cache(256)
+def _longest_answer(model: str) -> int:
+    return next((most for prefix, most in SHORTER_ANSWERS.items() if model.startswith(prefix)), LONGEST_ANSWER)
+
+
 def _terms_asked(request: Request) -> Terms:
+    if not request.choices:
+        return STANDARD
     chosen = dict(choice.split("=", 1) for choice in request.choices if "=" in choice)
     tier = chosen.get("service_tier")
     return Terms(

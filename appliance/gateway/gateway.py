@@ -7,10 +7,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 from weakref import WeakSet
 
@@ -20,13 +20,12 @@ from yarl import URL
 
 from appliance.caller import Caller
 from appliance.errors import Failure
-from appliance.gateway import admission, bodies, dialects, stored
+from appliance.gateway import admission, bodies, dialects, prices, stored
 from appliance.gateway.admission import Refused, Request
 from appliance.gateway.budgets import Budgets, Hold, OutOfBudget
 from appliance.gateway.costs import FREE, Charge, Quote
 from appliance.gateway.dialects import Dialect
 from appliance.gateway.exchange import Exchange, error_response
-from appliance.gateway.prices import context_window
 from appliance.gateway.prompts import Counts
 from appliance.gateway.providers import Provider, Providers
 from appliance.gateway.schema import headers as known_headers
@@ -64,6 +63,9 @@ class Call:
     charge: Charge = FREE
     """What it cost, once it has ended."""
 
+    def note_cut_off(self) -> None:
+        self.caller.cut_off_by_budget = self.hold.why_lowered() if self.hold else None
+
     @property
     def owner(self) -> str:
         """Whose count of tokens holds for it. Another provider may count the same prompt differently."""
@@ -94,6 +96,8 @@ class Gateway:
         self._orphans: set[asyncio.Task[None]] = set()
         """Each waits for the end of an answer whose sandbox has ended."""
         self._last_call = 0
+        self._has_prices = False
+        self._route = lru_cache(256)(self._find_route)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=network.tls),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -135,29 +139,31 @@ class Gateway:
             raise Refused(429, "too many calls at once from this sandbox")
         caller.held_bytes += held
 
+        # A task of its own, because an answer is paid for whether or not the client waits for it.
+        task = asyncio.create_task(self._carry(caller, client, dialect, size))
+        door_is_open = task.get_loop().create_future()
+
         def release(_: object) -> None:
             caller.held_bytes -= held
+            if not door_is_open.done():
+                door_is_open.set_result(None)
 
-        # A task of its own, because an answer is paid for whether or not the client waits for it.
-        task = caller.spawn(self._watch(caller, client, dialect, size))
+        door_is_open.add_done_callback(lambda _: self._door_closed(caller, task))
+        caller.adopt(door_is_open)
         task.add_done_callback(release)
         return await asyncio.shield(task)
 
-    async def _watch(self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int) -> web.StreamResponse:
-        """This is cancelled when the sandbox ends. A call that was sent goes on, so that its cost is known."""
-        task = asyncio.create_task(self._carry(caller, client, dialect, size))
-        try:
-            return await asyncio.shield(task)
-        except asyncio.CancelledError:
-            exchange = self._relaying.get(task)
-            is_unfinished = exchange is not None and not exchange.meter.final
-            if is_unfinished and len(self._orphans) < MAX_ORPHANS and not self._is_halted(caller):
-                self._orphans.add(orphan := asyncio.create_task(self._see_out(caller, task)))
-                orphan.add_done_callback(self._orphans.discard)
-            else:
-                task.cancel()
-                await asyncio.wait([task])
-            raise
+    def _door_closed(self, caller: Caller, task: asyncio.Task[Any]) -> None:
+        """A call that was sent outlives its sandbox, so that its cost is known. Any other ends with it."""
+        if task.done():
+            return
+        exchange = self._relaying.get(task)
+        is_unfinished = exchange is not None and not exchange.meter.final
+        if is_unfinished and len(self._orphans) < MAX_ORPHANS and not self._is_halted(caller):
+            self._orphans.add(orphan := asyncio.create_task(self._see_out(caller, task)))
+            orphan.add_done_callback(self._orphans.discard)
+        else:
+            caller.adopt(task)
 
     async def _see_out(self, caller: Caller, task: asyncio.Task[Any]) -> None:
         deadline = time.monotonic() + ORPHAN_SECONDS
@@ -171,13 +177,15 @@ class Gateway:
 
     async def _carry(self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int) -> web.StreamResponse:
         with ExitStack() as cleanup:
-            cleanup.callback(await self._room.take(caller, size))
+            give_room_back = cleanup.callback(await self._room.take(caller, size))
             call = await self._admit(caller, client, dialect)
+            if len(call.body) <= bodies.LARGE_BODY:  # one that announced no length
+                give_room_back()
             admitted_under = caller.grant
             with caller.only_while(lambda grant: grant is admitted_under or not admission.objection(call.needs, grant)):
                 if not dialect.is_free:
                     await self._reserve(call, cleanup)
-                return await self._forward(call)
+                return await self._forward(call, give_room_back)
 
     async def _admit(self, caller: Caller, client: web.BaseRequest, dialect: Dialect) -> Call:
         # 1.
@@ -212,6 +220,9 @@ class Gateway:
 
     async def _reserve(self, call: Call, cleanup: ExitStack) -> None:
         # 4.
+        if not self._has_prices:
+            await asyncio.to_thread(prices.load)
+            self._has_prices = True
         quote = self._quote(call)
         if not call.request.prefixes and self._budgets.is_large(call.caller, quote):
             self._counted.add(call.caller)
@@ -228,12 +239,14 @@ class Gateway:
         request = call.request
         counted = self._counts.bound(call.owner, request.prefixes)
         prompt = min(request.prompt, counted or request.prompt)
+        if prompt > prices.LONGEST_CONTEXT:
+            prompt = min(prompt, prices.longest_prompt(call.provider, request.model) or prompt)
         if (added := stored.tokens(call.caller, request)) != 0:
-            window = context_window(call.provider, request.model)
+            window = prices.context_window(call.provider, request.model)
             prompt = max(prompt, min(window, prompt + (added or window)))
         return Quote(call.provider, request, prompt)
 
-    async def _forward(self, call: Call) -> web.StreamResponse:
+    async def _forward(self, call: Call, when_sent: Callable[[], None]) -> web.StreamResponse:
         request, hold, key = call.request, call.hold, self.providers.key(call.provider)
         exchange = Exchange(request.dialect, key, hide_usage=request.must_ask_for_usage)
         task = cast(asyncio.Task[Any], asyncio.current_task())
@@ -248,16 +261,20 @@ class Gateway:
         }
         if hold and hold.lowered_cap is not None:
             route["lowered_cap"] = hold.lowered_cap
-            exchange.on_reaching_cap = partial(setattr, call.caller, "cut_off_by_budget", hold.reason)
-        kept = await self._keep("request", call.body)
-        started = self._record(call, "call.started", route, hold.charge if hold else FREE, kept)
+            exchange.on_reaching_cap = call.note_cut_off
+        charge = hold.charge if hold else FREE
+        started = self._record(call, "call.started", route, charge, await self._keep("request", call.body))
         try:
             await started
             # 6.
             headers = call.headers | {"content-type": "application/json", **request.dialect.authorization(key.secret)}
             path = call.client.path + ("?beta=true" if call.client.query.get("beta") == "true" else "")
+            body: bytes | AsyncIterator[bytes] = call.body
+            if len(call.body) > bodies.LARGE_BODY:
+                headers["content-length"] = str(len(call.body))
+                body, call.body = bodies.in_pieces(call.body, when_sent), b""
             self._relaying[task] = exchange
-            return await exchange.relay(call.client, self._request("POST", call.provider, path, headers, call.body))
+            return await exchange.relay(call.client, self._request("POST", call.provider, path, headers, body))
         finally:
             was_sent = self._relaying.pop(task, None) is not None
             if started.cancelled() or not started.exception():
@@ -303,11 +320,14 @@ class Gateway:
         return f"call-{self._last_call:016x}"
 
     def _request(
-        self, method: str, provider: Provider, path: str, headers: dict[str, str], body: bytes | None = None
+        self, method: str, provider: Provider, path: str, headers: dict[str, str], body: object = None
     ) -> "aiohttp.client._RequestContextManager":
-        url = URL(provider.url + path)
-        proxy = self._network.proxy_for(url.host or "")
+        url, proxy = self._route(provider.url + path)
         return self._session.request(method, url, headers=headers, data=body, proxy=proxy, allow_redirects=False)
+
+    def _find_route(self, address: str) -> tuple[URL, URL | str | None]:
+        url = URL(address)
+        return url, self._network.proxy_for(url.host or "")
 
     async def models_of(self, provider: Provider) -> list[str]:
         """The models that the provider offers and the operator named. Raises: Failure."""

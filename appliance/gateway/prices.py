@@ -4,6 +4,7 @@ That library takes longer to price a call than we take to serve one. Between two
 linear, so it is asked for the rate of each unit, once a minute, and the sums are done here.
 """
 
+import re
 import time
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -31,6 +32,9 @@ WITHIN = {
 }
 STANDARD_TIERS = ("auto", "default", "standard")
 LISTED_AS = {"priority": ("priority", "fast"), "fast": ("fast", "priority")}
+CLOSED_MODEL = re.compile(r"(?<![^/.:])(?:claude-|gemini-|grok-|gpt-\d|o[134](?![a-z0-9]))[a-z0-9.-]*")
+"""Nobody runs these for nothing, so their maker's price holds however a proxy or a cloud spells the name."""
+FINE_TUNED_FACTOR = 2.0
 
 # For what the list does not price, we take the most that Anthropic or OpenAI has charged.
 TIER_FACTORS = {"flex": 1.0, "scale": 2.5, "priority": 2.5, "fast": 2.5, "ultrafast": 6.0}
@@ -65,6 +69,17 @@ def price(
         return None
     counts = {"input_tokens": sent, "cache_read_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
     return tariff.cost({**counts, "output_tokens": usage.output, **extras})
+
+
+def load() -> None:
+    """Read the list, which takes long enough to be done in a thread."""
+    _tariff("", "gpt-5", STANDARD, 0)
+
+
+def longest_prompt(provider: Provider, model: str) -> int | None:
+    """A provider rejects a longer one. A listed window may be out of date, so it counts as at least the longest."""
+    tariff = _tariff(provider.url, model, STANDARD, int(time.time() / 60))
+    return max(tariff.context_window, LONGEST_CONTEXT) if tariff and tariff.context_window else None
 
 
 def context_window(provider: Provider, model: str) -> int:
@@ -114,19 +129,28 @@ class Tariff:
 def _tariff(url: str, model: str, terms: Terms, _minute: int) -> Tariff | None:
     import genai_prices  # large, and of no use to an appliance that calls no model
 
-    def look_up(address: str | None, **context: str) -> "genai_prices.types.PriceCalculation":
-        return genai_prices.calc_price(genai_prices.Usage(), model, provider_api_url=address, price_context=context)
+    def look_up(name: str, address: str | None, **context: str) -> "genai_prices.types.PriceCalculation":
+        return genai_prices.calc_price(genai_prices.Usage(), name, provider_api_url=address, price_context=context)
 
     variants = [{"service_tier": name} for name in LISTED_AS.get(terms.tier, (terms.tier,))] if terms.tier else []
-    for address in (url, None):  # the provider's own prices, or else the model maker's
+    # The provider's own prices, or else the model maker's
+    for name, address in [(model, url), *((name, None) for name in _spellings(model))]:
         try:
-            standard = look_up(address)
+            standard = look_up(name, address)
         except (LookupError, ValueError):
             continue
         window = standard.model.context_window
+        tuned = FINE_TUNED_FACTOR if model.startswith("ft:") and name != model else 1.0
         for context in [{"speed": "fast"}] if terms.fast else variants:
-            listed = look_up(address, **context).model_price
+            listed = look_up(name, address, **context).model_price
             if vars(listed) != vars(standard.model_price):
-                return Tariff(listed, window, _factor(Terms(regional=terms.regional)))
-        return Tariff(standard.model_price, window, _factor(terms))
+                return Tariff(listed, window, tuned * _factor(Terms(regional=terms.regional)))
+        return Tariff(standard.model_price, window, tuned * _factor(terms))
     return None
+
+
+def _spellings(model: str) -> list[str]:
+    if not (found := CLOSED_MODEL.search(model.lower())):
+        return [model]
+    name = re.sub(r"-v\d+$", "", found[0])
+    return [model, name.replace(".", "-") if name.startswith("claude") else name]

@@ -18,7 +18,7 @@ WORTH_READING = re.compile(
     rb'"(?:usage"\s*:\s*\{|error"|message_stop|response\.(?:completed|incomplete|failed|output_item)|server_tool_use)|\[DONE\]'
 )
 BEFORE_ANY_OUTPUT = re.compile(
-    rb'"type": ?"(?:message_start|ping|keepalive|error|response\.(?:created|queued|in_progress|failed))"'
+    rb'"error": ?[{"]|"type": ?"(?:message_start|ping|keepalive|error|response\.(?:created|queued|in_progress|failed))"'
 )
 PROVIDER_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call")
 MAX_REPORT_DEPTH = 8
@@ -59,10 +59,13 @@ def _finite(text: str) -> float | None:
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
 
 
-def _count(report: Any, *path: str) -> int:
-    for key in path:
-        report = report.get(key) if isinstance(report, dict) else None
-    return report if type(report) is int and 0 <= report < 1 << 40 else 0
+def _count(report: Any, key: str) -> int:
+    count = report.get(key) if type(report) is dict else None
+    return count if type(count) is int and 0 <= count < 1 << 40 else 0
+
+
+def _detail(report: Any, part: str, key: str) -> int:
+    return _count(report[part], key) if type(report) is dict and part in report else 0
 
 
 def _merged(earlier: Any, later: Any, depth: int = 0) -> Any:
@@ -88,19 +91,19 @@ def _openai_usage(report: dict[str, Any]) -> Usage:
     """OpenAI counts cached tokens within the input and reasoning within the output. Other servers may not."""
     sent, answer = ("prompt", "completion") if "prompt_tokens" in report else ("input", "output")
     read = max(
-        _count(report, f"{sent}_tokens_details", "cached_tokens"),
+        _detail(report, f"{sent}_tokens_details", "cached_tokens"),
         _count(report, "prompt_cache_hit_tokens"),
         _count(report, "cache_read_input_tokens"),
         _count(report, "cached_tokens"),
     )
     written = max(
-        _count(report, f"{sent}_tokens_details", "cache_write_tokens"), _count(report, "cache_creation_input_tokens")
+        _detail(report, f"{sent}_tokens_details", "cache_write_tokens"), _count(report, "cache_creation_input_tokens")
     )
     prompt = _count(report, f"{sent}_tokens")
     fresh = prompt - read - written if prompt >= read + written else prompt
     fresh = max(fresh, _count(report, "prompt_cache_miss_tokens") - written)
     output = max(_count(report, "completion_tokens"), _count(report, "output_tokens"))
-    reasoning = max(_count(report, f"{answer}_tokens_details", "reasoning_tokens"), _count(report, "reasoning_tokens"))
+    reasoning = max(_detail(report, f"{answer}_tokens_details", "reasoning_tokens"), _count(report, "reasoning_tokens"))
     if reasoning > output:
         output += reasoning
     return Usage(fresh, max(output, _count(report, "total_tokens") - fresh - read - written), read, written)
@@ -112,12 +115,14 @@ class Meter:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._unfinished = bytearray()
-        self._has_output = dialect is CHAT  # there, a model may think before it sends anything
+        self._has_output = False
         self._is_last_report = False
         self._follows_usage = False
         self._failed = False
         self.report: dict[str, Any] = {}
         """The provider's own `usage` object. Each count is the highest that it gave."""
+        self.usage = Usage()
+        """As reported so far."""
         self.model: str | None = None
         """The one that answered."""
         self.tier: str | None = None
@@ -188,9 +193,14 @@ class Meter:
         for number, item in enumerate((*items, message.get("item"), message.get("content_block"))):
             if isinstance(item, dict) and (kind := _provider_call(item)):
                 self.provider_calls[str(item.get("id", message.get("output_index", number)))] = kind
-        if not (isinstance(report := answer.get("usage"), dict) and report):
+        report = answer.get("usage")
+        match message.get("choices"):
+            case [{"usage": dict(within_choice)}, *_] if not report:  # Moonshot puts it there
+                report = within_choice
+        if not (isinstance(report, dict) and report):
             return False
         self.report = _merged(self.report, report)
+        self.usage = self._usage()
         return True
 
     @property
@@ -207,26 +217,33 @@ class Meter:
         steps = self.report["iterations"] if isinstance(self.report.get("iterations"), list) else []
         return [(step.get("model"), _anthropic_usage(step)) for step in steps if isinstance(step, dict)]
 
-    @property
-    def usage(self) -> Usage:
-        """As reported so far."""
+    def _usage(self) -> Usage:
         if self._dialect is not MESSAGES:
             return _openai_usage(self.report)
         # Where there are steps, the totals beside them leave out those that compacted the context or gave advice.
         return _anthropic_usage(self.report).at_least(sum((usage for _, usage in self.steps), Usage()))
 
     @property
+    def stated_usd(self) -> float | None:
+        """A router's own figure. With the operator's own key for a model, that is its fee alone."""
+        amounts = [self.report.get("cost")]
+        match self.report:
+            case {"is_byok": True, "cost_details": {"upstream_inference_cost": upstream}}:
+                amounts.append(upstream)
+        return sum(usd for usd in amounts if isinstance(usd, int | float) and 0 < usd < 1e6) or None
+
+    @property
     def billed_extras(self) -> dict[str, int]:
         """Counts that change the price, by the price list's names for them."""
         report, calls = self.report, list(self.provider_calls.values())
-        searches = _count(report, "server_tool_use", "web_search_requests")
+        searches = _detail(report, "server_tool_use", "web_search_requests")
         extras = {
-            "cache_write_1h_tokens": _count(report, "cache_creation", "ephemeral_1h_input_tokens"),
-            "cache_write_12h_tokens": _count(
-                report, "input_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"
+            "cache_write_1h_tokens": _detail(report, "cache_creation", "ephemeral_1h_input_tokens"),
+            "cache_write_12h_tokens": _detail(
+                report.get("input_tokens_details"), "cache_write_tokens_details", "ttl_12h_tokens"
             ),
-            "input_audio_tokens": _count(report, "prompt_tokens_details", "audio_tokens"),
-            "output_audio_tokens": _count(report, "completion_tokens_details", "audio_tokens"),
+            "input_audio_tokens": _detail(report, "prompt_tokens_details", "audio_tokens"),
+            "output_audio_tokens": _detail(report, "completion_tokens_details", "audio_tokens"),
             "web_searches": searches or calls.count("web_search_call"),
             "storage_searches": calls.count("file_search_call"),
         }

@@ -35,7 +35,7 @@ class Grant:
     default_budget: DefaultBudget = field(default_factory=DefaultBudget)
 
     def model(self, name: str) -> Verdict:
-        return self._decide(f"model {name}", "models.allow", name, lambda e: _matching(e.models.allow, name))
+        return self._models(name)
 
     def provider_tool(self, name: str) -> Verdict:
         what = f"provider tool {name}"
@@ -63,6 +63,15 @@ class Grant:
 
     def package_file(self, name: str, version: str | None, sha256: str | None) -> bool:
         return any(_admits(rule, version, sha256) for rule in self._packages(name))
+
+    @cached_property
+    def _models(self) -> Callable[[str], Verdict]:
+        """Every call asks, and nearly always about the same model."""
+
+        def decide(name: str) -> Verdict:
+            return self._decide(f"model {name}", "models.allow", name, lambda e: _matching(e.models.allow, name))
+
+        return lru_cache(16)(decide)
 
     @cached_property
     def _packages(self) -> Callable[[str], list[Package]]:

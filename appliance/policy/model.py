@@ -46,6 +46,13 @@ class Budget(Model):
     usd: float | None = Field(None, ge=0)
     tokens: int | None = Field(None, ge=0, le=10**15)
 
+    def as_text(self) -> str:
+        """Empty if there is no limit."""
+        amounts = [] if self.usd is None else [f"${self.usd:g}"]
+        if self.tokens is not None:
+            amounts.append(f"{self.tokens:,} tokens")
+        return " or ".join(amounts)
+
 
 class DefaultBudget(Model):
     """It stands in for a budget in dollars, and lets models with no price through."""
@@ -189,12 +196,17 @@ class Policy(Model):
 
     def budget_notice(self) -> str | None:
         """What to tell a person who starts work under this effective policy."""
-        if self.work_usd is None:
+        scopes = {
+            "this work": Budget(usd=self.work_usd, tokens=self.run_budget.tokens),
+            "each agent": self.harness.models.budget,
+        }
+        parts = [f"{budget.as_text()} for {scope}" for scope, budget in scopes.items() if budget.as_text()]
+        if not parts:
             return None
         if self.work_usd == self.run_budget.usd:
-            return f"Budget: ${self.work_usd:g} for this work (run_budget)."
-        remedy = "To change it, set `run_budget: {usd: N}` in a policy."
-        return f"Budget: ${self.work_usd:g} for this work, by default. {remedy}"
+            return f"Budget: {'; '.join(parts)}."
+        parts[0] += ", by default"
+        return f"Budget: {'; '.join(parts)}. To change it, set `run_budget: {{usd: N}}` in a policy."
 
     def having(self, **parts: Model) -> "Policy":
         """`model_copy` would carry the old digest along."""

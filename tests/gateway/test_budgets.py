@@ -67,7 +67,27 @@ def soon(work):
 def test_the_default_budget_gives_way_only_to_the_works_own(work, host, usd):
     effective = ceiling.effective(policy(**work), None if host is None else policy(HostPolicy, **host))
     assert effective.work_usd == usd
-    assert effective.budget_notice() is None if usd is None else f"${usd}" in effective.budget_notice()
+    assert (f"${usd} " in (effective.budget_notice() or "")) == (usd is not None)
+
+
+def test_the_notice_shows_each_budget_that_binds():
+    named = policy(run_budget={"usd": 50, "tokens": 100_000}, harness={"models": {"budget": {"usd": 5}}})
+    notice = ceiling.effective(named, None).budget_notice()
+    assert notice == "Budget: $50 or 100,000 tokens for this work; $5 for each agent."
+
+
+async def test_a_model_with_no_price_stops_once_its_answers_show_the_budget_spent():
+    shared = budgets()
+    shared.settle(await shared.reserve(caller(), quote(model="alias")), Charge(Usage(), 21))
+    assert await shared.reserve(caller(), quote(model="local"))
+    with pytest.raises(OutOfBudget, match="default_budget is"):
+        await shared.reserve(caller(), quote(model="alias"))
+
+
+async def test_a_model_is_given_no_cap_above_its_own_limit():
+    assert (
+        await budgets().reserve(caller(run_budget={"usd": 1}), quote(CHAT, model="gpt-4-turbo"))
+    ).lowered_cap is None
 
 
 def test_a_policy_that_was_stored_with_no_default_budget_is_unchanged():

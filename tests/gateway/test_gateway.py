@@ -221,6 +221,14 @@ def test_a_large_request_is_capped_and_a_large_answer_counted(appliance, model):
     assert [call["usage"] for call in recorded(appliance)] == [USAGE] * 2
 
 
+def test_a_large_body_holds_no_room_once_it_is_sent(appliance, model):
+    both_arrived = threading.Barrier(2)
+    model.reply = lambda request: str(both_arrived.wait(60))
+    request = "('/v1/messages', {'model': 'claude-sonnet-4-5', 'max_tokens': 5, 'system': 'a' * (17 << 20)})"
+    each = f"concurrent.futures.ThreadPoolExecutor().map(lambda _: call(*{request})[0], range(2))"
+    assert appliance.exec(f"{CLIENT}print(list({each}))").stdout == "[200, 200]\n"
+
+
 def test_a_request_that_cannot_be_sent_holds_no_budget(appliance, model):
     program = f"""{CLIENT}
 door = http.client.HTTPConnection("localhost", 4000)

@@ -4,7 +4,7 @@ import genai_prices
 import pytest
 from genai_prices.data import providers
 
-from appliance.gateway.prices import price
+from appliance.gateway.prices import CLOSED_MODEL, price
 from appliance.gateway.providers import Provider
 from appliance.gateway.usage import Usage
 
@@ -17,7 +17,7 @@ def test_our_sums_are_the_price_lists_own_on_each_side_of_every_tier():
         try:
             listed = genai_prices.calc_price(genai_prices.Usage(), model).model_price
         except LookupError:
-            assert price(PROVIDER, model, Usage(input=1)) is None
+            assert price(PROVIDER, model, Usage(input=1)) is None or CLOSED_MODEL.search(model)
             continue
         starts = {tier.start for each in vars(listed).values() for tier in getattr(each, "tiers", ())}
         for sent in (0, 1000, 5_000_000, *starts, *(start + 1 for start in starts)):

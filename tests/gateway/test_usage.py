@@ -168,6 +168,10 @@ ADVICE = [{"type": "message"} | TOKENS, {"type": "advisor_message", "model": "cl
         (CHAT, {"model": "gpt-5-search-api"}, {}, GPT_5 + 0.025),
         (CHAT, {"model": "gpt-5", "models": ["claude-opus-4-8"]}, {"model": "claude-opus-4-8"}, OPUS),
         (CHAT, {"model": "gpt-5"}, {"usage": TOKENS | {"cost": 0.004}}, 0.004),
+        (CHAT, {"model": "anthropic/claude-opus-4.8:nitro"}, {}, OPUS),
+        (CHAT, {"model": "us.anthropic.claude-sonnet-4-5-20250929-v1:0"}, {}, 0.0045),
+        (CHAT, {"model": "azure/gpt-5"}, {}, GPT_5),
+        (CHAT, {"model": "ft:gpt-4o-mini-2024-07-18:org::abc"}, {}, 0.00042),
         (MESSAGES, {"model": "claude-opus-4-8", "speed": "fast"}, {}, 2 * OPUS),
         (MESSAGES, {"model": "claude-opus-4-8", "speed": "fast"}, {"usage": TOKENS | {"speed": "standard"}}, OPUS),
         (MESSAGES, {"model": "claude-opus-4-8", "inference_geo": "us"}, {}, 1.1 * OPUS),
@@ -189,6 +193,20 @@ def test_a_call_is_priced_as_it_was_served_and_held_for_no_less(dialect, body, a
 def test_a_tier_that_was_not_asked_for_is_priced_too():
     charge, _ = quote(CHAT, model="gpt-5").charge(metered(CHAT, {"usage": TOKENS, "service_tier": "priority"}), 100)
     assert charge.usd == pytest.approx(2 * GPT_5)
+
+
+@pytest.mark.parametrize(
+    ("answer", "usd"),
+    [
+        ({"usage": TOKENS, "model": "marco-o1"}, None),
+        ({"usage": TOKENS, "model": "gpt-5"}, GPT_5),
+        ({"choices": [{"usage": TOKENS}], "model": "gpt-5"}, GPT_5),
+        ({"usage": TOKENS | {"cost": 0.025, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.5}}}, 0.525),
+    ],
+)
+def test_a_model_with_no_price_costs_what_its_answer_shows(answer, usd):
+    charge, _ = quote(CHAT, model="my-deployment").charge(metered(CHAT, answer), 100)
+    assert charge.usd == pytest.approx(usd)
 
 
 def test_an_operators_price_is_for_the_standard_tier():
@@ -225,6 +243,7 @@ def test_unknown_usage_is_recorded_as_what_could_be_billed(dialect, answer, usag
     assert charge.usd == pytest.approx((usage.input * 1.25 + usage.output * 10) / 1e6)
 
 
-def test_a_stream_that_the_provider_fails_before_any_output_costs_nothing():
-    charge, _ = quote(RESPONSES, model="gpt-5").charge(metered(RESPONSES, [CREATED, FAILED]), 8000)
+@pytest.mark.parametrize(("dialect", "events"), [(RESPONSES, [CREATED, FAILED]), (CHAT, [{"error": {"code": 502}}])])
+def test_a_stream_that_the_provider_fails_before_any_output_costs_nothing(dialect, events):
+    charge, _ = quote(dialect, model="gpt-5").charge(metered(dialect, events), 8000)
     assert (charge.usage, charge.usd) == (Usage(), 0)
