@@ -256,7 +256,7 @@ def _contents(value: Any) -> list[Any]:
 
 def watch(value: Any) -> Callable[[], bool]:
     """A function that tells whether `value` itself has changed since now. What it holds is watched separately."""
-    if library := libraries.kind_of(value):
+    if type(value) not in (list, dict) and (library := libraries.kind_of(value)):
         return library.watch(value)
     if isinstance(value, bytearray):
         copy = bytes(value)
