@@ -36,6 +36,11 @@ class Client:
         try:
             connection.sock = sockets.connect(self.home.socket)
         except (FileNotFoundError, ConnectionRefusedError):
+            if self.home.is_shared:  # `appliance start` would make a second appliance, which hides the service
+                raise NotRunning(
+                    f"no supervisor is running at {self.home.socket}; run `systemctl start appliance`, "
+                    "or set APPLIANCE_HOME to the service's home to read it while it is stopped"
+                ) from None
             raise NotRunning(f"no supervisor is running in {self.home.root}; run `appliance start --detach`") from None
         target = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         target += "?" + urlencode({name: value for name, value in query.items() if value is not None})

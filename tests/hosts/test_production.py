@@ -151,6 +151,7 @@ def test_the_ledger_verifies_and_a_stop_leaves_nothing(host, witness):
     assert host.json("health")["ok"]
     host.shell("systemctl stop appliance")
     assert host.shell("podman ps --all --quiet; losetup --all").stdout == ""
-    assert host.json("audit", "verify", "--key", "appliance.pub")["ok"]
+    assert "systemctl start appliance" in host.shell("appliance audit verify", code=1).stderr
+    host.shell("APPLIANCE_HOME=/var/lib/appliance appliance audit verify --key appliance.pub")
     assert witness.seen
     assert "Traceback" not in host.shell("journalctl --unit appliance").stdout
