@@ -13,6 +13,7 @@ from appliance.caller import Caller
 from appliance.gateway import admission
 from appliance.gateway.admission import MAX_BODY, Refused, Request
 from appliance.gateway.dialects import Dialect
+from appliance.ledger import blobs
 
 T = TypeVar("T")
 
@@ -128,3 +129,8 @@ def _amend(request: Request, raw: bytes, cap: int | None) -> bytes | Refusal:
         return admission.amend(request, raw, cap)
     except Refused as refused:
         return Refusal(refused.status, str(refused), refused.model)
+
+
+async def digest(body: bytes) -> str:
+    """Return its SHA-256, from a worker if it is large."""
+    return blobs.sha256(body) if len(body) <= blobs.QUICK_BYTES else await workers.run(blobs.sha256, body)

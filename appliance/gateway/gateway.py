@@ -31,7 +31,6 @@ from appliance.gateway.providers import Provider, Providers
 from appliance.gateway.schema import headers as known_headers
 from appliance.gateway.schema.rules import Malformed, Need
 from appliance.ids import within
-from appliance.ledger import blobs
 from appliance.ledger.writer import Blobs, Ledger, LedgerError
 from appliance.network import Network
 from appliance.policy.host import HostPolicy
@@ -305,7 +304,7 @@ class Gateway:
     async def _keep(self, name: str, body: bytes) -> KeptBody:
         host = self._host()
         if host and host.bodies == "digests":
-            return KeptBody({"bytes": len(body), f"{name}_sha256": await blobs.digest(body)}, {})
+            return KeptBody({"bytes": len(body), f"{name}_sha256": await bodies.digest(body)}, {})
         return KeptBody({"bytes": len(body)}, {name: await self._ledger.keep(body)})
 
     def _record(

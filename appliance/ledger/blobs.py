@@ -14,8 +14,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from appliance import workers
-
 MIN_CHUNK, MAX_CHUNK = 2 << 10, 256 << 10
 BOUNDARY = re.compile(rb"\}\s*[,\]]")
 CHUNKS_PER_QUERY = 64
@@ -73,11 +71,6 @@ def split(content: bytes, start: int = 0) -> Iterator[memoryview]:
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-async def digest(content: bytes) -> str:
-    """Its SHA-256, from a worker if it is large."""
-    return sha256(content) if len(content) <= QUICK_BYTES else await workers.run(sha256, content)
 
 
 def outline(content: bytes) -> tuple[str, list[Piece]]:
