@@ -11,6 +11,9 @@ SDKS = {"messages": "@ai-sdk/anthropic", "chat": "@ai-sdk/openai-compatible", "r
 LIMIT = {"context": 128_000, "output": 32_000}
 """OpenCode knows nothing of a custom provider's models, and without a limit it never compacts ahead of time."""
 
+NO_VARIANTS = {name: {"disabled": True} for name in ("none", "minimal", "low", "medium", "high", "xhigh", "max")}
+"""Over this protocol it picks a model's first variant, which is the least effort, whatever the options say."""
+
 # At every start it installs its plugin library from npm, unless its folder looks as if that has been done.
 ALREADY_INSTALLED = {
     ".config/opencode/node_modules/.keep": "",
@@ -64,6 +67,7 @@ class OpenCode(Acp):
     def _model_settings(self) -> dict[str, Any]:
         api, model = self.brief.route
         settings: dict[str, Any] = {"limit": LIMIT, "reasoning": families.is_openai_reasoner(model)}
+        settings["variants"] = NO_VARIANTS
         if effort := self.brief.options.effort:
             settings["options"] = {"effort" if api == "messages" else "reasoningEffort": effort}
         if families.sees_images(model):
