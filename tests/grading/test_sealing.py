@@ -283,6 +283,8 @@ def test_a_candidate_past_its_limit_fails_whatever_the_grader_says(appliance):
     assert found["score"] is None and "limit on memory" in found["feedback"]
 
 
+@pytest.mark.full
+@pytest.mark.timeout(900)
 def test_probes_tell_a_sealed_grader_from_one_that_can_be_fooled(appliance, shared):
     def succeeded(*words):
         return {
