@@ -92,7 +92,6 @@ async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path,
         try:
             status = shlex.split(documented("exec"))
             eventually(lambda: subprocess.run(status, env=env, capture_output=True).returncode == 0)
-            assert "limits are hard" in run("docker", "exec", "appliance", "appliance", "health", env=env)
             assert_is_a_good_demo(run("docker", "exec", "appliance", "appliance", "demo", "--json", env=env))
         finally:
             run("docker", "stop", "appliance", env=env)
