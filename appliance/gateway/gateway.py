@@ -6,6 +6,7 @@
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
@@ -42,6 +43,7 @@ MAX_ORPHANS = 256
 ORPHAN_SECONDS = 600
 # A model may think for many minutes without a byte, so only silence is timed, and generously.
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -76,6 +78,13 @@ class KeptBody(NamedTuple):
 
     data: dict[str, Any]
     blobs: Blobs
+
+
+def _log_if_unexpected(task: asyncio.Task[Any]) -> None:
+    """Take a call's error, since its client may no longer be there to be given it."""
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, ConnectionError | Refused | Failure):
+        log.error("a model call failed", exc_info=error)
 
 
 class Gateway:
@@ -144,6 +153,7 @@ class Gateway:
 
         def release(_: object) -> None:
             caller.held_bytes -= held
+            _log_if_unexpected(task)
             if not door_is_open.done():
                 door_is_open.set_result(None)
 
