@@ -23,7 +23,8 @@ BLOCK_BYTES = 4096
 INODE_BYTES = 256
 ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
 # `discard` gives freed blocks back to the host. If the host refuses a write, the file system stops as in a power cut.
-MOUNT_OPTIONS = "loop,nosuid,nodev,discard,noinit_itable,data_err=abort,errors=remount-ro"
+# Without `nodelalloc`, a rename could be committed though the host had refused the file's data, leaving zeros.
+MOUNT_OPTIONS = "loop,nosuid,nodev,discard,nodelalloc,dioread_lock,noinit_itable,data_err=abort,errors=remount-ro"
 
 _SUPERBLOCK = 1024
 _STATE, _HAS_ERRORS = _SUPERBLOCK + 0x3A, 2
