@@ -98,5 +98,5 @@ async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path,
         assert [*Reader.snapshot(home / "ledger").events()][-1]["type"] == "supervisor.stopped"
     finally:
         await engine.close()
-        run("umount", "--recursive", home)
+        run("umount", "--lazy", home)
         shutil.rmtree(tmp_path / "engine", ignore_errors=True)
