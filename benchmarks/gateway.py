@@ -3,6 +3,7 @@
 import asyncio
 import json
 import multiprocessing
+import os
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from aiohttp import web
 
 from benchmarks.peers import Peers, litellm
 from benchmarks.timing import US, Figures, compare, interleave, verdict
+from sandbox.guest.scheduling import prefer_short_waits
 from tests.support import model
 from tests.support.appliance import Appliance
 
@@ -36,6 +38,8 @@ for path in sorted(glob.glob(os.path.dirname(os.__file__) + "/**/*.py", recursiv
 
 
 def _serve(listener: socket.socket) -> None:
+    os.setsid()  # a real provider is elsewhere, so this one should not wait for the host's processors
+    prefer_short_waits()
     whole, (piece, _, *ending) = model.chat("gpt-5", "an answer", True)
     piece, *ending = (
         f"data: {each if each == '[DONE]' else json.dumps(each)}\n\n".encode() for each in (piece, *ending)

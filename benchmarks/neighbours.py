@@ -25,6 +25,8 @@ ALONE_SECONDS = 20
 BESIDE_SECONDS = 90
 PAUSE_SECONDS = 2
 """Between one command of a load and its next."""
+FINISHING_SECONDS = 300
+"""For the commands that are still running when the measuring is over."""
 LARGE_CALLS = "model bodies of 31 MiB, four at once"
 CALLS = {"port": 4000, "key": "none", "size": 10_000, "count": 20}
 NO_BUDGET = {"run_budget": {"usd": 1_000_000}}
@@ -99,8 +101,9 @@ def repeating(appliance: Appliance, loads: dict[str, tuple[list, set[int]]]) -> 
         yield done
     finally:
         over.set()
+        deadline = time.monotonic() + FINISHING_SECONDS
         while any(thread.is_alive() for thread in threads):
-            for process in list(running.values()):
+            for process in list(running.values()) if time.monotonic() > deadline else ():
                 process.kill()
             time.sleep(0.1)
 
@@ -156,11 +159,11 @@ def neighbours(appliance: Appliance) -> Figures:
         work_quietly(quiet, 0)
         alone = work_quietly(quiet, ALONE_SECONDS)
         crowd = start_lasting_loads(appliance)
-        with repeating(appliance, loads) as done:
+        with repeating(appliance, loads) as finished:
             with asking_status(appliance) as waits:
                 beside = work_quietly(quiet, BESIDE_SECONDS)
-            finished = done.copy()
             halt = timed(lambda: appliance.cli("halt"))
+            appliance.cli("release")
 
     slow = statistics.quantiles(waits, n=100, method="inclusive")[-1]
     target = verdict("100 ms", slow < 0.1)

@@ -89,6 +89,12 @@ class Difference:
         return f"{self.what} is {'unlimited' if self.found is None else self.found}, not {self.wanted}"
 
 
+def explain(found: list[Difference]) -> tuple[str, str]:
+    """Return what is wrong, and what to do about it."""
+    remedies = dict.fromkeys(difference.remedy for difference in found)
+    return "; ".join(map(str, found)), "; ".join(remedies)
+
+
 def differences(spec: Spec, uid: int, seen: Observation) -> list[Difference]:
     limits = spec.limits
     checks = [

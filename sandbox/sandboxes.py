@@ -6,7 +6,7 @@ import secrets
 from dataclasses import replace
 from pathlib import Path
 
-from sandbox.attest import Difference, Observation, differences
+from sandbox.attest import Difference, Observation, differences, explain
 from sandbox.engines import Container, Engine, HostEngine
 from sandbox.engines.daemon import CALL_SECONDS
 from sandbox.engines.kubernetes import manifest
@@ -20,8 +20,8 @@ class AttestationFailed(LaunchRefused):
     def __init__(self, observation: Observation, found: list[Difference]) -> None:
         self.observation = observation
         self.differences = found
-        remedies = "; ".join(dict.fromkeys(difference.remedy for difference in found))
-        super().__init__(f"the sandbox differs from its envelope: {'; '.join(map(str, found))}. Remedy: {remedies}")
+        findings, remedies = explain(found)
+        super().__init__(f"the sandbox differs from its envelope: {findings}. Remedy: {remedies}")
 
 
 async def _has_died(container: Container) -> bool:

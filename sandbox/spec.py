@@ -91,6 +91,8 @@ class Spec:
     gpus: Gpus | None = None
     placement: Placement | None = None
     """None is this host."""
+    cpu_weight: int = 1
+    """Its share of busy processors, against other sandboxes'. `limits.cpus` still caps it."""
 
     @property
     def is_opaque(self) -> bool:

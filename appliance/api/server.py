@@ -28,6 +28,7 @@ from appliance.home import Home
 from appliance.supervisor import Settings, Supervisor, supervise
 from sandbox import sockets
 from sandbox.errors import SandboxError
+from sandbox.guest.scheduling import prefer_short_waits
 
 
 def _error(text: str, status: int) -> JSONResponse:
@@ -62,6 +63,7 @@ def serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: 
     os.umask(0o022)  # the home is closed to others; what is mounted from it must be open to a sandbox's uid
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the keys
+    prefer_short_waits()
     home.create()
     with lock.hold(home):
         uvloop.run(_serve(home, settings, on_ready, shared))

@@ -9,6 +9,8 @@ FORWARD = "FORWARD"
 # By name, so that NO_PROXY can exempt it even where the policy makes 127.0.0.1 mean the host's.
 URL = f"http://localhost:{DOOR_PORT}"
 PLACEHOLDER_KEY = "added-by-the-gateway"
+OWN_NAMES = ("localhost", HOSTNAME, "0.0.0.0", "::")
+LOOPBACK_ADDRESSES = ("127.0.0.1", "::1")
 CERTIFICATE_VARIABLES = (
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
@@ -20,8 +22,8 @@ CERTIFICATE_VARIABLES = (
 
 def _own_names(envelope: Envelope) -> list[str]:
     """Return what servers in the sandbox call it. A loopback address that the policy grants means the host instead."""
-    names = ["localhost", HOSTNAME, "0.0.0.0", "::"]
-    for address in ("127.0.0.1", "::1"):
+    names = list(OWN_NAMES)
+    for address in LOOPBACK_ADDRESSES:
         if not any(rule.host == address or (rule.host == "*" and rule.private) for rule in envelope.egress):
             names.append(address)
     return names

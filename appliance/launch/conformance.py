@@ -252,7 +252,7 @@ async def _try(launcher: Launcher, job: Job, check: Check) -> Problem | None:
             await session.sandbox.close_stdin()
             outcome = await session.wait()
     except AttestationFailed as error:
-        return _as_problem(error.differences)
+        return Problem(*attest.explain(error.differences))
     except (LaunchRefused, Failure) as error:
         return Problem(str(error), REFUSAL_REMEDY)
     except SandboxError as error:
@@ -267,9 +267,4 @@ async def _network_problem(pid: int) -> Problem | None:
     seen = await asyncio.to_thread(netlink.read, pid)
     checks = attest.network_checks(seen.live_links, seen.addresses, seen.routes)
     differences = [each for each in checks if each.wanted != each.found]
-    return _as_problem(differences) if differences else None
-
-
-def _as_problem(differences: list[attest.Difference]) -> Problem:
-    remedies = dict.fromkeys(difference.remedy for difference in differences)
-    return Problem("; ".join(map(str, differences)), "; ".join(remedies))
+    return Problem(*attest.explain(differences)) if differences else None

@@ -31,6 +31,8 @@ INTERRUPTIONS = {
     "full": DISK_FULL,
 }
 LONGEST_NOTICE_SECONDS = 60
+GRADING_CPU_WEIGHT = 4
+"""A score may depend on time, and an agent waits for it, so grading gives way least to its neighbours."""
 
 Rooms = Mapping[str, tuple[Role, ...]]
 """By its name, the roles that must fit in a room together."""
@@ -249,6 +251,7 @@ class Launcher:
             job.volume,
             placement.gpus(policy, job.role, host),
             self._pod(job, job.role),
+            GRADING_CPU_WEIGHT if job.role in ("grader", "candidate") else 1,
         )
         owner, reporter = job.spares_for or job.run, asyncio.create_task(self._say_why_pending(job, spec))
         try:

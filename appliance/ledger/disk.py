@@ -9,13 +9,15 @@ import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+from sandbox.guest.scheduling import prefer_short_waits
+
 LOG_BYTES = 16 << 20
 """Past this size the log is copied into the database. That is inside the reserve, and too rare to set a p99."""
 
 
 class Disk:
     def __init__(self, database: Path) -> None:
-        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._thread = ThreadPoolExecutor(1, "ledger", prefer_short_waits)
         self._log = os.open(f"{database}-wal", os.O_RDONLY)
         self._database = sqlite3.connect(database, isolation_level=None, timeout=0, check_same_thread=False)
         self._copy_at = LOG_BYTES

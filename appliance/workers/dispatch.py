@@ -25,7 +25,7 @@ COMMON_SLOTS = min(max(4, len(os.sched_getaffinity(0))), 16)
 SPARE_SLOTS = 4
 MAX_IDLE = 4
 IDLE_SECONDS = 300
-LONG_JOB_SECONDS = 1
+LONG_JOB_SECONDS = 0.3
 
 _payer = ContextVar("payer", default="appliance")
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -96,6 +97,7 @@ class Worker:
         if self.is_alive:
             with suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, self._pid, LONG_JOB_NICENESS)
+                Path(f"/proc/{self._pid}/autogroup").write_text(str(LONG_JOB_NICENESS))
 
     async def ask(self, message: list[bytes], expected: TypeAdapter[Any]) -> tuple[Kind, Any]:
         """Returns an answer that has the expected type, or else a `wire.Error`."""

@@ -40,6 +40,7 @@ def fork_on_request(requests: socket.socket) -> None:
 def _be_a_worker(channel: socket.socket) -> None:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.setsid()  # where the kernel shares the processor by session, this keeps its use apart from the loop's
         channel.sendall(PID.pack(os.getpid()))
         _serve(channel)
     except (ConnectionError, EOFError, pickle.UnpicklingError):  # the supervisor has hung up

@@ -24,6 +24,7 @@ CALL_SECONDS = 30
 START_SECONDS = 180
 IMPORT_SECONDS = 600
 CPU_PERIOD = 100_000
+USUAL_CPU_SHARES = 1024
 INIT = ["python3", "-I", "-S", "-c", f"import sys; sys.path[:0] = [{GUEST!r}]; import guest.init as i; i.main()"]
 ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 RUNSC_FLAGS = ["--network=none", "--host-uds=open"]
@@ -46,6 +47,10 @@ class Request:
     @property
     def cpu_quota(self) -> int:
         return round(self.spec.limits.cpus * CPU_PERIOD)
+
+    @property
+    def cpu_shares(self) -> int:
+        return self.spec.cpu_weight * USUAL_CPU_SHARES
 
     @property
     def devices(self) -> list[str]:

@@ -111,6 +111,7 @@ class Docker(daemon.Daemon):
                 "LogConfig": {"Type": "none"},
                 "Ulimits": [{"Name": name, "Soft": n, "Hard": n} for name, n in request.rlimits.items()],
                 "CpuQuota": request.cpu_quota,
+                "CpuShares": request.cpu_shares,
                 "CpuPeriod": daemon.CPU_PERIOD,
                 "Memory": spec.limits.memory,
                 "MemorySwap": spec.limits.memory,

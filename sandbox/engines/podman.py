@@ -136,7 +136,7 @@ class Podman(daemon.Daemon):
             "healthconfig": {"Test": ["NONE"]},
             "r_limits": [{"type": name, "soft": n, "hard": n} for name, n in request.rlimits.items()],
             "resource_limits": {
-                "cpu": {"quota": request.cpu_quota, "period": daemon.CPU_PERIOD},
+                "cpu": {"quota": request.cpu_quota, "period": daemon.CPU_PERIOD, "shares": request.cpu_shares},
                 "memory": {"limit": spec.limits.memory, "swap": spec.limits.memory},
                 "pids": {"limit": daemon.host_tasks(spec)},
             },

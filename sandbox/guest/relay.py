@@ -9,6 +9,7 @@ import select
 import socket
 
 from . import loopback
+from .scheduling import prefer_short_waits
 
 CHUNK = 1 << 18
 
@@ -73,6 +74,7 @@ class Relay:
             self._poller.register(listener, select.EPOLLIN)
 
     def run(self) -> None:
+        prefer_short_waits()
         while True:
             for descriptor, _ in self._poller.poll():
                 if descriptor in self._listeners:

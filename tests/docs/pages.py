@@ -13,8 +13,12 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Each line of each `sh` block, with its continuations and without its comment."""
-    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", "").splitlines())
+    return [command for block in blocks(page, "sh") for command in commands_in(block)]
+
+
+def commands_in(block):
+    """Each line, with its continuations and without its comment."""
+    lines = block.replace("\\\n", "").splitlines()
     return [command for line in lines if (command := re.sub(r"(^|\s+)# .*", "", line).strip())]
 
 

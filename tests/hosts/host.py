@@ -2,10 +2,9 @@
 
 import json
 import os
-import re
 import shlex
 
-from tests.docs.pages import blocks
+from tests.docs.pages import blocks, commands_in
 from tests.hosts.machine import CHECKOUT, has_virtualization
 from tests.support.model import HARNESSES
 
@@ -23,7 +22,7 @@ git -c user.name=test -c user.email=test@example.invalid commit -qm Start
 def documented(page, containing):
     """The commands of the one `sh` block on a page that has this text."""
     [block] = (each for each in blocks(page, "sh") if containing in each)
-    return [command for line in block.splitlines() if (command := re.sub(r"(^|\s+)# .*", "", line).strip())]
+    return commands_in(block)
 
 
 def images_first(program, cache, *names):

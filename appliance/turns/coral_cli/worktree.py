@@ -18,7 +18,8 @@ BASE = "refs/coral/base"
 def git(*arguments: str, stdin: bytes = b"", root: str = ROOT) -> str:
     done = subprocess.run(["git", "-C", root, *arguments], input=stdin, capture_output=True)
     if done.returncode:
-        raise door.Refused(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        verb = next(word for word in arguments if not word.startswith("-") and "=" not in word)
+        raise door.Refused(f"git {verb} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout.decode(errors="replace").rstrip("\n")
 
 
@@ -64,7 +65,8 @@ def snapshot(message: str) -> str:
 def pack(commit: str, known: str | None, root: str = ROOT) -> list[bytes]:
     """The index and the pack of what `commit` has beyond `known`."""
     prefix, revisions = f"{root}/.git/coral-outgoing", f"{commit}\n" + (f"^{known}\n" if known else "")
-    name = git("pack-objects", "--quiet", "--revs", prefix, stdin=revisions.encode(), root=root)
+    no_sync = ("-c", "core.fsync=none")  # the files are removed at once
+    name = git(*no_sync, "pack-objects", "--quiet", "--revs", prefix, stdin=revisions.encode(), root=root)
     parts = []
     for suffix in ("idx", "pack", "rev"):
         with suppress(FileNotFoundError), open(f"{prefix}-{name}.{suffix}", "rb") as file:

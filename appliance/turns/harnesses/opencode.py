@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from appliance.door.environment import PLACEHOLDER_KEY, URL
+from appliance.door.environment import LOOPBACK_ADDRESSES, OWN_NAMES, PLACEHOLDER_KEY, URL
 from appliance.turns.harnesses import families
 from appliance.turns.harnesses.acp import Acp
 
@@ -38,7 +38,8 @@ class OpenCode(Acp):
         return []
 
     def env(self) -> dict[str, str]:
-        own_server = dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost,127.0.0.1")
+        # It talks to a server of its own on 127.0.0.1, even where the policy makes that address mean the host.
+        own_server = dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join((*OWN_NAMES, *LOOPBACK_ADDRESSES)))
         return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1", **own_server}
 
     def files(self) -> dict[str, str]:
