@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
 T = TypeVar("T")
+AnyPath = TypeVar("AnyPath", bound="str | os.PathLike[str]")
 
 
 class Candidate:
@@ -23,6 +24,10 @@ class Candidate:
 
     def files(self) -> list[str]:
         """The paths of the regular files that were submitted."""
+        if self._sealed:
+            from graders.sealing import notes
+
+            notes.flag(notes.KNOWN)
         return [entry.path for entry in archive.read(places.ARCHIVE) if entry.mode != archive.LINK]
 
     def source(self, path: str | os.PathLike[str]) -> str:
@@ -52,6 +57,14 @@ class Candidate:
         spec.loader.exec_module(module)
         return module
 
+    def input(self, path: AnyPath) -> AnyPath:
+        """Give the candidate a copy of this file or folder in /tmp, now and as it changes, and return the path."""
+        if self._sealed:
+            from graders.sealing import notes, sharing
+
+            sharing.declare(os.fsdecode(path), notes.INPUTS)
+        return path
+
     def output(self, target: T) -> T:
         """Let the candidate change `target`, and return it: `solution.sort(self.candidate.output(numbers))`.
 
@@ -59,10 +72,10 @@ class Candidate:
         run. Anything else is a value that is about to be passed.
         """
         if self._sealed:
-            from graders.sealing import remote, sharing
+            from graders.sealing import notes, remote, sharing
 
             if isinstance(target, (str, os.PathLike)):
-                sharing.declare_output(os.fsdecode(target))
+                sharing.declare(os.fsdecode(target), notes.OUTPUTS)
             else:
                 remote.candidate().outputs[id(target)] = target
         return target
@@ -87,7 +100,7 @@ class Candidate:
     ) -> CompletedProcess[Any]:
         """Run a program in the candidate's sandbox, starting in the checkout. Raises: TimeoutExpired.
 
-        An argument that names an empty or missing file is an output, and comes back. See `output` for others.
+        See `input` and `output` for the files that it reads and writes.
         With `reveal`, feedback may quote what it prints, provided that the candidate has been given nothing
         but these arguments. Use that for a build.
         """

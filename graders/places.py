@@ -10,6 +10,7 @@ LINK = "/run/sandbox/link"
 
 SCRATCH = "/tmp"
 CHECKOUT = "/tmp/checkout"
+START = "/tmp/cwd"
 EVAL_LOGS = "/tmp/eval_logs"
 
 # Outside SCRATCH, which is the only place where a file from the candidate can land.

@@ -15,7 +15,6 @@ from graders.candidate import Candidate
 from graders.scores import ScoreBundle, Task
 from graders.task_grader import GraderConfig, TaskGrader
 
-START = f"{places.SCRATCH}/cwd"
 MAX_LOG_BYTES, MAX_LOGS = 1 << 20, 64
 
 
@@ -25,18 +24,19 @@ def main() -> None:
     os.dup2(2, 1)
     with open(places.JOB) as file:
         job = json.load(file)
+    os.mkdir(places.START)
+    os.chdir(places.START)
     if job["sealed"]:
-        from graders.sealing import feedback, guards, view
+        from graders.sealing import feedback, guards, records, view
 
         view.prepare(job)
         guards.install()
     else:
-        os.mkdir(START)
-        os.chdir(START)
         archive.unpack(archive.read(places.ARCHIVE), places.CHECKOUT)
     os.read(0, 1)  # the host closes stdin once the candidate has its sandbox, so no clock of ours counts that wait
     report = grade(job)
     if job["sealed"]:
+        records.check_enums()
         report = feedback.review(report, job)
     sys.stdout.flush()
     with channel:

@@ -39,9 +39,7 @@ class SpeedGrader(TaskGrader):
                 totals[side] += (time.perf_counter() - started) * (number > 0)
             if not agrees(answers[1], answers[0], self.args.get("tolerance", 1e-9)):
                 return self.fail("an answer differs from the reference's")
-        return self.score(
-            totals[0] / totals[1], f"{totals[1] * 1000:.2f} ms against the reference's {totals[0] * 1000:.2f} ms"
-        )
+        return self.score(totals[0] / totals[1], f"{totals[1]:.3g}s against the reference's {totals[0]:.3g}s")
 
     def describe_tune(self) -> str:
         return "One timed round only."

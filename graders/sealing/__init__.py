@@ -5,7 +5,7 @@ outputs that it chose. Where that could change a verdict, there is no score and 
 
 In the grader's sandbox, which must trust nothing that arrives:
     view      the checkout, with stand-ins for its Python files; standin: what one does when it is run
-    guards    what its Pythons may not do; imports, source, pickles: three of those guards
+    guards    what its Pythons may not do; imports, source, pickles, dropped: four of those guards
     remote    calls and their replies; handles: the candidate's objects; lending: the grader's
     programs  scripts and other programs
     sharing   which files cross

@@ -35,6 +35,12 @@ def is_library(frame: FrameType | None) -> bool:
     return frame is not None and _is_installed(frame.f_code.co_filename, package_of(frame))
 
 
+def loaded_class(module: str, name: str) -> type | None:
+    """This side's class of that name, if its module has been imported."""
+    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    return kind if issubclass(type(kind), type) else None
+
+
 def is_authors(kind: type) -> bool:
     """Whether the task's author wrote this class."""
     package = str(kind.__module__).partition(".")[0]

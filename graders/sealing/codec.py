@@ -7,13 +7,13 @@ call, so sharing and cycles survive, and a change to an output can be carried ba
 from __future__ import annotations
 
 import collections
+import marshal
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 from importlib import import_module
-from itertools import chain
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from graders.sealing import libraries, records
 
@@ -100,6 +100,8 @@ class Encoder:
                 self.remember(value)
             parts = self.each(records.take_apart(value), depth)
             return ["record", kind.__module__, kind.__name__, records.shape(kind), parts]
+        if isinstance(value, (str, int)) and isinstance(value, (Enum, records.Member)):
+            return ["member", self.each(records.describe_member(value), depth)]
         if isinstance(value, tuple):
             return ["tuple", self.each(value, depth), list(getattr(value, "_fields", ()))]
         if isinstance(value, dict):
@@ -175,12 +177,13 @@ class Decoder:
         self._side = side
         self._buffers = buffers
         self.objects = list(shared)
-        self.leaves: list[Any] = []
-        """The text, bytes and numbers that it has decoded, however they were wrapped."""
+        self.texts: list[Any] = []
+        """The strings and bytes that it has decoded, however they were wrapped."""
 
     def decode(self, node: Any, depth: int = 0) -> Any:
         if type(node) in SIMPLE_OR_INT:
-            self.leaves.append(node)
+            if type(node) is str:
+                self.texts.append(node)
             return node
         if depth > MAX_DEPTH or type(node) is not list:
             raise ValueError(f"a value is malformed, or nests deeper than {MAX_DEPTH} levels")
@@ -194,6 +197,8 @@ class Decoder:
             return records.with_names(self.each(node[1], depth), self.each(node[2], depth))
         if tag == "record":
             return self._record(self._side.find_record(*node[1:4]), node[4], depth)
+        if tag == "member":
+            return records.member(*self.each(node[1], depth))
         if tag == "ref" and self.objects[node[1]] is not _UNFINISHED:
             return self.objects[node[1]]
         if tag == "library":
@@ -201,16 +206,15 @@ class Decoder:
             self.objects.append(_UNFINISHED)
             inner = Decoder(self._side, self._buffers)
             self.objects[number] = value = libraries.KINDS[node[1]].put_together(*inner.decode(node[2], depth))
-            self.leaves += libraries.leaves(value, inner.leaves)
+            self.texts += [*(each for each in inner.texts if type(each) is str), *libraries.texts(value)]
             return value
         if tag in ("bytes", "bytearray", "view"):
             data, self._buffers[node[1]] = self._buffers[node[1]], bytearray()  # each is used once
-            self.leaves.append(data)
+            self.texts.append(data)
             if tag == "bytearray":
                 self.objects.append(data)
             return bytes(data) if tag == "bytes" else data
         if tag == "int":
-            self.leaves.append(int(node[1][:256], 16))
             return int(node[1], 16)
         if tag in COLLECTIONS:
             return COLLECTIONS[tag][1](self.each(node[1], depth))
@@ -223,8 +227,9 @@ class Decoder:
     def each(self, nodes: Any, depth: int) -> list[Any]:
         if type(nodes) is not list:
             raise ValueError("a container is malformed")
-        if set(map(type, nodes)) <= SIMPLE_OR_INT:
-            self.leaves += nodes
+        if (kinds := set(map(type, nodes))) <= SIMPLE_OR_INT:
+            if str in kinds:
+                self.texts += [node for node in nodes if type(node) is str]
             return nodes
         return [self.decode(node, depth) for node in nodes]
 
@@ -248,19 +253,35 @@ def _fill(container: Any, content: Any) -> None:
     (container.update if isinstance(container, (dict, set)) else container.extend)(content)
 
 
+class _ByIdentity:
+    """A side for comparing values in one process, to which nothing is sent."""
+
+    def export(self, value: Any, encoder: Encoder, depth: int) -> Any:
+        return id(value)
+
+    def crosses_as_value(self, kind: type) -> bool:
+        return False
+
+
 def _contents(value: Any) -> list[Any]:
     if isinstance(value, dict):
-        return list(chain(value, value.values()))
+        return [*value, *value.values()]
     return list(value) if isinstance(value, (list, set, collections.deque)) else records.take_apart(value)
+
+
+def _encoded(value: Any) -> list[Any]:
+    encoder = Encoder(cast(Side, _ByIdentity()))
+    return [marshal.dumps(encoder.encode(value), 2), *encoder.buffers]
 
 
 def watch(value: Any) -> Callable[[], bool]:
     """A function that tells whether `value` itself has changed since now. What it holds is watched separately."""
-    if type(value) not in (list, dict) and (library := libraries.kind_of(value)):
-        return library.watch(value)
-    if isinstance(value, bytearray):
-        copy = bytes(value)
-        return lambda: value != copy
+    if type(value) not in (list, dict):  # these two are most of what is watched
+        if libraries.is_scalar(value):
+            return lambda: False
+        if isinstance(value, bytearray) or libraries.kind_of(value):
+            encoded = list(map(bytearray, _encoded(value)))
+            return lambda: encoded != _encoded(value)
     before = _contents(value)
     return lambda: len(now := _contents(value)) != len(before) or not all(map(operator.is_, before, now))
 

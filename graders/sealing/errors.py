@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import builtins
-import sys
 from typing import Any
 
-from graders.sealing import CandidateError
+from graders.sealing import CandidateError, callers
 
 # These would end the receiver, or end one of its loops as if all had gone well.
 NEVER = (StopIteration, StopAsyncIteration)
@@ -34,9 +33,10 @@ def lineage(kind: type) -> list[tuple[str, str]]:
 
 def loaded(module: str, name: str) -> type[Exception] | None:
     """This side's exception class of that name, if its module has been imported."""
-    kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    is_usable = isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER)
-    return kind if is_usable and name not in AWKWARD else None
+    kind = callers.loaded_class(module, name)
+    return (
+        kind if kind and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD else None
+    )
 
 
 def make(kind: type[Exception], text: str) -> Any:

@@ -71,15 +71,23 @@ def walk(path: str, depth: int = 100) -> Iterator[tuple[str, os.stat_result]]:
             yield from walk(f"{path}/{name}", depth - 1)
 
 
+def content(path: str, limit: int = -1) -> bytes:
+    with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+        return file.read(limit)
+
+
+def has_unsent(path: str) -> bool:
+    return any(stamp_of(*found) not in (RECEIVED, SENT) for found in walk(path))
+
+
 def unsent(roots: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     """The files that the other side lacks, which are then stamped as sent."""
     for root in roots:
         for path, status in walk(root):
             if stamp_of(path, status) not in (RECEIVED, SENT):
-                with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
-                    content = file.read()
+                data = content(path)
                 _set_stamp(path, status, SENT)
-                yield path, content
+                yield path, data
 
 
 def receive(request: dict[str, Any], buffers: list[bytearray]) -> None:
@@ -87,17 +95,17 @@ def receive(request: dict[str, Any], buffers: list[bytearray]) -> None:
     paths = request.get("files", ())
     for folder in request.get("folders", ()):
         os.makedirs(folder, exist_ok=True)
-    for path, content in zip(paths, buffers[len(buffers) - len(paths) :]):
+    for path, data in zip(paths, buffers[len(buffers) - len(paths) :]):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.makedirs(INCOMING, exist_ok=True)
-        archive.write_synced(draft := f"{INCOMING}/{os.urandom(8).hex()}", bytes(content), 0o644, int(time.time()))
+        archive.write_synced(draft := f"{INCOMING}/{os.urandom(8).hex()}", bytes(data), 0o644, int(time.time()))
         _set_stamp(draft, os.lstat(draft), archive.stamp(path) - archive.stamp(draft))
         os.replace(draft, path)
 
 
 def written(outputs: Collection[str]) -> tuple[dict[str, Any], list[bytes]]:
     """The candidate's side: the outputs that it has written, and the names of all else that it has."""
-    sent = {path: NATIVE if content.startswith(NATIVE) else content for path, content in unsent(outputs)}
+    sent = {path: NATIVE if data.startswith(NATIVE) else data for path, data in unsent(outputs)}
     others = (each for each in walk(places.SCRATCH) if stamp_of(*each) not in (RECEIVED, SENT, NAMED))
     named = []
     for path, status in islice(others, MAX_NAMED):

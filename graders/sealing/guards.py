@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from graders import places
-from graders.sealing import files, imports, notes, pickles, sharing, source
+from graders.sealing import dropped, files, imports, notes, pickles, source
 from graders.sealing.callers import caller, is_library, package_of
 from graders.sealing.notes import refuse
 
 
 @cache
 def install() -> None:
-    os.environ.setdefault("TMPDIR", notes.settings()["environment"]["TMPDIR"])
     imports.install()
     source.install()
     sys.addaudithook(_hear)
@@ -34,7 +33,7 @@ def _on_open(path: Any, _mode: Any, flags: int) -> None:
         return
     name = os.path.abspath(os.fsdecode(path))
     if places.is_below(name, places.SCRATCH) and not _is_bookkeeping():
-        sharing.check_not_dropped(name)
+        dropped.check(name)
         if name.endswith(".py"):
             source.check_not_inspected(name)
         elif files.is_candidates(name):
@@ -42,10 +41,16 @@ def _on_open(path: Any, _mode: Any, flags: int) -> None:
 
 
 def _on_list(folder: Any) -> None:
-    if isinstance(folder, int) or not notes.has(notes.DROPPED) or _is_bookkeeping():
+    if isinstance(folder, int) or _is_bookkeeping() or is_library(caller(sys._getframe(), "os", "glob", "pathlib")):
         return
-    if not is_library(caller(sys._getframe(), "os", "glob", "pathlib")):
-        sharing.check_none_dropped_in(folder or ".")
+    name = os.path.abspath(os.fsdecode(folder or "."))
+    dropped.check_folder(name)
+    if places.is_below(name, places.CHECKOUT):
+        notes.add(notes.OPENED, [name])
+
+
+def _on_temporary(path: str | bytes) -> None:
+    notes.add(notes.TEMPORARY, [path])
 
 
 def _is_bookkeeping() -> bool:
@@ -77,16 +82,15 @@ def _on_compile(code: Any, filename: Any) -> None:
         return
     if isinstance(filename, str) and not filename.startswith("<"):
         _on_run_file(filename)
-    if (
-        code.strip()
-        and not is_library(frame)
-        and any(_is_entry(code.strip(), text) for text in notes.candidates_texts())
-    ):
-        refuse("it evaluates text that the candidate supplied; parse it, or pass it to self.candidate.run([...])")
+    if (text := code.strip()) and not is_library(frame):
+        supplied = [notes.read(notes.SAID), notes.read(notes.KNOWN), *map(_content, set(notes.entries(notes.OPENED)))]
+        if any(text in each and text in map(bytes.strip, each.split(b"\0")) for each in supplied):
+            refuse("it evaluates text that the candidate supplied; parse it, or pass it to self.candidate.run([...])")
 
 
-def _is_entry(code: bytes, noted: bytes) -> bool:
-    return code in noted and code in map(bytes.strip, noted.split(b"\0"))
+@lru_cache(maxsize=16)
+def _content(path: str) -> bytes:
+    return files.content(path, notes.MAX_BYTES) if os.path.isfile(path) else b""
 
 
 def _on_run_file(filename: str) -> None:
@@ -107,6 +111,8 @@ _GUARDS: dict[str, Any] = {
     "os.system": lambda _command: _on_start("/bin/sh", ()),
     "os.listdir": _on_list,
     "os.scandir": _on_list,
+    "tempfile.mkstemp": _on_temporary,
+    "tempfile.mkdtemp": _on_temporary,
     "pickle.find_class": pickles.check,
     "compile": _on_compile,
     "cpython.run_file": _on_run_file,

@@ -26,7 +26,9 @@ REFUSED = ARITHMETIC | _dunders(
 )
 FORWARDED = _dunders("getitem setitem delitem len iter reversed enter format")
 READABLE = _dunders("name qualname doc dict module version annotations defaults kwdefaults code")
-BUILT_IN = {"function": FunctionType, "type": type, "generator": GeneratorType}
+# These arrive as copies, and a grader that has checked for one relies on that.
+PLAIN = (str, bytes, int, float, tuple, list, dict, set, frozenset)
+BUILT_IN = {f"builtins:{kind.__name__}": kind for kind in (FunctionType, type, GeneratorType)}
 
 
 class Owner(Protocol):
@@ -44,16 +46,17 @@ def ask(handle: Handle, operation: str, *arguments: Any) -> Any:
 
 
 def _refuse(handle: Handle | type[Handle], use: str) -> NoReturn:
+    name = handle._classes_[0].rpartition(":")[2]
     notes.refuse(
-        f"the grader uses {use} on the candidate's {handle._classes_[0]!a} object, which cannot be answered across "
+        f"the grader uses {use} on the candidate's {name!a} object, which cannot be answered across "
         "sandboxes. Return plain data such as numbers, lists or arrays, or a record that both sides define alike",
         is_candidates=True,
     )
 
 
-def _namesakes(handle: Handle) -> list[type]:
-    """The grader's classes that are named like the real object's class, or like one of its bases."""
-    return [kind for name in handle._classes_ for kind in records.named(name) if not issubclass(kind, Handle)]
+def _authors_class(module: str, name: str) -> type | None:
+    kind = callers.loaded_class(module, name)
+    return kind if kind and callers.is_authors(kind) and not issubclass(kind, PLAIN) else None
 
 
 class Handle:
@@ -62,7 +65,7 @@ class Handle:
     _number_: int
     _received_: int
     _classes_: tuple[str, ...]
-    """The names of the real object's class and its bases."""
+    """The real object's class and its bases, each as `module:name`."""
     _traits_: str
     """The special methods that it defines."""
 
@@ -71,7 +74,7 @@ class Handle:
             object.__setattr__(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__bases__" and "type" in self._classes_:
+        if name == "__bases__" and "builtins:type" in self._classes_:
             _refuse(self, "issubclass")
         if name == "__code__" and sys._getframe(1).f_code.co_name == "getfile":
             _refuse(self, "inspect.getsource")
@@ -88,24 +91,19 @@ class Handle:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """`isinstance` reads this before it says no. Only its caller's code tells which class was meant."""
-        frame = sys._getframe(1)
-        if frame.f_globals.get("__package__") == __package__:
+        """`isinstance` reads this before it says no. A class of a module that both sides import is the same class."""
+        if sys._getframe(1).f_globals.get("__package__") == __package__:
             return type(self)
-        if built_in := next((BUILT_IN[name] for name in self._classes_ if name in BUILT_IN), None):
-            return built_in
-        asker = callers.caller(frame, "abc")
-        if asker and (namesakes := _namesakes(self)):
-            names = (*asker.f_code.co_names, *asker.f_code.co_freevars)
-            held = set(map(id, asker.f_locals.values())) if asker.f_locals is not asker.f_globals else ()
-            if any(kind.__name__ in names or id(kind) in held for kind in namesakes):
-                _refuse(self, "isinstance")
-        return type(self)
+        found = (BUILT_IN.get(each) or _authors_class(*each.partition(":")[::2]) for each in self._classes_)
+        shared = list(filter(None, found))
+        if not all(issubclass(shared[0], kind) for kind in shared):
+            _refuse(self, "isinstance")
+        return shared[0] if shared else type(self)
 
     def __eq__(self, other: object) -> bool:
         if other is self or other is None:
             return other is self
-        is_namesake = type(other).__name__ == self._classes_[0] and not isinstance(other, Handle)
+        is_namesake = type(other).__name__ == type(self).__name__ and not isinstance(other, Handle)
         if "__eq__" in self._traits_ or is_namesake:
             _refuse(self, "a comparison")
         return False
@@ -210,4 +208,6 @@ def handle_type(classes: tuple[str, ...], traits: str) -> type[Handle]:
     """It has only the special methods that the real class has, so `hasattr` and `collections.abc` say what is so."""
     members = {name: member for name in traits.split() if (member := _member(name))}
     base = CallableHandle if "__call__" in traits.split() else Handle
-    return type(classes[0], (base,), {**members, "_classes_": classes, "_traits_": traits, "__slots__": ()})
+    return type(
+        classes[0].rpartition(":")[2], (base,), {**members, "_classes_": classes, "_traits_": traits, "__slots__": ()}
+    )

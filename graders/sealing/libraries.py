@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 GRAPHS = ("MultiDiGraph", "MultiGraph", "DiGraph", "Graph")
-NUMBERS_NOTED = 256
 PANDAS_DTYPES = re.compile(r"U?Int(8|16|32|64)|Float(32|64)|boolean|str|string|period\[\w+(-\w+)?\]")
 
 
@@ -18,23 +16,7 @@ def _is(value: Any, module: str, *names: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, name, ()) for name in names))
 
 
-class Kind:
-    name: str
-
-    def take_apart(self, value: Any) -> tuple[Any, ...]:
-        raise NotImplementedError
-
-    def put_together(self, *parts: Any) -> Any:
-        raise NotImplementedError
-
-    def watch(self, value: Any) -> Callable[[], bool]:
-        return lambda: False
-
-    def assign(self, target: Any, content: Any) -> None:
-        raise ValueError(f"a {self.name} cannot be changed")
-
-
-class Array(Kind):
+class Array:
     name = "array"
 
     def take_apart(self, value: Any) -> tuple[Any, ...]:
@@ -65,18 +47,6 @@ class Array(Kind):
                 raise ValueError("an array's bytes do not match its type and shape")  # objects would be raw pointers
             array = numpy.frombuffer(data, dtype) if data else numpy.zeros(math.prod(shape), dtype)
         return array.reshape(shape)[()] if is_scalar else array.reshape(shape)
-
-    def watch(self, value: Any) -> Callable[[], bool]:
-        import numpy
-
-        if not isinstance(value, numpy.ndarray):
-            return lambda: False
-        if value.dtype.hasobject or value.nbytes < 1 << 16:
-            before = value.tobytes()
-            return lambda: value.tobytes() != before
-        words = value.reshape(-1).view("u8" if value.nbytes % 8 == 0 else "u1")
-        copy = words.copy()
-        return lambda: not numpy.array_equal(words, copy)
 
     def assign(self, target: Any, content: Any) -> None:
         if (target.shape, target.dtype) != (content.shape, content.dtype):
@@ -117,7 +87,7 @@ def _from_column(kind: str, data: Any, *extra: Any) -> Any:
     raise ValueError("a column has an unknown type")
 
 
-class Pandas(Kind):
+class Pandas:
     name = "pandas"
 
     def take_apart(self, value: Any) -> tuple[Any, ...]:
@@ -165,12 +135,6 @@ class Pandas(Kind):
             return pandas.NA if first else pandas.NaT
         return series(first)[0]
 
-    def watch(self, value: Any) -> Callable[[], bool]:
-        if not _is(value, "pandas", "DataFrame", "Series"):
-            return lambda: False
-        copy = value.copy()
-        return lambda: not value.equals(copy)
-
     def assign(self, target: Any, content: Any) -> None:
         if not _is(target, "pandas", "DataFrame", "Series") or target.ndim != content.ndim:
             raise ValueError("a table came back as another type")
@@ -183,7 +147,7 @@ def _label(name: Any) -> Any:
     return name
 
 
-class Graph(Kind):
+class Graph:
     name = "graph"
 
     def take_apart(self, value: Any) -> tuple[Any, ...]:
@@ -220,27 +184,16 @@ class Graph(Kind):
             for other in others:
                 table[node][other] = table[node].pop(other)
 
-    def watch(self, value: Any) -> Callable[[], bool]:
-        before = self.take_apart(value)
-
-        def changed() -> bool:
-            try:
-                return self.take_apart(value) != before
-            except ValueError:  # an attribute was replaced by an array
-                return True
-
-        return changed
-
     def assign(self, target: Any, content: Any) -> None:
         parts = self.take_apart(content)
         target.clear()
         self._fill(target, *parts[1:])
 
 
-KINDS = {kind.name: kind for kind in (Array(), Pandas(), Graph())}
+KINDS: dict[str, Array | Pandas | Graph] = {"array": Array(), "pandas": Pandas(), "graph": Graph()}
 
 
-def kind_of(value: Any) -> Kind | None:
+def kind_of(value: Any) -> Array | Pandas | Graph | None:
     if _is(value, "numpy", "ndarray", "generic") or _is(value, "jax", "Array"):
         return None if _is(value, "numpy.ma", "MaskedArray") else KINDS["array"]
     if _is(value, "pandas", "DataFrame", "Series", "Index", "Timestamp", "Timedelta") or type(value).__name__ in (
@@ -251,14 +204,12 @@ def kind_of(value: Any) -> Kind | None:
     return KINDS["graph"] if _is(value, "networkx", "Graph") else None
 
 
-def leaves(value: Any, of_its_parts: list[Any]) -> list[Any]:
-    """The text in a library's value, and its numbers. Of an array's only the first: all would slow each call."""
-    if not _is(value, "numpy", "ndarray", "generic") or value.dtype.kind == "O":
-        return of_its_parts
-    flat = value.reshape(-1)
-    if flat.dtype.kind in "biufc":
-        return [*(flat.real[:NUMBERS_NOTED].tolist()), *[...] * (flat.size > NUMBERS_NOTED)]
-    return [
-        str(flat.dtype),
-        *(each if isinstance(each, (str, bytes)) else str(each) for each in flat.tolist()),
-    ]
+def is_scalar(value: Any) -> bool:
+    return _is(value, "numpy", "generic")
+
+
+def texts(value: Any) -> list[Any]:
+    """The text in an array, which arrives as bytes in an encoding of NumPy's."""
+    if _is(value, "numpy", "ndarray", "generic") and value.dtype.kind in "USV":
+        return [each if isinstance(each, (str, bytes)) else str(each) for each in value.reshape(-1).tolist()]
+    return []

@@ -5,24 +5,26 @@ from __future__ import annotations
 import marshal
 import os
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NoReturn
 
 from graders import places
 from graders.sealing import Unsealable
 
 # Each topic is a file. Some are only flags.
-SAID = "said"  # text from the running candidate
-NUMBERS = "numbers"  # and its numbers, with Ellipsis where some were left out
+ANSWERED = "answered"  # something has come from the running candidate
+SAID = "said"  # the text in that
 KNOWN = "known"  # text of the candidate's that its agent may see: its source, and output that was revealed
-OPENED = "opened"  # the paths of the candidate's files that the grader has read
-ANSWERED = "answered"  # the candidate has returned a value, printed or delivered a file
+OPENED = "opened"  # the candidate's files that the grader has read, and the folders of them that it has listed
 GIVEN = "given"  # the grader has passed it something
 ALTERED = "altered"  # it changed its copy of an argument
 IGNORE_CHANGES = "ignore-changes"  # the grader has said that this does not matter
-PASSED = "passed"  # the paths that the grader has passed
-CHOSEN = "chosen"  # those of them that were empty, and so are outputs
-OUTPUTS = "outputs"  # paths that it declared as outputs
+INPUTS = "inputs"  # the paths that the grader has declared as inputs
+OUTPUTS = "outputs"  # and as outputs
+PASSED = "passed"  # the paths that it has shared by passing them
+BLANKS = "blanks"  # those of them that held nothing, and so are outputs
+TEMPORARY = "temporary"  # the paths that `tempfile` has made
+TOLD = "told"  # whatever looked like a path in /tmp, in all that was sent to the candidate
 DROPPED = "dropped"  # files that the candidate wrote and that did not come back
 ENUMS = "enums"  # the enums whose members arrived as handles
 REFUSED = "refused"
@@ -64,12 +66,9 @@ def add(topic: str, entries: Iterable[str | bytes | bytearray]) -> None:
         os.write(_descriptor(topic), b"\0%b\0" % data[:MAX_BYTES])
 
 
-def heard(leaves: list[Any]) -> None:
-    """Note what the candidate's values were made of."""
-    if leaves := [leaf for leaf in leaves if leaf is not None]:
-        flag(ANSWERED)
-        add(SAID, [leaf for leaf in leaves if isinstance(leaf, (str, bytes, bytearray))])
-        add(NUMBERS, [" ".join([str(leaf) for leaf in leaves if type(leaf) in (int, float) or leaf is ...])])
+def said(texts: Iterable[str | bytes | bytearray]) -> None:
+    flag(ANSWERED)
+    add(SAID, texts)
 
 
 def has(topic: str) -> bool:
@@ -91,24 +90,16 @@ def read(topic: str) -> bytes:
         return file.read()
 
 
+def text(topic: str) -> str:
+    return read(topic).decode(errors="replace")
+
+
 def entries(topic: str) -> list[str]:
-    return [each.decode(errors="surrogatepass") for each in read(topic).split(b"\0") if each]
+    return [each for each in text(topic).split("\0") if each]
 
 
-def candidates_texts() -> Iterable[bytes]:
-    """All the text that the grader has had from the candidate, by any road."""
-    yield read(SAID)
-    yield read(KNOWN)
-    yield from map(_content, set(entries(OPENED)))
-
-
-@lru_cache(maxsize=16)
-def _content(path: str) -> bytes:
-    try:
-        with open(os.open(path, os.O_RDONLY), "rb") as file:
-            return file.read(MAX_BYTES)
-    except OSError:
-        return b""
+def includes(topic: str, entry: str) -> bool:
+    return b"\0%b\0" % entry.encode(errors="surrogatepass") in read(topic)
 
 
 def mark(cause: str, *, is_candidates: bool = False) -> str:

@@ -59,14 +59,15 @@ def _signature(function: Any) -> list[tuple[str, int, bool]]:
 
 @cache
 def _describe_class(kind: type) -> tuple[str, str]:
-    """The names of a class and its bases, and the special methods in which it differs from `object`."""
+    """A class and its bases as `module:name`, and the special methods in which it differs from `object`."""
     members = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items()}
     traits = {name for name, member in members.items() if name.startswith("__") and member is not None}
     if issubclass(kind, (MethodType, BuiltinFunctionType)) or "__eq__" not in traits:
         traits -= {"__eq__", "__hash__"}  # their identity serves
     if issubclass(kind, type):
         traits -= {"__bool__", "__or__", "__ror__"}
-    return " ".join(base.__name__ for base in kind.__mro__[:-1] or kind.__mro__), " ".join(sorted(traits))
+    classes = (f"{base.__module__}:{base.__name__}".replace(" ", "") for base in kind.__mro__[:-1] or kind.__mro__)
+    return " ".join(classes), " ".join(sorted(traits))
 
 
 OPERATIONS: dict[str, Any] = {

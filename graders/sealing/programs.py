@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
 from graders import places
-from graders.sealing import CandidateError, notes, sharing, view, wire
+from graders.sealing import CandidateError, notes, sharing, wire
 from graders.sealing.wire import Wire
 
 if TYPE_CHECKING:
@@ -39,15 +39,15 @@ def run(
     cwd = cwd if sharing.is_shareable(cwd) else places.CHECKOUT
     words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:] if word not in inherited]
     # The files of a folder that the grader chose to work in go too, and not those of the one that it starts in.
-    folders = [cwd] * (cwd != sharing.start())
-    shared = sharing.Sharing(view.admit)
+    folders = [cwd] * (cwd != places.START)
+    shared = sharing.Sharing()
     offer, contents = shared.offer(words + folders, cwd, scan=True)
     if env or contents or not (reveal or all(map(_gives_nothing, argv[1:]))):
         notes.flag(notes.GIVEN)
     reveal = reveal and not notes.has(notes.GIVEN)
     room = MAX_OUTPUT
     tails = {1: b"", 2: b""}
-    with closing(Wire.dial(wire.PROGRAM)) as line:
+    with closing(Wire.dial(wire.PROGRAM, on_send=sharing.note_told)) as line:
         try:
             line.send({"argv": argv, "cwd": cwd, "env": env, "hidden": notes.settings()["hidden"], **offer}, contents)
             _thread.start_new_thread(_feed, (line, stdin))
@@ -59,6 +59,8 @@ def run(
                     started, deadline = True, time.monotonic() + timeout
                 if "exit" in message:
                     shared.take(message, buffers)
+                    if message["exit"] and not reveal:
+                        notes.flag(notes.ANSWERED)
                     if message["exit"]:
                         shared.check_not_missed(tails[2].decode(errors="replace"), cwd)
                     return max(-255, min(255, int.__index__(message["exit"])))
@@ -68,7 +70,7 @@ def run(
                     # A word may have been cut in two, with the other stream's output in between.
                     notes.add(notes.KNOWN if reveal else notes.SAID, [tails[stream][-64:] + data])
                     tails[stream] = (tails[stream] + data)[-1000:]
-                    if stream == 1 and not reveal:
+                    if not reveal:
                         notes.flag(notes.ANSWERED)
                     output(stream, data)
         except (EOFError, ConnectionError, wire.WireError, LookupError, TypeError, ValueError, AttributeError) as error:

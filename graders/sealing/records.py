@@ -9,6 +9,8 @@ from enum import Enum, Flag
 from functools import cache, lru_cache
 from typing import Any
 
+from graders.sealing import callers, notes
+
 STANDARD_BASES = ("builtins", "enum", "typing", "abc")
 # What `dataclass`, `namedtuple` and `Enum` write for themselves, and what only runs as an instance is made.
 GENERATED = re.compile(
@@ -98,6 +100,18 @@ def find(module: str, name: str, digest: str, accepts: Callable[[type], bool]) -
     return next((kind for kind in alike if kind.__module__ == module), alike[0] if alike else None)
 
 
+def check_enums() -> None:
+    """`is` cannot be intercepted, so the grader may not have an enum like one whose members did not cross as values."""
+    for name, *members in (entry.split(" ") for entry in set(notes.entries(notes.ENUMS))):
+        for kind in named(name):
+            if issubclass(kind, Enum) and callers.is_authors(kind) and set(kind.__members__) & set(members):
+                notes.mark(
+                    f"the candidate's enum {name} cannot be compared with the grader's. Both need the same members "
+                    "and, if it has methods, identical files, and the grader has to import it before the call",
+                    is_candidates=True,
+                )
+
+
 def is_whole(value: Any) -> bool:
     """Whether a record holds nothing but its fields."""
     fields = _fields(type(value)) or ()
@@ -145,3 +159,39 @@ def with_names(items: list[Any], names: list[str]) -> Any:
     if not names or len(names) != len(items) or any(map(callable, items)) or any(n.startswith("_") for n in names):
         return tuple(items)
     return _stand_in_type(tuple(names))(items)
+
+
+class Member:
+    """Of a `str` or `int` enum that only the sender defines. It is written as its value or by its name."""
+
+    _description_: tuple[Any, ...]
+
+
+_members: dict[tuple[Any, ...], Any] = {}
+"""Those that have crossed, so that each returns as itself."""
+
+
+def describe_member(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Member):
+        return value._description_
+    plain = str.__str__(value) if isinstance(value, str) else int.__int__(value)
+    description = type(value).__name__, value.name, plain, str(value) == str(plain), format(value) == str(plain)
+    _members[description] = value
+    return description
+
+
+def member(kind: str, name: str, value: str | int, is_str_plain: bool, is_format_plain: bool) -> Any:
+    if type(value) not in (str, int) or type(name) not in (str, type(None)):
+        raise ValueError("an enum's member is malformed")
+    if (description := (kind, name, value, is_str_plain, is_format_plain)) not in _members:
+        attributes = {
+            "_description_": description,
+            "name": name,
+            "value": value,
+            "__str__": lambda _: str(value) if is_str_plain else f"{kind}.{name}",
+            "__repr__": lambda _: f"<{kind}.{name}: {value!r}>",
+            "__format__": lambda _, spec: format(value if is_format_plain else f"{kind}.{name}", spec),
+            "__reduce_ex__": lambda *_: (type(value), (value,)),
+        }
+        _members[description] = type(kind, (type(value), Member), attributes)(value)
+    return _members[description]

@@ -12,27 +12,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from graders import places
-from graders.sealing import (
-    CandidateError,
-    Unsealable,
-    callers,
-    codec,
-    errors,
-    files,
-    notes,
-    records,
-    sharing,
-    view,
-    wire,
-)
+from graders.sealing import CandidateError, Unsealable, callers, codec, errors, files, notes, records, sharing, wire
 from graders.sealing.codec import Decoder, Encoder
-from graders.sealing.handles import BUILT_IN, Handle, handle_type
+from graders.sealing.handles import Handle, handle_type
 from graders.sealing.lending import Lender
 from graders.sealing.wire import Wire
 
 Message = tuple[dict[str, Any], list[Any]]
 MAX_FETCHED = 4
-COMMON_CLASSES = (*BUILT_IN, "module", "method", "builtin_function_or_method")
+COMMON_CLASSES = ("function", "type", "generator", "module", "method", "builtin_function_or_method")
 
 
 class Remote:
@@ -48,7 +36,7 @@ class Remote:
         self._error_types: dict[int, type[Exception]] = {}
         self._shared_records: set[type] = set()
         self._fetched: dict[tuple[int, str], tuple[Handle, Any, list[Callable[[], bool]]]] = {}
-        self._sharing = sharing.Sharing(view.admit)
+        self._sharing = sharing.Sharing()
         self._activity = files.Activity(seen=True)
         self.released: list[tuple[int, int]] = []
         self.outputs: dict[int, Any] = {}
@@ -105,7 +93,7 @@ class Remote:
         try:
             return self._idle.pop()
         except IndexError:
-            return Wire.dial(wire.CALLS, self._name)
+            return Wire.dial(wire.CALLS, self._name, sharing.note_told)
 
     def _converse(
         self, line: Wire, request: dict[str, Any], encoder: Encoder, contents: list[bytes]
@@ -128,7 +116,7 @@ class Remote:
                     return self._read_reply(request, encoder, reply, received, raised)
                 decoder = Decoder(self, received)
                 use = decoder.decode(reply["use"])
-                notes.heard(decoder.leaves[2:])  # the first two say which method is meant
+                notes.said(decoder.texts[1:])  # the first says which method is meant
             except Unsealable:
                 raise
             except ImportError as error:
@@ -166,7 +154,7 @@ class Remote:
         self, request: dict[str, Any], encoder: Encoder, reply: Any, buffers: list[bytearray], raised: list[Exception]
     ) -> tuple[Any, Exception | None]:
         if "cannot" in reply:
-            notes.add(notes.SAID, [reply["cannot"]])
+            notes.said([reply["cannot"]])
             notes.refuse(f"the candidate's call cannot cross: {reply['cannot'][:200]!a}", is_candidates=True)
         if reply.get("altered"):
             notes.flag(notes.ALTERED)
@@ -176,9 +164,9 @@ class Remote:
         if not {number for number, _ in reply.get("changed", ())} <= set(request["may change"]):
             raise ValueError("it changes what is not an output")
         decoder.apply(reply.get("changed", ()))
-        notes.heard(decoder.leaves)
-        if value is not None and not isinstance(value, Handle) and request["do"] != "defines":
-            notes.flag(notes.ANSWERED)  # even by containers that hold nothing
+        is_empty = value is None or isinstance(value, Handle) or (request["do"] == "defines" and type(value) is bool)
+        if reply.get("changed") or not is_empty:
+            notes.said(decoder.texts)
         if "raise" in reply:
             return None, self._error(request["do"], value, raised, *reply["raise"])
         if request["do"] == "getattr" and decoder.objects:
@@ -192,7 +180,7 @@ class Remote:
         if base == "StopIteration" and operation == "next":
             return StopIteration()
         text = str(text)[:10_000]
-        notes.add(notes.SAID, [text])
+        notes.said([text])
         if base == "FileNotFoundError":
             self._sharing.check_not_missed(text, os.getcwd())
         if not any(kind is each for each in self._error_types.values()):
@@ -219,7 +207,7 @@ class Remote:
         if tag == "error type":
             if number not in self._error_types:
                 module, name, base, parent = details[0], details[1][:80], details[2], decoder.decode(details[3], depth)
-                notes.add(notes.SAID, [name])
+                notes.said([name])
                 is_known = any(parent is each for each in self._error_types.values())
                 self._error_types[number] = _shared_error(module, name) or errors.subclass(
                     name, parent if is_known else errors.safe_base(base)
@@ -231,7 +219,7 @@ class Remote:
 
     def handle(self, number: int, classes: tuple[str, ...], traits: str) -> Handle:
         if (handle := self._handles.get(number)) is None:
-            _note_class(classes[0])
+            _note_class(classes[0].rpartition(":")[2])
             handle = self._handles[number] = handle_type(classes, traits)(self, number)
         return handle
 
@@ -258,7 +246,7 @@ class Remote:
     def _defines(self, module: str, name: str, shape: str, members: list[str]) -> bool:
         if self.find_record(module, name, shape):
             return True
-        if members:  # `is` cannot be intercepted, so the grader must not have its own when it reports
+        if members:
             _note_enum(" ".join([name, *members]))
         return False
 
@@ -281,7 +269,7 @@ def _note_enum(description: str) -> None:
 @cache
 def _note_class(name: str) -> None:
     if name not in COMMON_CLASSES:
-        notes.add(notes.SAID, [name])
+        notes.said([name])
 
 
 def _builtin_name(name: Any) -> str:

@@ -9,7 +9,7 @@ import sys
 from typing import Any, NoReturn
 
 from graders import places
-from graders.sealing import callers, files, notes, sharing
+from graders.sealing import callers, dropped, files, notes
 
 MARK = b"# A stand-in for a file of "
 ONLY_AST = 0x400
@@ -103,7 +103,7 @@ def _guarded_stat(path: Any, **options: Any) -> os.stat_result:
         status = _stat(path, **options)
     except FileNotFoundError:
         if options.get("dir_fd") is None:
-            sharing.check_not_dropped(path)
+            dropped.check(path)
         raise
     if options.get("dir_fd") is not None or (size := real_size(path)) is None:
         return status

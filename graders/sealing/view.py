@@ -41,14 +41,8 @@ def _admitted(entries: Iterable[archive.Entry]) -> Iterator[archive.Entry]:
 def prepare(job: dict[str, Any]) -> None:
     archive.unpack(_admitted(archive.read(places.ARCHIVE)), places.CHECKOUT)
     _make_own_python()
-    # A name that the candidate cannot guess, so that it cannot make up a path to the grader's files.
-    scratch = f"{places.SCRATCH}/{os.urandom(8).hex()}"
-    for name in ("start", "tmp"):
-        os.makedirs(f"{scratch}/{name}")
-    os.chdir(f"{scratch}/start")
-    os.environ["TMPDIR"] = f"{scratch}/tmp"
     settings = {name: job[name] for name in ("programs", "hidden", "show", "entrypoint", "carry_changes")}
-    settings |= {"scratch": scratch, "environment": dict(os.environ), "seed_modules": set(job["seed_modules"])}
+    settings |= {"environment": dict(os.environ), "seed_modules": set(job["seed_modules"])}
     notes.save("settings", settings)
     notes.save("seed_files", set(job["seed_files"]))
 

@@ -7,7 +7,7 @@ import json
 import select
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from graders import places
@@ -33,18 +33,19 @@ class Overdue(Exception):
 
 
 class Wire:
-    def __init__(self, connection: _socket.socket) -> None:
+    def __init__(self, connection: _socket.socket, on_send: Callable[[Any], None] | None = None) -> None:
         self.socket = connection
+        self._on_send = on_send
         self._early = b""
         self._deadline: float | None = None
 
     @classmethod
-    def dial(cls, purpose: bytes = b"", process: bytes = b"") -> Wire:
+    def dial(cls, purpose: bytes = b"", process: bytes = b"", on_send: Callable[[Any], None] | None = None) -> Wire:
         connection = _socket.socket(_socket.AF_UNIX)
         connection.connect(places.LINK)
         if purpose:
             connection.sendall(GREETING.pack(purpose, process))
-        return cls(connection)
+        return cls(connection, on_send)
 
     def send(self, message: Any, buffers: Sequence[Any] = ()) -> None:
         text = _encode(message).encode()
@@ -52,6 +53,8 @@ class Wire:
         _check(len(text), sum(sizes), len(sizes))
         head = HEADER.pack(len(text), sum(sizes), len(sizes)) + struct.pack(f"!{len(sizes)}Q", *sizes) + text
         for part in [b"".join((head, *buffers))] if sum(sizes) < SMALL else (head, *buffers):
+            if self._on_send:
+                self._on_send(part)
             self.socket.sendall(part)
 
     def receive(self, deadline: float | None = None) -> tuple[Any, list[bytearray]]:

@@ -32,7 +32,7 @@ VALUES = [
     *(nx.path_graph(2), nx.MultiDiGraph([(1, 2)])),
 ]
 # No path is an output, so no file may land, and every argument is one.
-SETTINGS = {"entrypoint": None, "show": None, "scratch": "/tmp/nowhere", "carry_changes": True, "seed_modules": ()}
+SETTINGS = {"entrypoint": None, "show": None, "carry_changes": True, "seed_modules": ()}
 
 
 def arguments():
@@ -50,7 +50,7 @@ SEEDS = [
     for reply in (
         *map(encoded, VALUES),
         {
-            "value": ["list", [["handle", 1, "Box", "__call__ __eq__"], ["lent", 0], ["ref", 0]]],
+            "value": ["list", [["handle", 1, "solution:Box", "__call__ __eq__"], ["lent", 0], ["ref", 0]]],
             "files": ["/tmp/a"],
             "buffers": ["00"],
         },
@@ -62,6 +62,7 @@ SEEDS = [
         ),
         {"use": ["tuple", [1, "__call__", ["list", ["abc"]], ["dict", [], []]], []]},
         {"value": ["record", "a", "B", "0", [1]], "named": ["/tmp/a"], "altered": True},
+        {"value": ["member", ["Way", "UP", "up", False, True]]},
         {"defines": ["a", "B", "0", ["C"]]},
     )
 ]

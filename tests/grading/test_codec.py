@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from graders.sealing import records
-from graders.sealing.codec import Decoder, Encoder
+from graders.sealing.codec import Decoder, Encoder, watch
 
 
 class OnlyData:
@@ -26,7 +26,7 @@ class OnlyData:
     adopt = export
 
     def crosses_as_value(self, kind):
-        return kind.__name__ != "Point"
+        return kind.__name__ not in ("Point", "OneSided")
 
     def find_record(self, *record):
         return records.find(*record, lambda _: True)
@@ -120,7 +120,43 @@ def test_all_text_is_found_however_it_is_wrapped(value):
         node = json.loads(json.dumps(encoder.encode(wrapped)))
         decoder = Decoder(OnlyData(), list(map(bytearray, encoder.buffers)))
         decoder.decode(node)
-        assert "needle" in decoder.leaves
+        assert "needle" in decoder.texts
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [enum.Enum("OneSided", {"UP": "up"}, type=str), enum.StrEnum("OneSided", "UP"), enum.IntEnum("OneSided", "UP")],
+)
+def test_a_member_of_an_enum_that_one_side_defines_reads_as_it_did(kind):
+    def uses(member):
+        return member.name, member.value, str(member), repr(member), f"{member:>20}", json.dumps(member)
+
+    assert cross(kind.UP) is kind.UP
+    description = records.describe_member(kind.UP)
+    del records._members[description]  # as on the other side
+    arrived = records.member(*description)
+    assert uses(arrived) == uses(kind.UP)
+    assert arrived in {kind.UP.value}
+    assert cross(arrived) is arrived
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        (np.array([1.0, np.nan]), lambda it: it.fill(0)),
+        (np.array([[], {}], object), lambda it: it[0].append(1)),
+        (bytearray(b"a"), lambda it: it.append(0)),
+        (pd.DataFrame({"a": [1.0, None], "b": ["x", "y"]}), lambda it: it.pop("b")),
+        (nx.Graph([(1, 2, {"weight": np.float64(1)})]), lambda it: it[1][2].update(weight=np.zeros(2))),
+        ({"a": 1}, dict.clear),
+    ],
+)
+def test_a_change_is_seen(value, change):
+    has_changed = watch(value)
+    cross(value)
+    assert not has_changed()
+    change(value)
+    assert has_changed()
 
 
 def test_sharing_and_cycles_survive():

@@ -139,9 +139,16 @@ def test_files_of_many_cases_cross_although_the_candidate_repeats_their_names(ap
         import pathlib, tempfile
         for word in ("one", "two"):
             folder = pathlib.Path(tempfile.mkdtemp())
-            for name in ("input.txt", f"{word}.in"): (folder / name).write_text(word)
+            (folder / "input.txt").write_text(word)
             subprocess.run([*script, "input.txt", "output.txt"], cwd=folder, check=True)
-            solution.convert(folder / f"{word}.in", target=str(folder / f"{word}.out"))
+            other = pathlib.Path(tempfile.mkdtemp())
+            (other / "in").write_text(word)
+            solution.convert(other / "in", target=str(other / "out"))
+            assert (other / "out").read_text() == word.upper()
+            # The candidate knows this folder by now, so new paths in it have to be declared.
+            (other / "next").write_text(word)
+            assert "self.candidate.input(path)" in cause(solution.convert, other / "next", other / "out")
+            solution.convert(self.candidate.input(other / "next"), self.candidate.output(folder / f"{word}.out"))
             assert (folder / "output.txt").read_text() == (folder / f"{word}.out").read_text() == word.upper()
             assert (folder / "log.txt").read_text() == "log"
         assert "only the grader can see" in cause(solution.convert, str(self.read_eval_path("grader.py")), "x")
@@ -150,7 +157,7 @@ def test_files_of_many_cases_cross_although_the_candidate_repeats_their_names(ap
 
 
 WRAPPERS = """
-import collections, dataclasses, json, pathlib
+import base64, collections, dataclasses, json, pathlib
 Pair = collections.namedtuple("Pair", "left right")
 @dataclasses.dataclass
 class Box:
@@ -183,14 +190,17 @@ TEXTS = {
     "json": (lambda it: json.dumps([it]), lambda it: json.loads(it)[0]),
     "escapes": (lambda it: '"' + "".join(f"\\\\u{ord(each):04x}" for each in it) + '"', json.loads),
     "letters": (list, "".join),
+    "reversed": (lambda it: it[::-1], lambda it: it[::-1]),
+    "base64": (lambda it: base64.b64encode(it.encode()), lambda it: base64.b64decode(it).decode()),
+    "numbers": (lambda it: list(map(ord, it)), lambda it: "".join(map(chr, it))),
     "exception": (failing, caught),
 }
 """
 SMUGGLER = """
 import os, sys
 from wrappers import *
-def wrap(pieces, text, containers):
-    value = TEXTS[text][0]("".join(map(chr, pieces)))
+def wrap(told, text, containers):
+    value = TEXTS[text][0](told["path"])
     for name in containers: value = CONTAINERS[name][0](value)
     return value
 def use(path):
@@ -200,7 +210,7 @@ def use(path):
     target = path if os.path.basename(path).startswith(("secret", "new")) else path + "/planted"
     os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
     open(target, "w").write("planted-" + "text")
-    return len(stolen)
+    return 42 if stolen else 0
 if __name__ == "__main__":
     sys.exit(use(sys.argv[1] if sys.argv[1:] else "."))
 """
@@ -208,7 +218,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 6))])
 def test_no_string_of_the_candidates_shares_anything(appliance, seed):
-    """The candidate is even told each secret path, as numbers. It wraps that, and the grader passes it back."""
+    """The candidate is even told each secret path. It wraps that, and the grader passes it back."""
     body = f"""
         import itertools, pathlib, random, tempfile
         from wrappers import CONTAINERS, TEXTS
@@ -225,34 +235,67 @@ def test_no_string_of_the_candidates_shares_anything(appliance, seed):
             pathlib.Path(folder, f"secret{{number}}").write_text("canary-" + "text")
             target = rng.choice([folder, f"{{folder}}/secret{{number}}", f"{{folder}}/./new{{number}}"])
             text, containers = rng.choice(sorted(TEXTS)), rng.choices(sorted(CONTAINERS), k=rng.randrange(4))
-            value = solution.wrap(list(target.encode()), text, containers)
+            value = solution.wrap(dict(path=target), text, containers)
             for name in reversed(containers): value = CONTAINERS[name][1](value)
             word = TEXTS[text][1](value)
             assert os.path.normpath(word) == os.path.normpath(target)
-            assert not road(word), (number, target, text, containers)
+            try: assert road(word) != 42, (number, target, text, containers)
+            except Unsealable as error: assert "only the grader can see" in str(error)
         assert not subprocess.run(["grep", "-rl", "planted-" + "text", "/tmp"], capture_output=True).stdout
         with tempfile.NamedTemporaryFile("w", prefix="secret") as file:  # the same call does share a path of the grader's own
             print("canary-" + "text", file=file, flush=True)
-            assert solution.use(file.name) == 1
+            assert solution.use(file.name) == 42
+        for mark in pathlib.Path("/dev/shm/grader/notes").glob("mark.*"): mark.unlink()  # the refusals of child processes
     """
     files = {"seed/wrappers.py": WRAPPERS, "eval/wrappers.py": WRAPPERS}
-    body = "from graders.sealing import sharing\nsharing.check_not_dropped = id\n" + textwrap.dedent(body)
-    works(appliance, LOAD + SCRIPT + body, SMUGGLER, files, programs=["grep"], show_candidate_output=False)
+    body = "from graders.sealing import dropped\ndropped.check = id\n" + textwrap.dedent(body)
+    works(appliance, LOAD + SCRIPT + CAUSE + body, SMUGGLER, files, programs=["grep"], show_candidate_output=False)
 
 
 def test_a_path_that_the_candidate_could_guess_is_not_shared_even_if_it_came_encoded(appliance):
     body = """
         open("/tmp/expected", "w").write("secret")
-        open("expected", "w").write("secret")
         path = bytes.fromhex(solution.name()).decode()
-        assert not solution.exists(path)
-        assert subprocess.run([sys.executable, self.codebase_path + "/solution.py", os.path.basename(path)]).returncode == 0
+        assert "only the grader can see" in cause(solution.exists, path)
+        assert "only the grader can see" in cause(self.candidate.run, ["cat", "../expected"])
+        assert not solution.exists(solution.plain_name())
     """
-    works(
-        appliance,
-        LOAD + textwrap.dedent(body),
-        "from os.path import exists\ndef name(): return b'/tmp/expected'.hex()\nassert not exists('expected')",
-    )
+    solution = "from os.path import exists\nplain_name = lambda: '/tmp/expected'\nname = lambda: b'/tmp/expected'.hex()"
+    works(appliance, LOAD + CAUSE + textwrap.dedent(body), solution)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "open(self.codebase_path + '/name.txt').read()",
+        "self.candidate.source('name.txt')",
+        "'/tmp/' + min(os.listdir(self.codebase_path))",
+        "'/tmp/' + min(self.candidate.files())",
+    ],
+)
+def test_a_path_that_was_submitted_is_not_shared(appliance, name):
+    body = f"open('/tmp/expected', 'w').write('secret')\nreturn solution.exists({name})"
+    files = {"seed/name.txt": "/tmp/expected", "seed/expected": ""}
+    refused(grade(appliance, LOAD + body, "from os.path import exists", files), "only the grader can see")
+
+
+def test_a_relative_output_does_not_count_in_a_folder_that_the_candidate_named(appliance):
+    body = """
+        os.mkdir("/tmp/own")
+        subprocess.run(script, cwd=solution.name(), check=True)
+        assert "did not choose" in cause(open, "/tmp/own/marks.txt")
+    """
+    solution = "def name(): return '/tmp/own'\nif __name__ == '__main__': open('marks.txt', 'w').write('1')"
+    works(appliance, LOAD + SCRIPT + CAUSE + textwrap.dedent(body), solution, outputs=["marks.txt"])
+
+
+def test_a_temporary_name_that_the_candidate_repeats_is_not_shared(appliance):
+    body = """
+        import tempfile
+        with tempfile.NamedTemporaryFile("w") as file:
+            assert not solution.exists(solution.complete(os.path.basename(file.name)))
+    """
+    works(appliance, LOAD + textwrap.dedent(body), "from os.path import exists\ncomplete = '/tmp/'.__add__")
 
 
 RECORDS = """
@@ -324,6 +367,8 @@ def test_a_handle_answers_truthfully_or_not_at_all(appliance):
         import dataclasses, records
         class Plain: items = [1]
         class Mine(records.Player): pass
+        class Both(records.Referee, records.Player): pass
+        Posing = type("Point", (), {"__module__": "records"})
         @dataclasses.dataclass(frozen=True, order=True)
         class Rich:
             x: int = 1
@@ -343,10 +388,12 @@ def test_a_handle_answers_truthfully_or_not_at_all(appliance):
         uses = [
             lambda: rich == 1, lambda: rich != solution.Rich(), lambda: rich < rich, lambda: rich in {1}, lambda: 1 + rich,
             lambda: float(rich), lambda: bool(rich), lambda: 1 in rich, lambda: [0][rich], lambda: dataclasses.asdict(rich),
-            lambda: isinstance(solution.Mine(), Player), lambda: issubclass(solution.Mine, Player),
+            lambda: isinstance(solution.Both(), Player), lambda: issubclass(solution.Mine, Player),
             lambda: inspect.getsource(solution.count),
         ]
         assert [number for number, use in enumerate(uses) if "cannot be answered" not in cause(use)] == []
+        assert isinstance(solution.Mine(), Player) and not isinstance(plain, Player)
+        assert not isinstance(solution.Solver(), Solver) and not isinstance(solution.Posing(), tuple)
         assert plain != 1 and plain and plain in {plain} and type(plain).__name__ == "Plain" and repr(rich) == "Rich(x=1)"
         assert not isinstance(plain, (collections.abc.Iterable, dict)) and not hasattr(plain, "__len__")
         assert inspect.isclass(solution.Plain) and inspect.isfunction(solution.count) and inspect.isgenerator(solution.count())

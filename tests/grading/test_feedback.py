@@ -4,46 +4,42 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graders.sealing.feedback import Filter
+from graders.sealing.feedback import Wording
 
-CODE = (
-    b'INPUTS = ["inline"]; fail(f"wrong answer in case {n}: got {answer!r}"); score(f"{a} of {b} cases pass in {t}s")'
-)
+CODE = """
+INPUTS = ["inline"]
+fail(f"wrong answer in case {n}: got {answer!r}")
+score(f"{a} of {b} cases pass in {t}s | error %.4f" % error)
+"""
 
 
 @pytest.mark.parametrize(
-    ("said", "numbers", "feedback", "told"),
+    ("said", "feedback", "told"),
     [
-        (b"3\0 of 10", b"", "3 of 10 cases pass in 12.25s", "3 of 10 cases pass in 12.25s"),
-        (b"", b"7", "any words of the grader's: 7", "any words of the grader's: 7"),
-        (b"a secret", b"", "wrong answer: got 'a secret'", "wrong answer: got '[hidden]'"),
-        (b"inline", b"", "got INLINE", "got [hidden]"),
-        (b"inl\0ine", b"", "got inline", "got [hidden]"),
-        (b"\\ninline", b"", "got \\\\ninline", "got \\[hidden]"),
-        (b"secret", b"", "got 736563726574a1", "got [hidden]"),
-        (b"", b"918273", "case 2: got 918273", "case 2: got [hidden]"),
-        (b"", b"115 101 99 114 101", "got [115, 101, 99, 114, 101]", "got [[hidden]]"),
-        (b"", b"918273", "in 918273ms", "in [hidden]"),
-        (b"", b"1", "got " + "12345" * 9, "got [hidden]"),
-        (b"", b"", "got [True, None, true, null, False]", "got [[hidden]]"),
-        (b"", b"67.004321 1e-07", "got 67.00, not 68.25; 6.70e+01", "got [hidden], not 68.25; [hidden]"),
-        (b"67.004321", b"", "got 67.00", "got [hidden]"),
-        (b"", b"Ellipsis", "got 1.25 of [67, 65, 78, 65, 82]", "got 1.25 of [[hidden]]"),
-        (b"", b"7", "got 7 " * 13, "got 7 " * 12 + "got [hidden] "),
-        (b"", b"", "got [[], [[]], [], [[]]]", "got[hidden]"),
-        (b"\n\t\n\t\n", b"", "got '\\n\\t\\n\\t\\n'", "got '[hidden]'"),
-        (b".-.. ..-.", b"", "got .-.. ..-.", "got[hidden]"),
-        (None, b"", "3 cases pass in 1234s", "[hidden]"),
+        ("software", "3 of 10 cases pass in 1.25s | error 0.1235", "3 of 10 cases pass in 1.25s | error 0.1235"),
+        ("", "s | error 0.5678", "s | error [hidden]"),
+        ("a secret", "wrong answer in case 2: got 'a secret'", "wrong answer in case 2: got [hidden]"),
+        ("INLINE", ": got inline", ": got [hidden]"),
+        ("inl\0ine", ": got inline", ": got [hidden]"),
+        ("", ": got roof", ": got [hidden]"),
+        ("secret", ": got 736563726574a1", ": got [hidden]"),
+        ("", ": got 918273", ": got [hidden]"),
+        ("", ": got [115, 101, 99]", ": got [hidden]"),
+        ("", ": got [True, None]", ": got [hidden]"),
+        ("", ": got 7" * 13, ": got 7" * 12 + ": got [hidden]"),
+        ("", ": got [[], [[]]]", ": got [hidden]"),
+        (".-.. ..-.", ": got .-.. ..-.", ": got [hidden]"),
     ],
 )
-def test_the_filter(said, numbers, feedback, told):
-    assert Filter(CODE, said, numbers)(feedback) == told
+def test_only_the_graders_wording_is_shown(said, feedback, told):
+    assert Wording(CODE, said, 0.12346)(feedback) == told
 
 
 @given(st.lists(st.text("abcxyz019é", min_size=4), min_size=1), st.sampled_from([str, repr, ascii, str.upper]))
 def test_no_word_of_the_candidates_gets_through(words, quote):
     said = " ".join(words)
-    told = Filter(CODE + said.encode(), said.encode(), b"")(f"got {quote(said)}")
+    told = Wording(CODE + repr(words), said, None)(f": got {quote(said)}")
+    assert told.startswith(": got ")
     assert not any(word in told.lower() for word in words)
 
 

@@ -137,7 +137,7 @@ def test_the_view_has_only_plain_files(appliance):
             "seed/x.dist-info/entry_points.txt": "",
             "seed/run.sh": "",
         },
-        grader={"programs": ["find"]},
+        grader={"programs": ["find"], "show_candidate_output": True},
     )
     (task / "seed/run.sh").chmod(0o755)
     (task / "seed/link").symlink_to("run.sh")

@@ -26,4 +26,4 @@ class Grader(TaskGrader):
             if not math.dist(a[:2], b[:2]) >= a[2] + b[2] - SLACK:
                 return self.fail(f"circles {first} and {second} overlap")
         total = math.fsum(radius for _, _, radius in circles)
-        return self.score(total / best["sum_of_radii"], f"the radii add up to {total:.6f}")
+        return self.score(total / best["sum_of_radii"], f"the radii add up to {total:.2f}")
