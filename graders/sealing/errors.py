@@ -1,42 +1,42 @@
-"""Exceptions as data: a built-in type's name, the real type's name, and text."""
+"""Exceptions as data: a class is its module, its name and its bases."""
 
 from __future__ import annotations
 
-import builtins
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from graders.sealing import CandidateError, callers
 
+STOP = ["builtins", "StopIteration", []]
 # These would end the receiver, or end one of its loops as if all had gone well.
 NEVER = (StopIteration, StopAsyncIteration)
-# These cannot be made from a message alone.
+# These cannot be made from a message alone, so they arrive as their bases.
 AWKWARD = ("UnicodeDecodeError", "UnicodeEncodeError", "UnicodeTranslateError", "ExceptionGroup", "BaseExceptionGroup")
 
 
-def builtin_base(kind: type) -> str:
-    return next(
-        base.__name__ for base in kind.__mro__ if base.__module__ == "builtins" and base.__name__ not in AWKWARD
-    )
+def describe(kind: type) -> list[Any]:
+    is_known = kind.__module__ == "builtins" and kind.__name__ not in AWKWARD
+    bases = [] if is_known else [describe(base) for base in kind.__bases__ if issubclass(base, BaseException)]
+    return [kind.__module__, kind.__name__, bases]
 
 
-def safe_base(name: Any) -> type[Exception]:
-    kind = getattr(builtins, name, None)
-    if isinstance(kind, type) and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD:
-        return kind
-    return CandidateError
-
-
-def lineage(kind: type) -> list[tuple[str, str]]:
-    """The module and name of an exception class, and of each of its bases."""
-    return [(base.__module__, base.__name__) for base in kind.__mro__ if issubclass(base, Exception)]
-
-
-def loaded(module: str, name: str) -> type[Exception] | None:
-    """This side's exception class of that name, if its module has been imported."""
+def rebuild(description: Any, is_shared: Callable[[type], bool]) -> type[Exception]:
+    """This side's own class if it is built in or shared. Otherwise one that stands for it."""
+    module, name, bases = description
     kind = callers.loaded_class(module, name)
-    return (
-        kind if kind and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD else None
-    )
+    is_usable = kind and issubclass(kind, Exception) and not issubclass(kind, NEVER) and name not in AWKWARD
+    if kind and is_usable and (module == "builtins" or is_shared(kind)):
+        return kind
+    parents: Any = tuple(dict.fromkeys(rebuild(base, is_shared) for base in bases))
+    return _stand_in(module, name[:80], parents) if parents else CandidateError
+
+
+@cache
+def _stand_in(_module: str, name: str, parents: tuple[type[Exception], ...]) -> type[Exception]:
+    """It goes to another process as its built-in base."""
+    base = next(each for each in parents[0].__mro__ if each.__module__ == "builtins")
+    return type(name, parents, {"__reduce__": lambda error: (base, error.args, vars(error))})
 
 
 def make(kind: type[Exception], text: str) -> Any:
@@ -44,9 +44,3 @@ def make(kind: type[Exception], text: str) -> Any:
     error = kind.__new__(kind, text)
     error.args = (text,)
     return error
-
-
-def subclass(name: str, parent: type[Exception]) -> type[Exception]:
-    """Stands for one of the candidate's exception classes. It goes to another process as its built-in base."""
-    base = safe_base(builtin_base(parent))
-    return type(name, (parent,), {"__reduce__": lambda error: (base, error.args, vars(error))})

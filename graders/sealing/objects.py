@@ -19,7 +19,6 @@ from graders.sealing import codec, errors, files, records, wire
 from graders.sealing.codec import Decoder, Encoder
 from graders.sealing.wire import Wire
 
-STOP = ["builtins", "StopIteration"]
 MAX_WATCHED = 16
 
 Where = tuple[str, str, list[str]]
@@ -160,7 +159,7 @@ class Objects:
             watches = {at: codec.watch(each) for at, each in enumerate(decoder.objects) if not isinstance(each, Copy)}
             value = self._operations[request["do"]](*arguments)
         except BaseException as error:
-            value, reply["raise"] = self._describe(error, request["do"])
+            value, reply["raise"] = None, self._describe(error, request["do"])
         for number, count in request.get("release", ()):
             self._exported[number][1] -= count
             if not self._exported[number][1]:
@@ -182,24 +181,21 @@ class Objects:
         except (ValueError, TypeError, wire.WireError) as error:
             line.send({"cannot": str(error)})
 
-    def _describe(self, error: BaseException, operation: str) -> tuple[Any, list[Any]]:
+    def _describe(self, error: BaseException, operation: str) -> list[Any]:
         if operation in ("call", "import", "exec"):
             import traceback
 
             traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         kind = type(error)
         text = str(error.args[0]) if kind is KeyError and error.args else str(error)
-        own = None if kind.__module__ == "builtins" else kind
-        return own, [errors.builtin_base(kind), text, getattr(error, "_raised_by_grader", None)]
+        return [errors.describe(kind), text, getattr(error, "_raised_by_grader", None)]
 
     def export(self, value: Any, encoder: Encoder, depth: int) -> Any:
         if isinstance(value, Copy):
             return ["lent", value._number_]
-        self._exported.setdefault(id(value), [value, 0])[1] += 1
         if isinstance(value, type) and issubclass(value, BaseException):
-            parent = None if value.__bases__[0].__module__ == "builtins" else value.__bases__[0]
-            names = value.__module__, value.__name__, errors.builtin_base(value)
-            return ["error type", id(value), *names, encoder.encode(parent, depth)]
+            return ["error type", errors.describe(value)]
+        self._exported.setdefault(id(value), [value, 0])[1] += 1
         kind: Any = type(value)
         return ["handle", id(value), *_describe_class(kind)]
 
@@ -271,11 +267,9 @@ class Objects:
             self._answer(line, *message)
         reply, buffers = message
         if "raise" in reply:
-            kinds = (errors.loaded(*each) for each in reply["raise"][0])
-            error = errors.make(
-                next(filter(None, kinds)) if reply["raise"][0][0] != STOP else StopIteration, reply["raise"][1]
-            )
-            error._raised_by_grader = reply["raise"][2]
+            kind, text, number = reply["raise"]
+            error = errors.make(StopIteration if kind == errors.STOP else errors.rebuild(kind, lambda _: True), text)
+            error._raised_by_grader = number
             raise error
         decoder = Decoder(self, buffers, encoder.objects)
         result = decoder.decode(reply["value"])[0]

@@ -33,7 +33,6 @@ class Remote:
         self._idle: list[Wire] = []
         self._in_callback: dict[int, Wire] = {}
         self._handles: WeakValueDictionary[int, Handle] = WeakValueDictionary()
-        self._error_types: dict[int, type[Exception]] = {}
         self._shared_records: set[type] = set()
         self._fetched: dict[tuple[int, str], tuple[Handle, Any, list[Callable[[], bool]]]] = {}
         self._sharing = sharing.Sharing()
@@ -145,7 +144,7 @@ class Remote:
             return {"value": value, "changed": changed, "is kept": kept}, encoder.buffers
         except Exception as error:
             raised.append(error)
-            return {"raise": [errors.lineage(type(error)), str(error), len(raised) - 1]}, []
+            return {"raise": [errors.describe(type(error)), str(error), len(raised) - 1]}, []
         finally:
             if not outer:
                 del self._in_callback[thread]
@@ -168,26 +167,24 @@ class Remote:
         if reply.get("changed") or not is_empty:
             notes.said(decoder.texts)
         if "raise" in reply:
-            return None, self._error(request["do"], value, raised, *reply["raise"])
+            return None, self._error(request["do"], raised, *reply["raise"])
         if request["do"] == "getattr" and decoder.objects:
             (_, number), name = request["with"]
             self._fetched[number, name] = self._handles[number], value, list(map(codec.watch, decoder.objects))
         return value, None
 
-    def _error(self, operation: str, kind: Any, raised: list[Exception], base: Any, text: Any, own: Any) -> Exception:
+    def _error(self, operation: str, raised: list[Exception], description: Any, text: Any, own: Any) -> Exception:
         if own is not None and not isinstance(raised[own], errors.NEVER):
             return raised[int(own)]
-        if base == "StopIteration" and operation == "next":
+        if description == errors.STOP and operation == "next":
             return StopIteration()
-        text = str(text)[:10_000]
+        kind, text = _error_type(description), str(text)[:10_000]
+        if kind is CandidateError:
+            text = f"{description[1][:80]}: {text}"
         notes.said([text])
-        if base == "FileNotFoundError":
+        if issubclass(kind, FileNotFoundError):
             self._sharing.check_not_missed(text, os.getcwd())
-        if not any(kind is each for each in self._error_types.values()):
-            kind = errors.safe_base(base)
-        error = errors.make(
-            kind, text if kind is not CandidateError else f"the candidate raised {_builtin_name(base)}: {text}"
-        )
+        error = errors.make(kind, text)
         error.from_candidate = True
         return error  # type: ignore[no-any-return]
 
@@ -199,20 +196,13 @@ class Remote:
         return ["handle", value._number_]
 
     def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
+        if node[0] == "error type":
+            return _error_type(node[1])
         tag, number, *details = node
         if type(number) is not int:
             raise ValueError("a reference is malformed")
         if tag == "lent":
             return self._lender.original(number)
-        if tag == "error type":
-            if number not in self._error_types:
-                module, name, base, parent = details[0], details[1][:80], details[2], decoder.decode(details[3], depth)
-                notes.said([name])
-                is_known = any(parent is each for each in self._error_types.values())
-                self._error_types[number] = _shared_error(module, name) or errors.subclass(
-                    name, parent if is_known else errors.safe_base(base)
-                )
-            return self._error_types[number]
         handle = self.handle(number, tuple(details[0].split()), details[1])
         object.__setattr__(handle, "_received_", handle._received_ + 1)
         return handle
@@ -251,10 +241,16 @@ class Remote:
         return False
 
 
-def _shared_error(module: str, name: str) -> type[Exception] | None:
-    """The grader's own class, if it is from a module that the seed has too. Its other exceptions cannot be raised."""
-    kind = errors.loaded(module, name) if module.rpartition(".")[2] in notes.settings()["seed_modules"] else None
-    return kind if kind and callers.is_authors(kind) else None
+def _error_type(description: Any) -> type[Exception]:
+    kind = errors.rebuild(description, _is_shared)
+    if kind.__module__ != "builtins" and kind is not CandidateError:
+        notes.said([kind.__name__])
+    return kind
+
+
+def _is_shared(kind: type) -> bool:
+    """Whether it is from a module that the seed has too. The grader's other exceptions cannot be raised."""
+    return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"] and callers.is_authors(kind)
 
 
 def _may_be_built(kind: type) -> bool:
@@ -270,10 +266,6 @@ def _note_enum(description: str) -> None:
 def _note_class(name: str) -> None:
     if name not in COMMON_CLASSES:
         notes.said([name])
-
-
-def _builtin_name(name: Any) -> str:
-    return name if name in ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration") else "an exception"
 
 
 _remotes: dict[bytes, Remote] = {}

@@ -31,6 +31,7 @@ VALUES = [
     *(pd.Series(pd.date_range("2027", periods=2, tz="UTC")), pd.period_range("2027", periods=2, freq="D")),
     *(nx.path_graph(2), nx.MultiDiGraph([(1, 2)])),
 ]
+MINE = ["solution", "Mine", [["builtins", "ValueError", []]]]
 # No path is an output, so no file may land, and every argument is one.
 SETTINGS = {"entrypoint": None, "show": None, "carry_changes": True, "seed_modules": ()}
 
@@ -54,7 +55,7 @@ SEEDS = [
             "files": ["/tmp/a"],
             "buffers": ["00"],
         },
-        {"value": ["error type", 1, "solution", "Mine", "ValueError", None], "raise": ["ValueError", "text", None]},
+        {"value": ["error type", MINE], "raise": [MINE, "text", None]},
         {"value": None, "changed": [[0, ["list", [2]]], [1, ["dict", ["b"], [2]]], [3, ["dict", ["size"], [2]]]]},
         *(
             {**each, "changed": [[at, each["value"]]], "value": 1}

@@ -224,7 +224,10 @@ def value():
         ("line.send({'value': ['value', 'os.getpid', None]})", "malformed"),
         ("line.send({'value': ['lent', 0]})", "malformed"),
         ("line.send(7)", "malformed"),
-        ("line.send({'value': None, 'raise': ['SystemExit', '', None]})", "raised SystemExit"),
+        (
+            "line.send({'value': None, 'raise': [['builtins', 'SystemExit', []], '', None]})",
+            "CandidateError: SystemExit",
+        ),
     ],
 )
 def test_a_hostile_reply_is_the_candidates_failure(appliance, send, message):

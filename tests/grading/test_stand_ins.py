@@ -87,9 +87,9 @@ def test_generators_and_callbacks(appliance):
 
 
 def test_exceptions_keep_their_type_and_text(appliance):
-    solution = "class Mine(ValueError): pass\ndef fail(own): raise (Mine if own else KeyError)('why')"
+    solution = "class Base(Exception): pass\nclass Mine(Base, ValueError): pass\ndef fail(own): raise (Mine if own else KeyError)('why')"
     body = """
-        for own, kind in ((True, solution.Mine), (True, ValueError), (False, KeyError)):
+        for own, kind in ((True, solution.Mine), (True, solution.Base), (True, ValueError), (False, KeyError)):
             try: solution.fail(own)
             except kind as error: assert error.args == ("why",)
             else: assert False
