@@ -22,6 +22,7 @@ NOT_WITHIN_A_WORD = r"(?!(?<=[^\W\d])[^\W\d])"
 MARKS = rf"[{re.escape(string.punctuation)} \n]{{0,4}}"
 NUMBER = r"(\d{1,20}(?:\.\d{1,20})?)(?:ms|s|x)?"
 SMALL_BLANK = re.compile(rf"{MARKS}(?:{NUMBER}(?:(?:[ /,:]{{1,3}}| of ){NUMBER})?{MARKS})?")
+NOT_SIGNIFICANT = re.compile(r"^0\.0{0,4}|\.")
 MAX_DIGITS = 3
 MAX_NUMBERS = 12
 
@@ -48,7 +49,7 @@ class Wording:
         numbers = [number for number in match.groups() if number and not self._is_score(number)]
         self._numbers_shown += len(numbers)
         is_allowed = self._numbers_shown <= MAX_NUMBERS
-        return all(is_allowed and len(number.replace(".", "").lstrip("0")) <= MAX_DIGITS for number in numbers)
+        return all(is_allowed and len(NOT_SIGNIFICANT.sub("", number)) <= MAX_DIGITS for number in numbers)
 
     def _is_score(self, number: str) -> bool:
         decimals = len(number.partition(".")[2])

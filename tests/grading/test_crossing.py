@@ -289,6 +289,27 @@ def test_a_relative_output_does_not_count_in_a_folder_that_the_candidate_named(a
     works(appliance, LOAD + SCRIPT + CAUSE + textwrap.dedent(body), solution, outputs=["marks.txt"])
 
 
+def test_a_name_from_the_candidate_is_no_output_in_a_new_temporary_folder(appliance):
+    body = """
+        import tempfile
+        folder = tempfile.mkdtemp()
+        subprocess.run([*script, solution.name()], cwd=folder, check=True)
+        assert "did not choose" in cause(open, folder + "/marks.txt")
+    """
+    solution = "def name(): return 'marks.txt'\nif __name__ == '__main__': open(name(), 'w').write('1')"
+    works(appliance, LOAD + SCRIPT + CAUSE + textwrap.dedent(body), solution)
+
+
+def test_no_temporary_name_is_new_once_more_was_sent_than_is_remembered(appliance):
+    body = """
+        import tempfile
+        solution.count(["/tmp/" + "x" * (16 << 20)])
+        with tempfile.NamedTemporaryFile("w") as file:
+            assert "only the grader can see" in cause(solution.count, file.name)
+    """
+    works(appliance, LOAD + CAUSE + textwrap.dedent(body), "count = len")
+
+
 def test_a_temporary_name_that_the_candidate_repeats_is_not_shared(appliance):
     body = """
         import tempfile

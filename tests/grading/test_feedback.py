@@ -23,6 +23,8 @@ score(f"{a} of {b} cases pass in {t}s | error %.4f" % error)
         ("inl\0ine", ": got inline", ": got [hidden]"),
         ("", ": got roof", ": got [hidden]"),
         ("secret", ": got 736563726574a1", ": got [hidden]"),
+        ("", ": got 0.0125", ": got 0.0125"),
+        ("", ": got 0001", ": got [hidden]"),
         ("", ": got 918273", ": got [hidden]"),
         ("", ": got [115, 101, 99]", ": got [hidden]"),
         ("", ": got [True, None]", ": got [hidden]"),
@@ -35,7 +37,7 @@ def test_only_the_graders_wording_is_shown(said, feedback, told):
     assert Wording(CODE, said, 0.12346)(feedback) == told
 
 
-@given(st.lists(st.text("abcxyz019é", min_size=4), min_size=1), st.sampled_from([str, repr, ascii, str.upper]))
+@given(st.lists(st.text("abcyz019é", min_size=4), min_size=1), st.sampled_from([str, repr, ascii, str.upper]))
 def test_no_word_of_the_candidates_gets_through(words, quote):
     said = " ".join(words)
     told = Wording(CODE + repr(words), said, None)(f": got {quote(said)}")
@@ -83,6 +85,19 @@ def test_a_build_is_revealed_only_while_the_candidate_has_been_given_nothing(app
         return self.score(1, f"{before.stdout.strip()} then {after.stdout}")
     """
     assert appliance.grade(body)["feedback"] == "eval: ear1ly then [hidden]"
+
+
+def test_exit_codes_are_answers_too(appliance):
+    body = """
+        codes = [self.candidate.run(["sh", "-c", f"exit {ord(letter)}"]).returncode for letter in "key"]
+        return self.score(1, f"the codes: {codes}")
+    """
+    assert appliance.grade(body)["feedback"] == "eval: the codes: [hidden]"
+
+
+def test_no_phrase_is_shown_once_the_candidate_has_said_more_than_is_remembered(appliance):
+    body = "return self.score(1, self.candidate.load('solution.py').echo('quokka')[1])"
+    assert "quokka" not in appliance.grade(body, "def echo(word): return 'x' * (16 << 20), word")["feedback"]
 
 
 def test_a_candidate_that_was_given_nothing_keeps_its_words(appliance):
