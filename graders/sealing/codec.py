@@ -277,8 +277,8 @@ def _encoded(value: Any) -> list[Any]:
 def watch(value: Any) -> Callable[[], bool]:
     """A function that tells whether `value` itself has changed since now. What it holds is watched separately."""
     if type(value) not in (list, dict):  # these two are most of what is watched
-        if libraries.is_scalar(value):
-            return lambda: False
+        if has_changed := libraries.watch_array(value):
+            return has_changed
         if isinstance(value, bytearray) or libraries.kind_of(value):
             encoded = list(map(bytearray, _encoded(value)))
             return lambda: encoded != _encoded(value)

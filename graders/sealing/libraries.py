@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 GRAPHS = ("MultiDiGraph", "MultiGraph", "DiGraph", "Graph")
@@ -204,8 +205,20 @@ def kind_of(value: Any) -> Array | Pandas | Graph | None:
     return KINDS["graph"] if _is(value, "networkx", "Graph") else None
 
 
-def is_scalar(value: Any) -> bool:
-    return _is(value, "numpy", "generic")
+def watch_array(value: Any) -> Callable[[], bool] | None:
+    """A quick way to see a change, for NumPy's scalars and large arrays. NumPy copies those in half the time."""
+    if _is(value, "numpy", "generic"):
+        return lambda: False
+    if (
+        not _is(value, "numpy", "ndarray")
+        or value.dtype.hasobject
+        or value.nbytes < 1 << 20
+        or not value.flags.c_contiguous
+    ):
+        return None
+    words = value.reshape(-1).view("u8" if value.nbytes % 8 == 0 else "u1")
+    copy = words.copy()
+    return lambda: not (words == copy).all()
 
 
 def texts(value: Any) -> list[Any]:

@@ -145,6 +145,7 @@ def test_a_member_of_an_enum_that_one_side_defines_reads_as_it_did(kind):
     [
         (np.array([1.0, np.nan]), lambda it: it.fill(0)),
         (np.array([[], {}], object), lambda it: it[0].append(1)),
+        (np.full((400, 400), np.nan), lambda it: it.put(7, 0)),
         (bytearray(b"a"), lambda it: it.append(0)),
         (pd.DataFrame({"a": [1.0, None], "b": ["x", "y"]}), lambda it: it.pop("b")),
         (nx.Graph([(1, 2, {"weight": np.float64(1)})]), lambda it: it[1][2].update(weight=np.zeros(2))),
