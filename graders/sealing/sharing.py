@@ -58,9 +58,16 @@ def _is_chosen(word: str, path: str) -> bool:
     # 2. The grader has chosen it before.
     if notes.includes(notes.PASSED, path) or (notes.includes(notes.BLANKS, word) and _is_blank(path)):
         return True
-    # 3. It has a random name from `tempfile`, which has not crossed in either direction.
+    # 3. It differs only in its numbers from one that the grader chose, as the files of a series of cases do.
+    if notes.includes(notes.PASSED, _series(path)) and os.path.basename(word) not in notes.text(notes.SAID):
+        return True
+    # 4. It has a random name from `tempfile`, which has not crossed in either direction.
     names = [os.path.basename(each) for each in _lineage(path) if notes.includes(notes.TEMPORARY, each)]
     return any(name in word and not _has_crossed(name) for name in names)
+
+
+def _series(path: str) -> str:
+    return re.sub("[0-9]+", "0", path)
 
 
 def _has_crossed(name: str) -> bool:
@@ -103,7 +110,7 @@ class Sharing:
         named = dict(_paths(words, cwd))
         chosen = {path: word for path, word in named.items() if is_shareable(path) and _is_chosen(word, path)}
         blanks = {path: word for path, word in chosen.items() if path != cwd and _is_blank(path)}
-        notes.add(notes.PASSED, chosen)
+        notes.add(notes.PASSED, {*chosen, *map(_series, chosen)})
         notes.add(notes.BLANKS, {*blanks, *blanks.values()})
         is_own_cwd = cwd == places.START or cwd in chosen or notes.includes(notes.INPUTS, cwd)
         base = cwd if is_own_cwd else places.CHECKOUT

@@ -156,6 +156,31 @@ def test_files_of_many_cases_cross_although_the_candidate_repeats_their_names(ap
     works(appliance, LOAD + SCRIPT + CAUSE + textwrap.dedent(body), solution, outputs=["log.txt"])
 
 
+def test_numbered_cases_in_one_folder_cross_and_their_answers_do_not(appliance):
+    solution = """
+        import os, sys
+        def double(source, target):
+            open(target, "w").write(open(source).read() * 2)
+        def name():
+            return "7.in"
+        def listing(path):
+            return sorted(os.listdir(os.path.dirname(path)))
+    """
+    body = """
+        import pathlib, tempfile
+        folder = pathlib.Path(tempfile.mkdtemp())
+        for number in (1, 2, 7, 10):
+            (folder / f"{number}.in").write_text(str(number))
+            (folder / f"{number}.answer").write_text("secret")
+        for number in (1, 2, 10):
+            solution.double(folder / f"{number}.in", folder / f"{number}.out")
+            assert (folder / f"{number}.out").read_text() == str(number) * 2
+        assert not [name for name in solution.listing(folder / "1.in") if name.endswith("answer")]
+        assert "cannot reach" in cause(solution.listing, folder / solution.name())
+    """
+    works(appliance, LOAD + CAUSE + textwrap.dedent(body), solution)
+
+
 WRAPPERS = """
 import base64, collections, dataclasses, json, pathlib
 Pair = collections.namedtuple("Pair", "left right")
