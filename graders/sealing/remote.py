@@ -12,27 +12,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from graders import places
-from graders.sealing import (
-    CandidateError,
-    Unsealable,
-    callers,
-    codec,
-    errors,
-    files,
-    notes,
-    records,
-    sharing,
-    view,
-    wire,
-)
+from graders.sealing import CandidateError, Unsealable, callers, codec, errors, files, notes, records, sharing, wire
 from graders.sealing.codec import Decoder, Encoder
-from graders.sealing.handles import BUILT_IN, Handle, handle_type
+from graders.sealing.handles import Handle, handle_type
 from graders.sealing.lending import Lender
 from graders.sealing.wire import Wire
 
 Message = tuple[dict[str, Any], list[Any]]
 MAX_FETCHED = 4
-COMMON_CLASSES = (*BUILT_IN, "module", "method", "builtin_function_or_method")
+COMMON_CLASSES = ("function", "type", "generator", "module", "method", "builtin_function_or_method")
 
 
 class Remote:
@@ -45,10 +33,9 @@ class Remote:
         self._idle: list[Wire] = []
         self._in_callback: dict[int, Wire] = {}
         self._handles: WeakValueDictionary[int, Handle] = WeakValueDictionary()
-        self._error_types: dict[int, type[Exception]] = {}
         self._shared_records: set[type] = set()
         self._fetched: dict[tuple[int, str], tuple[Handle, Any, list[Callable[[], bool]]]] = {}
-        self._sharing = sharing.Sharing(view.admit)
+        self._sharing = sharing.Sharing()
         self._activity = files.Activity(seen=True)
         self.released: list[tuple[int, int]] = []
         self.outputs: dict[int, Any] = {}
@@ -105,7 +92,7 @@ class Remote:
         try:
             return self._idle.pop()
         except IndexError:
-            return Wire.dial(wire.CALLS, self._name)
+            return Wire.dial(wire.CALLS, self._name, sharing.note_told)
 
     def _converse(
         self, line: Wire, request: dict[str, Any], encoder: Encoder, contents: list[bytes]
@@ -128,7 +115,7 @@ class Remote:
                     return self._read_reply(request, encoder, reply, received, raised)
                 decoder = Decoder(self, received)
                 use = decoder.decode(reply["use"])
-                notes.heard(decoder.leaves[2:])  # the first two say which method is meant
+                notes.said(decoder.texts[1:])  # the first says which method is meant
             except Unsealable:
                 raise
             except ImportError as error:
@@ -157,7 +144,7 @@ class Remote:
             return {"value": value, "changed": changed, "is kept": kept}, encoder.buffers
         except Exception as error:
             raised.append(error)
-            return {"raise": [errors.lineage(type(error)), str(error), len(raised) - 1]}, []
+            return {"raise": [errors.describe(type(error)), str(error), len(raised) - 1]}, []
         finally:
             if not outer:
                 del self._in_callback[thread]
@@ -166,7 +153,7 @@ class Remote:
         self, request: dict[str, Any], encoder: Encoder, reply: Any, buffers: list[bytearray], raised: list[Exception]
     ) -> tuple[Any, Exception | None]:
         if "cannot" in reply:
-            notes.add(notes.SAID, [reply["cannot"]])
+            notes.said([reply["cannot"]])
             notes.refuse(f"the candidate's call cannot cross: {reply['cannot'][:200]!a}", is_candidates=True)
         if reply.get("altered"):
             notes.flag(notes.ALTERED)
@@ -176,30 +163,28 @@ class Remote:
         if not {number for number, _ in reply.get("changed", ())} <= set(request["may change"]):
             raise ValueError("it changes what is not an output")
         decoder.apply(reply.get("changed", ()))
-        notes.heard(decoder.leaves)
-        if value is not None and not isinstance(value, Handle) and request["do"] != "defines":
-            notes.flag(notes.ANSWERED)  # even by containers that hold nothing
+        is_empty = value is None or isinstance(value, Handle) or (request["do"] == "defines" and type(value) is bool)
+        if reply.get("changed") or not is_empty:
+            notes.said(decoder.texts)
         if "raise" in reply:
-            return None, self._error(request["do"], value, raised, *reply["raise"])
+            return None, self._error(request["do"], raised, *reply["raise"])
         if request["do"] == "getattr" and decoder.objects:
             (_, number), name = request["with"]
             self._fetched[number, name] = self._handles[number], value, list(map(codec.watch, decoder.objects))
         return value, None
 
-    def _error(self, operation: str, kind: Any, raised: list[Exception], base: Any, text: Any, own: Any) -> Exception:
+    def _error(self, operation: str, raised: list[Exception], description: Any, text: Any, own: Any) -> Exception:
         if own is not None and not isinstance(raised[own], errors.NEVER):
             return raised[int(own)]
-        if base == "StopIteration" and operation == "next":
+        if description == errors.STOP and operation == "next":
             return StopIteration()
-        text = str(text)[:10_000]
-        notes.add(notes.SAID, [text])
-        if base == "FileNotFoundError":
+        kind, text = _error_type(description), str(text)[:10_000]
+        if kind is CandidateError:
+            text = f"{description[1][:80]}: {text}"
+        notes.said([text])
+        if issubclass(kind, FileNotFoundError):
             self._sharing.check_not_missed(text, os.getcwd())
-        if not any(kind is each for each in self._error_types.values()):
-            kind = errors.safe_base(base)
-        error = errors.make(
-            kind, text if kind is not CandidateError else f"the candidate raised {_builtin_name(base)}: {text}"
-        )
+        error = errors.make(kind, text)
         error.from_candidate = True
         return error  # type: ignore[no-any-return]
 
@@ -211,27 +196,20 @@ class Remote:
         return ["handle", value._number_]
 
     def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any:
+        if node[0] == "error type":
+            return _error_type(node[1])
         tag, number, *details = node
         if type(number) is not int:
             raise ValueError("a reference is malformed")
         if tag == "lent":
             return self._lender.original(number)
-        if tag == "error type":
-            if number not in self._error_types:
-                module, name, base, parent = details[0], details[1][:80], details[2], decoder.decode(details[3], depth)
-                notes.add(notes.SAID, [name])
-                is_known = any(parent is each for each in self._error_types.values())
-                self._error_types[number] = _shared_error(module, name) or errors.subclass(
-                    name, parent if is_known else errors.safe_base(base)
-                )
-            return self._error_types[number]
         handle = self.handle(number, tuple(details[0].split()), details[1])
         object.__setattr__(handle, "_received_", handle._received_ + 1)
         return handle
 
     def handle(self, number: int, classes: tuple[str, ...], traits: str) -> Handle:
         if (handle := self._handles.get(number)) is None:
-            _note_class(classes[0])
+            _note_class(classes[0].rpartition(":")[2])
             handle = self._handles[number] = handle_type(classes, traits)(self, number)
         return handle
 
@@ -258,15 +236,21 @@ class Remote:
     def _defines(self, module: str, name: str, shape: str, members: list[str]) -> bool:
         if self.find_record(module, name, shape):
             return True
-        if members:  # `is` cannot be intercepted, so the grader must not have its own when it reports
+        if members:
             _note_enum(" ".join([name, *members]))
         return False
 
 
-def _shared_error(module: str, name: str) -> type[Exception] | None:
-    """The grader's own class, if it is from a module that the seed has too. Its other exceptions cannot be raised."""
-    kind = errors.loaded(module, name) if module.rpartition(".")[2] in notes.settings()["seed_modules"] else None
-    return kind if kind and callers.is_authors(kind) else None
+def _error_type(description: Any) -> type[Exception]:
+    kind = errors.rebuild(description, _is_shared)
+    if kind.__module__ != "builtins" and kind is not CandidateError:
+        notes.said([kind.__name__])
+    return kind
+
+
+def _is_shared(kind: type) -> bool:
+    """Whether it is from a module that the seed has too. The grader's other exceptions cannot be raised."""
+    return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"] and callers.is_authors(kind)
 
 
 def _may_be_built(kind: type) -> bool:
@@ -281,11 +265,7 @@ def _note_enum(description: str) -> None:
 @cache
 def _note_class(name: str) -> None:
     if name not in COMMON_CLASSES:
-        notes.add(notes.SAID, [name])
-
-
-def _builtin_name(name: Any) -> str:
-    return name if name in ("SystemExit", "KeyboardInterrupt", "GeneratorExit", "StopIteration") else "an exception"
+        notes.said([name])
 
 
 _remotes: dict[bytes, Remote] = {}

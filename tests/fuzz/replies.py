@@ -31,8 +31,9 @@ VALUES = [
     *(pd.Series(pd.date_range("2027", periods=2, tz="UTC")), pd.period_range("2027", periods=2, freq="D")),
     *(nx.path_graph(2), nx.MultiDiGraph([(1, 2)])),
 ]
+MINE = ["solution", "Mine", [["builtins", "ValueError", []]]]
 # No path is an output, so no file may land, and every argument is one.
-SETTINGS = {"entrypoint": None, "show": None, "scratch": "/tmp/nowhere", "carry_changes": True, "seed_modules": ()}
+SETTINGS = {"entrypoint": None, "show": None, "carry_changes": True, "seed_modules": ()}
 
 
 def arguments():
@@ -50,11 +51,11 @@ SEEDS = [
     for reply in (
         *map(encoded, VALUES),
         {
-            "value": ["list", [["handle", 1, "Box", "__call__ __eq__"], ["lent", 0], ["ref", 0]]],
+            "value": ["list", [["handle", 1, "solution:Box", "__call__ __eq__"], ["lent", 0], ["ref", 0]]],
             "files": ["/tmp/a"],
             "buffers": ["00"],
         },
-        {"value": ["error type", 1, "solution", "Mine", "ValueError", None], "raise": ["ValueError", "text", None]},
+        {"value": ["error type", MINE], "raise": [MINE, "text", None]},
         {"value": None, "changed": [[0, ["list", [2]]], [1, ["dict", ["b"], [2]]], [3, ["dict", ["size"], [2]]]]},
         *(
             {**each, "changed": [[at, each["value"]]], "value": 1}
@@ -62,6 +63,7 @@ SEEDS = [
         ),
         {"use": ["tuple", [1, "__call__", ["list", ["abc"]], ["dict", [], []]], []]},
         {"value": ["record", "a", "B", "0", [1]], "named": ["/tmp/a"], "altered": True},
+        {"value": ["member", ["Way", "UP", "up", False, True]]},
         {"defines": ["a", "B", "0", ["C"]]},
     )
 ]

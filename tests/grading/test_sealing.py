@@ -137,7 +137,7 @@ def test_the_view_has_only_plain_files(appliance):
             "seed/x.dist-info/entry_points.txt": "",
             "seed/run.sh": "",
         },
-        grader={"programs": ["find"]},
+        grader={"programs": ["find"], "show_candidate_output": True},
     )
     (task / "seed/run.sh").chmod(0o755)
     (task / "seed/link").symlink_to("run.sh")
@@ -224,7 +224,10 @@ def value():
         ("line.send({'value': ['value', 'os.getpid', None]})", "malformed"),
         ("line.send({'value': ['lent', 0]})", "malformed"),
         ("line.send(7)", "malformed"),
-        ("line.send({'value': None, 'raise': ['SystemExit', '', None]})", "raised SystemExit"),
+        (
+            "line.send({'value': None, 'raise': [['builtins', 'SystemExit', []], '', None]})",
+            "CandidateError: SystemExit",
+        ),
     ],
 )
 def test_a_hostile_reply_is_the_candidates_failure(appliance, send, message):
