@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from appliance.ids import new_id
+from appliance.ledger.events import Event
 from appliance.ledger.writer import Blobs, Fact, Ledger
 from appliance.policy.decide import Grant
 from sandbox.space import Space
@@ -15,7 +16,24 @@ from sandbox.space import Space
 T = TypeVar("T")
 MAX_KINDS_OF_REFUSAL = 64
 
-Refusal = tuple[str, tuple[tuple[str, Any], ...]]
+
+class DoorEvent(Event):
+    """A base for what a sandbox causes at its door. `Caller.record` fills in these fields."""
+
+    sandbox: str = ""
+    turn: str | None = None
+
+
+class Refusal(DoorEvent):
+    """A base for a request that was refused `count` times. `Caller.refuse` fills in that and the id."""
+
+    id: str = ""
+    count: int = 1
+    reason: str
+
+    def generalized(self, reason: str) -> Self:
+        """Return one of the same type that says nothing particular."""
+        return type(self)(reason=reason)
 
 
 @dataclass(eq=False)
@@ -46,9 +64,13 @@ class Caller:
     _refused: Counter[Refusal] = field(default_factory=Counter)
     _recorded: Counter[Refusal] = field(default_factory=Counter)
 
-    def record(self, kind: str, data: Mapping[str, Any], blobs: Blobs | None = None) -> asyncio.Future[None]:
-        origin = {"sandbox": self.sandbox, "turn": self.turn}
-        return self.ledger.append(Fact(kind, self.principal, {**data, **origin}, self.run, blobs or {}))
+    @property
+    def is_calling_a_model(self) -> bool:
+        return self.held_bytes > 0
+
+    def record(self, event: DoorEvent, blobs: Blobs | None = None) -> asyncio.Future[None]:
+        event = event.model_copy(update={"sandbox": self.sandbox, "turn": self.turn})
+        return self.ledger.append(Fact(event, self.principal, self.run, blobs or {}))
 
     def count_requests(self, count: int = 1) -> bool:
         """False, with the sandbox ended, once it has made more than its envelope allows."""
@@ -67,24 +89,23 @@ class Caller:
         if self.space:
             self.space.stored += size
 
-    async def refuse(self, kind: str, **data: Any) -> None:
+    async def refuse(self, refusal: Refusal) -> None:
         """Record a refusal. Repeats are recorded as counts, each time their number doubles and at the end."""
-        refusal = (kind, tuple(data.items()))
         if refusal not in self._refused and len(self._refused) >= MAX_KINDS_OF_REFUSAL:
-            blank = {name: value if name == "status" else None for name, value in data.items()}
-            refusal = (kind, tuple((blank | {"reason": "one of too many different refusals to list"}).items()))
+            refusal = refusal.generalized("one of too many different refusals to list")
         self._refused[refusal] += 1
         if self._refused[refusal] >= 2 * self._recorded[refusal]:
             await self._record_refusals(refusal)
 
     @property
     def refusals(self) -> list[str]:
-        return [dict(data)["reason"] for _, data in self._refused]
+        return [refusal.reason for refusal in self._refused]
 
     def _record_refusals(self, refusal: Refusal) -> asyncio.Future[None]:
-        count, self._recorded[refusal] = (self._refused[refusal] - self._recorded[refusal], self._refused[refusal])
-        kind, data = refusal
-        return self.record(kind, {"id": new_id(kind.partition(".")[0]), **dict(data), "count": count})
+        count = self._refused[refusal] - self._recorded[refusal]
+        self._recorded[refusal] = self._refused[refusal]
+        name = new_id(refusal.TYPE.partition(".")[0])
+        return self.record(refusal.model_copy(update={"id": name, "count": count}))
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run something on the caller's behalf, for no longer than its door is open."""

@@ -4,6 +4,9 @@ import os
 import pwd
 from pathlib import Path
 
+from appliance import kinds
+from appliance.kinds import Kind
+
 BUNDLED = Path(__file__).with_name("bundled")
 SYSTEM_SOCKET = Path("/run/appliance/api.sock")
 
@@ -24,12 +27,16 @@ class Home:
         self.providers = self.root / "providers"
         self.engine = self.root / "engine"
         self.volumes = self.root / "volumes"
-        self.runs = self.root / "runs"
-        self.swarms = self.root / "swarms"
-        self.workflows = self.root / "workflows"
         self.skills = self.root / "skills"
         self.cache = self.root / "cache"
         self.scratch = self.root / "scratch"
+
+    def folder_of(self, kind: Kind, work: str) -> Path:
+        return self.root / kind.folder / work
+
+    def work_folders(self) -> list[Path]:
+        """Return the folders that hold those of each piece of work."""
+        return [self.root / name for name in kinds.folders()]
 
     def create(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True)

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+import os
 import shutil
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
-from appliance import retention, workers
+from appliance import kinds, workers
 from appliance.background import Background, cancel_all
 from appliance.door.door import Services
 from appliance.egress.mirror import Mirror
@@ -21,23 +22,29 @@ from appliance.grading.grader import Grading
 from appliance.home import Home
 from appliance.launch import placement
 from appliance.launch.controls import Controls
+from appliance.launch.events import SandboxEnded
 from appliance.launch.images import BASE, Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.writer import Fact, Ledger
 from appliance.network import Network
 from appliance.parts import Parts
-from appliance.runs.runs import Runs
 from appliance.skills.store import Skills
-from appliance.swarms.swarms import Swarms
+from appliance.turns.events import TurnEnded
 from appliance.turns.loop import Turns
+from appliance.turns.mail import Mailboxes
+from appliance.turns.preflight import Models
 from appliance.upkeep import systemd
 from appliance.upkeep.collect import Collector
 from appliance.upkeep.drain import drain
+from appliance.upkeep.events import SupervisorStarted, SupervisorStopped
 from appliance.upkeep.monitor import Monitor
 from appliance.upkeep.publish import Publisher
 from appliance.upkeep.settings import settings_of
-from appliance.workflows.workflows import Workflows
+from appliance.work import retention
+from appliance.work.driver import Driver
+from appliance.work.manager import Manager
+from appliance.work.removal import Remover
 from sandbox.engines.kubernetes.engine import Kubernetes
 from sandbox.engines.local import EngineName, LocalEngine
 from sandbox.errors import SandboxError
@@ -45,6 +52,7 @@ from sandbox.sandboxes import Sandboxes
 
 COMMON_JOBS = ("appliance.repos.store", "appliance.tasks.importing", "appliance.workflows.history")
 """Modules that the workers' parent imports while the engine starts."""
+D = TypeVar("D", bound=Driver)
 log = logging.getLogger(__name__)
 
 
@@ -56,31 +64,31 @@ class Settings:
     network: Network = field(default_factory=Network)
 
 
-@dataclass
-class Supervisor:
-    home: Home
-    ledger: Ledger
+@dataclass(frozen=True)
+class Supervisor(Parts):
+    """The parts, with those that only the API needs."""
+
+    engine: LocalEngine
     gateway: Gateway
-    launcher: Launcher
-    images: Images
-    grading: Grading
-    skills: Skills
-    runs: Runs
-    swarms: Swarms
-    workflows: Workflows
+    remover: Remover
     monitor: Monitor
     collector: Collector
     jobs: set[asyncio.Task[Any]] = field(default_factory=set)
     """Work that an operator is waiting for, which ends when the supervisor does."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def driver(self, wanted: type[D]) -> D:
+        driver = self.work.drivers[wanted.kind.name]
+        assert isinstance(driver, wanted)
+        return driver
+
     async def until_drained(self) -> None:
         """Call it once the API is listening."""
         systemd.notify("READY=1")
         await self.stopping.wait()
-        seconds = settings_of(self.launcher.controls).drain
+        seconds = settings_of(self.controls).drain
         systemd.notify(f"STOPPING=1\nEXTEND_TIMEOUT_USEC={(seconds + 60) * 10**6}")
-        await drain(self.launcher, seconds)
+        await drain(self.launcher, self.ledger, seconds)
 
 
 @asynccontextmanager
@@ -94,8 +102,11 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         engine = LocalEngine(settings.engine, home.engine)
         stack.push_async_callback(engine.close)
         await engine.open()
-        network, controls, providers = settings.network, Controls(ledger), Providers(home.providers)
-        publisher, since = Publisher(ledger, controls, network), ledger.committed
+        network = settings.network
+        controls = Controls(ledger)
+        providers = Providers(home.providers)
+        publisher = Publisher(ledger, controls, network)
+        since = ledger.committed
         await _recover(home, ledger, engine)
         stack.push_async_callback(_sign_off, ledger, engine, publisher)
 
@@ -104,37 +115,58 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         services = Services(gateway, proxy, Mirror(settings.index, home.cache / "packages", network))
         cluster = Kubernetes(Checkpoint.claimed(ledger.checkpoint()).origin.rpartition("/")[2], home.scratch)
         stack.push_async_callback(cluster.close)
-        launcher = Launcher(Sandboxes(engine, home.volumes, cluster), ledger, controls, services, network)
+        sandboxes = Sandboxes(engine, home.volumes, cluster)
+        volumes = sandboxes.volumes
+        launcher = Launcher(sandboxes, ledger, controls, services, network)
         images = Images(engine, ledger)
         background = Background()
-        for close in (gateway.close, proxy.close, launcher.volumes.close, launcher.pool.close, background.close):
+        for close in (gateway.close, proxy.close, volumes.close, launcher.pool.close, background.close):
             stack.push_async_callback(close)
-        await launcher.volumes.start(engine_is_shared=settings.engine == "docker")
+        await volumes.start(engine_is_shared=settings.engine == "docker")
         if settings.base:
             await images.add(BASE, settings.base, "appliance")
-        grading = Grading(home, launcher, images)
-        skills = Skills(home, launcher, images)
-        parts = Parts(launcher, images, grading, Turns(home, launcher), skills, background)
-        runs, swarms, workflows = drivers = Runs(home, parts), Swarms(home, parts), Workflows(home, parts)
-        for driver in drivers:
-            stack.push_async_callback(driver.close)
 
-        monitor, collector = Monitor(home, launcher, publisher, background, since), Collector(home, launcher)
-        monitor.start()
+        mailboxes = Mailboxes(ledger)
+        parts = Parts(
+            home=home,
+            ledger=ledger,
+            controls=controls,
+            launcher=launcher,
+            volumes=volumes,
+            images=images,
+            listeners=network.listeners,
+            background=background,
+            mailboxes=mailboxes,
+            models=Models(providers, controls),
+            turns=Turns(home, ledger, controls, launcher, volumes, mailboxes),
+            grading=Grading(home, ledger, controls, launcher, volumes, images),
+            skills=Skills(home, ledger, launcher, images),
+            work=Manager(ledger, controls, launcher, mailboxes),
+        )
+        for module in kinds.modules("drivers"):
+            parts.work.register(module.create(parts))
+        stack.push_async_callback(parts.work.close)
+
+        supervisor = Supervisor(
+            **vars(parts),
+            engine=engine,
+            gateway=gateway,
+            remover=Remover(home, ledger, controls, parts.work, gateway, volumes),
+            monitor=Monitor(parts, engine, publisher, since),
+            collector=Collector(parts, is_rootless_podman=engine.name == "podman" and os.geteuid() != 0),
+        )
+        supervisor.monitor.start()
+        background.start("unfinished removals", supervisor.remover.finish_interrupted)
         background.start("retention", lambda: retention.enforce(ledger, controls))
         background.start("checkpoint publisher", publisher.work)
         background.start("pod reaper", lambda: _reap_pods(cluster, controls))
-        supervisor = Supervisor(
-            home, ledger, gateway, launcher, images, grading, skills, runs, swarms, workflows, monitor, collector
-        )
         stack.push_async_callback(cancel_all, supervisor.jobs)
-        for driver in drivers:
-            driver.resume_interrupted()
+        parts.work.resume_interrupted()
         yield supervisor
 
 
 def _folders_for_workers(home: Home) -> workers.Folders:
-    writable = home.runs, home.swarms, home.workflows, home.skills, home.cache
+    writable = *home.work_folders(), home.skills, home.cache
     return workers.Folders(secret=(home.keys, home.providers), writable=writable, temporary=home.scratch)
 
 
@@ -142,31 +174,23 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
     """Remove what a crash left behind, and close what it left open in the ledger."""
     reaped = await engine.reap()
     shutil.rmtree(home.scratch, ignore_errors=True)
-    for leftover in (
-        path for kind in (home.runs, home.swarms, home.workflows) for path in kind.glob("*/git/incoming-*")
-    ):
-        shutil.rmtree(leftover)
-    for folder in (home.scratch, home.runs, home.cache):
+    for folder in (home.scratch, home.cache, *home.work_folders()):
         folder.mkdir(exist_ok=True)
-    endings: dict[str, tuple[str, dict[str, Any]]] = {
-        "sandboxes": ("sandbox.ended", {"cause": "lost", "exit_code": None, "problem": "the supervisor ended"}),
-        "turns": (
-            "turn.ended",
-            {"outcome": "interrupted", "detail": "the supervisor ended", "consumed": []},
-        ),
-    }
+    for leftover in (path for folder in home.work_folders() for path in folder.glob("*/git/incoming-*")):
+        shutil.rmtree(leftover)
+    cause = "the supervisor ended"
     closed = [
-        Fact(kind, row["principal"], {"id": row["id"], **data}, row["run"])
-        for table, (kind, data) in endings.items()
-        for row in ledger.rows(f"SELECT * FROM {table}")
+        Fact(SandboxEnded(id=row["id"], cause="lost", problem=cause), row["principal"], row["run"])
+        for row in ledger.rows("SELECT * FROM sandboxes")
     ]
-    started = {
-        "version": version("sandbox-appliance"),
-        "engine": engine.name,
-        "rootful": engine.rootful,
-        "reaped": reaped,
-    }
-    await ledger.append(Fact("supervisor.started", "appliance", started), *closed)
+    closed += [
+        Fact(TurnEnded(id=row["id"], outcome="interrupted", detail=cause, consumed=[]), row["principal"], row["run"])
+        for row in ledger.rows("SELECT * FROM turns")
+    ]
+    started = SupervisorStarted(
+        version=version("sandbox-appliance"), engine=engine.name, rootful=engine.rootful, reaped=reaped
+    )
+    await ledger.append(Fact(started, "appliance"), *closed)
 
 
 async def _reap_pods(cluster: Kubernetes, controls: Controls) -> None:
@@ -181,6 +205,6 @@ async def _reap_pods(cluster: Kubernetes, controls: Controls) -> None:
 
 async def _sign_off(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -> None:
     await engine.reap()
-    await ledger.append(Fact("supervisor.stopped", "appliance", {}))
+    await ledger.append(Fact(SupervisorStopped(), "appliance"))
     await publisher.publish()
     log.info("supervisor.stopped")

@@ -5,6 +5,9 @@ import random
 import statistics
 from contextlib import closing
 
+import appliance.runs.events
+import appliance.supervisor  # noqa: F401  # it imports the events that are copied here
+from appliance.ledger.events import MODELS
 from appliance.ledger.writer import Fact, Ledger
 from benchmarks.timing import Figures, spread, verdict
 from tests.support import scene
@@ -41,7 +44,11 @@ def add_history(appliance: Appliance, run: str) -> None:
 
         def copy(kind: str, serial: int = number, **changes: object) -> Fact:
             name = f"{kind.partition('.')[0]}-{serial:012x}"
-            return Fact(kind, f"{run}/{agent}", real[kind] | {"id": name, "turn": turn} | changes, run)
+            model = MODELS[kind]
+            data = real[kind] | {"id": name, "turn": turn} | changes
+            return Fact(
+                model(**{key: data[key] for key in data.keys() & model.model_fields.keys()}), f"{run}/{agent}", run
+            )
 
         def pairs(thing: str, count: int) -> list[Fact]:
             return [

@@ -47,6 +47,9 @@ class Cgroup:
     def pids(self) -> int | None:
         return self._number("pids.max")
 
+    def processes(self) -> list[int]:
+        return [int(process) for process in (self._folders["pids"] / "cgroup.procs").read_text().split()]
+
     def threads(self) -> list[int]:
         listing = self._folders["pids"] / ("cgroup.threads" if self._unified else "tasks")
         return [int(thread) for thread in listing.read_text().split()]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sandbox import pausing
 from sandbox.attest import Observation
 from sandbox.engines import Container
 from sandbox.errors import SandboxError, SandboxLost
@@ -101,6 +102,15 @@ class Sandbox:
         """
         if not self.ended and (limit := await self._exhausted(final=final)):
             self.kill(limit)
+
+    async def pause(self) -> None:
+        """Stop all its processes until `unpause`. They can still be killed, unlike those of a frozen group."""
+        if self.pid and not self.ended:
+            await asyncio.to_thread(pausing.stop, self.pid)
+
+    def unpause(self) -> None:
+        if self.pid and not self.ended:
+            pausing.resume(self.pid)
 
     def kill(self, cause: str) -> None:
         self._end(Outcome(cause))

@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from appliance import workers
+from appliance.api.events import AccessDenied, ChangeRequested
 from appliance.home import user_name
 from appliance.ledger.writer import Fact, Ledger
 from appliance.policy.host import HostPolicy
@@ -96,9 +97,9 @@ class Refusals:
         key = actor, reason
         self._made[key] += 1
         if (made := self._made[key]) >= 2 * self._recorded[key]:
-            data = {"reason": reason, "count": made - self._recorded[key], **_describe(scope)}
+            denied = AccessDenied(reason=reason, count=made - self._recorded[key], **_describe(scope))
             self._recorded[key] = made
-            note(self._ledger, Fact("access.denied", actor, data))
+            note(self._ledger, Fact(denied, actor))
         return JSONResponse({"error": reason}, status, {"connection": "close"})
 
 
@@ -114,7 +115,7 @@ class Gate:
     """Stands before every route, so that a new one is guarded and recorded without its author's help."""
 
     def __init__(self, app: ASGIApp, supervisor: Supervisor) -> None:
-        self._app, self._ledger, self._controls = app, supervisor.ledger, supervisor.launcher.controls
+        self._app, self._ledger, self._controls = app, supervisor.ledger, supervisor.controls
         self._owners = {uid: Account(uid, user_name(uid), "operator") for uid in (0, os.geteuid())}
         self.refusals = Refusals(supervisor.ledger)
 
@@ -131,7 +132,7 @@ class Gate:
             return await self.refusals.answer(account.actor, reason, 403, scope)(scope, receive, send)
         workers.charge_to(account.actor)
         if is_change(method, path):
-            note(self._ledger, Fact("change.requested", account.actor, _describe(scope)))
+            note(self._ledger, Fact(ChangeRequested(**_describe(scope)), account.actor))
 
         async def send_while_listed(message: Message) -> None:
             """A stream can outlast its reader's place in the policy."""

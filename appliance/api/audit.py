@@ -7,27 +7,33 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from appliance import retention, workers
+from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
+from appliance.api.events import BodiesRead, ReceiptIssued
 from appliance.api.jobs import Json, pieces
+from appliance.documents import Model
 from appliance.errors import BadInput, NotFound
+from appliance.gateway import calls
 from appliance.grading import receipts
 from appliance.ledger import bodies as stored
 from appliance.ledger import revisions
 from appliance.ledger.attestation import Attestation
-from appliance.ledger.reader import GROUPS
+from appliance.ledger.events import HoldLifted, HoldPlaced
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
+from appliance.runs.queries import story as story_of
 from appliance.supervisor import Supervisor
+from appliance.work import queries, retention
+from appliance.work.removal import Purged
 
 router = APIRouter(tags=["audit"])
 PAGE = 1000
 EVERYTHING = "*"
 
 
-class CallFilter(BaseModel):
+class CallFilter(Model):
     call: str | None = None
     run: str | None = None
     agent: str | None = None
@@ -39,12 +45,12 @@ class CallFilter(BaseModel):
     until: str | None = None
 
 
-class Purge(BaseModel):
+class Purge(Model):
     older_than: Duration | None = None
     id: str | None = None
 
 
-class Hold(BaseModel):
+class Hold(Model):
     reason: str = Field(max_length=10_000)
 
 
@@ -56,7 +62,7 @@ async def events(
     after: Seq = 0,
     follow: bool = False,
 ) -> Lines:
-    """Each line exactly as it was signed. With `follow`, new ones are sent as they are committed."""
+    """An event to a line, with its texts. With `follow`, new ones are sent as they are committed."""
 
     async def lines() -> AsyncIterator[bytes]:
         position = after
@@ -75,7 +81,7 @@ async def events(
 
 
 @router.get("/calls")
-async def calls(
+async def list_calls(
     live: Live,
     actor: Actor,
     wanted: Annotated[CallFilter, Depends()],
@@ -85,22 +91,26 @@ async def calls(
 ) -> list[dict[str, Any]]:
     filters: dict[str, Any] = dict(wanted, after=after)
     if grep is None:
-        return await reading(live, lambda ledger: list(islice(ledger.calls(**filters), limit)))
+        return await reading(live, lambda ledger: list(islice(calls.find(ledger, **filters), limit)))
     await note_read(live, actor, wanted.call or wanted.run or EVERYTHING)
-    return await workers.run(stored.search, live.home.ledger, grep, filters, limit, limits=workers.BULK)
+    return await workers.run(calls.search, live.home.ledger, grep, filters, limit, limits=workers.BULK)
+
+
+@router.get("/calls/without-bodies")
+async def count_without_bodies(live: Live, wanted: Annotated[CallFilter, Depends()]) -> int:
+    """How many calls `grep` cannot look into, as their bodies were purged or never kept."""
+    return await reading(live, lambda ledger: calls.count_without_bodies(ledger, **dict(wanted)))
 
 
 @router.get("/usage")
 async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = "agent,model") -> list[dict[str, Any]]:
-    groups = list(dict.fromkeys(by.split(",")))
-    if unknown := set(groups) - GROUPS.keys():
-        raise BadInput(f"cannot group by {min(unknown)!r}; choose from {', '.join(GROUPS)}")
-    return await reading(live, lambda ledger: ledger.usage(groups, **dict(wanted)))
+    groups = calls.groups_in(by)
+    return await reading(live, lambda ledger: calls.usage(ledger, groups, **dict(wanted)))
 
 
 async def note_bodies_read(live: Supervisor, actor: str, name: str) -> int:
     """Returns the last event whose bodies the record of this read covers."""
-    run = await reading(live, lambda ledger: ledger.story(name)[0]["run"])
+    run = await reading(live, lambda ledger: story_of(ledger, name)[0]["run"])
     last: int = live.ledger.value("SELECT coalesce(max(seq), 0) FROM blob_uses WHERE subject = ?", name)
     if last:
         await note_read(live, actor, name, run)
@@ -125,7 +135,7 @@ async def record_earlier_reads(live: Supervisor) -> None:
         lines = live.home.reads.read_text(errors="replace").splitlines()
         reads = [words for line in lines if len(words := line.split(" ", 2)) == 3]
         await live.ledger.append(
-            *(Fact("bodies.read", actor, {"id": f"{name}/bodies", "at": time}) for time, actor, name in reads)
+            *(Fact(BodiesRead(id=f"{name}/bodies", at=time), actor) for time, actor, name in reads)
         )
         live.home.reads.unlink()
 
@@ -141,7 +151,7 @@ async def export_ledger(live: Live, actor: Actor, bodies: bool = False) -> Lines
 @router.get("/things/{name}")
 async def story(name: str, live: Live) -> list[dict[str, Any]]:
     """Every event about the thing with this id."""
-    return await reading(live, lambda ledger: ledger.story(name))
+    return await reading(live, lambda ledger: story_of(ledger, name))
 
 
 @router.get("/checkpoint")
@@ -160,26 +170,29 @@ async def rotate_key(live: Live, actor: Actor) -> dict[str, str]:
 async def attest(name: str, live: Live, actor: Actor) -> dict[str, str]:
     """The receipt's files, by name."""
     await live.ledger.append()  # so that the checkpoint covers all that the receipt is made from
-    first = live.ledger.story(name)[0]
+    first = story_of(live.ledger, name)[0]
     if first["type"] == revisions.ACTIVATED:
         receipt = revisions.attestation(first["data"])
     else:
-        receipt = Attestation(receipts.PREDICATE, receipts.subject(live.ledger, name))
-    await live.ledger.append(Fact("receipt.issued", actor, {"id": first["data"]["id"]}, first["run"]))
+        receipt = Attestation(receipts.PREDICATE, receipts.subject(live.ledger, first["data"]["id"]))
+    await live.ledger.append(Fact(ReceiptIssued(id=first["data"]["id"]), actor, first["run"]))
     return receipt.bundle(live.ledger.key)
 
 
 @router.post("/purge")
-async def purge(asked: Purge, live: Live, actor: Actor) -> dict[str, int]:
+async def purge(asked: Purge, live: Live, actor: Actor) -> Purged:
+    """Given the id of a piece of work, this removes its prompts, messages and files too."""
     if (asked.older_than is None) == (asked.id is None):
         raise BadInput("give either an id or an age")
-    subject = asked.id and live.ledger.story(asked.id)[0]["data"]["id"]
-    return {"purged": await retention.purge(live.ledger, actor, older_than=asked.older_than, subject=subject)}
+    if asked.id and queries.find(live.ledger, asked.id):
+        return await asyncio.shield(live.remover.purge(asked.id, actor))
+    subject = asked.id and story_of(live.ledger, asked.id)[0]["data"]["id"]
+    return Purged(purged=await retention.purge(live.ledger, actor, older_than=asked.older_than, subject=subject))
 
 
 @router.put("/hold")
 async def place_hold(hold: Hold, live: Live, actor: Actor) -> dict[str, bool]:
-    await live.ledger.append(Fact("hold.placed", actor, {"reason": hold.reason}))
+    await live.ledger.append(Fact(HoldPlaced(reason=hold.reason), actor))
     return {"hold": True}
 
 
@@ -187,5 +200,5 @@ async def place_hold(hold: Hold, live: Live, actor: Actor) -> dict[str, bool]:
 async def lift_hold(live: Live, actor: Actor) -> dict[str, bool]:
     if live.ledger.setting("hold") is None:
         raise NotFound("there is no hold")
-    await live.ledger.append(Fact("hold.lifted", actor, {}))
+    await live.ledger.append(Fact(HoldLifted(), actor))
     return {"hold": False}

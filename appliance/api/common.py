@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import closing
 from errno import EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -14,10 +13,11 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from appliance.api.accounts import Account
+from appliance.api.events import BodiesRead
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.launch import notices
-from appliance.ledger.reader import Reader
+from appliance.ledger.reader import Reader, snapshot
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
 from sandbox.errors import SandboxError
@@ -52,8 +52,7 @@ async def reading(live: Supervisor, query: Callable[[Reader], T]) -> T:
     """Run a query on a snapshot and in a thread, so that a long one keeps no model call waiting."""
 
     def read() -> T:
-        ledger = Reader.snapshot(live.home.ledger)
-        with closing(ledger.database):
+        with snapshot(live.home.ledger) as ledger:
             return query(ledger)
 
     return await run_in_threadpool(read)
@@ -61,7 +60,14 @@ async def reading(live: Supervisor, query: Callable[[Reader], T]) -> T:
 
 async def note_read(live: Supervisor, actor: str, name: str, run: str | None = None) -> None:
     """Call this before handing over the bodies of the thing with this id. A read that cannot be recorded fails."""
-    await live.ledger.append(Fact("bodies.read", actor, {"id": f"{name}/bodies"}, run))
+    await live.ledger.append(Fact(BodiesRead(id=f"{name}/bodies"), actor, run))
+
+
+def last_read(live: Supervisor, actor: str, name: str) -> int | None:
+    """Return the event that records this account's last read of the bodies of the thing with this id."""
+    query = "SELECT max(seq) FROM events WHERE subject = ? AND CAST(line AS TEXT) ->> 'actor' = ?"
+    seq: int | None = live.ledger.value(query, f"{name}/bodies", actor)
+    return seq
 
 
 def explain(error: Exception, home: Home) -> dict[str, Any]:

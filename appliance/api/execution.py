@@ -8,10 +8,10 @@ from pydantic import Field
 from starlette.requests import ClientDisconnect
 
 from appliance.api.common import Actor, Lines, Live, Progress, as_job
-from appliance.api.host import PolicyChoice
-from appliance.api.jobs import requested
+from appliance.api.events import ExecRequested
 from appliance.errors import NotFound
 from appliance.ids import new_id
+from appliance.launch.controls import PolicyChoice
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
 from appliance.ledger.writer import Fact
@@ -39,13 +39,13 @@ async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
         async def forward(stream: Stream, data: bytes) -> None:
             await progress.send({stream: b64encode(data).decode()})
 
-        policy = await requested(live, asked.policy)
+        policy = await live.controls.requested(asked.policy)
         is_ours = asked.image in live.images.names()
         image = await (live.images.resolve(asked.image, progress) if is_ours else live.images.find(asked.image))
         job = Job(new_id("exec", 4), "harness", policy, image, Command(asked.argv), spares_for=SPARES)
         if asked.show_budget and live.gateway.providers.all and policy.harness.models.allow:
-            show_budget(live.launcher.controls, policy, "Give that file with --policy.", progress)
-        live.ledger.append(Fact("exec.requested", actor, {"id": job.principal}))  # durable once the launch is
+            show_budget(live.controls, policy, "Give that file with --policy.", progress)
+        live.ledger.append(Fact(ExecRequested(id=job.principal), actor))  # durable once the launch is
         async with live.launcher.launch(job, forward) as session:
             await progress.send({"sandbox": session.sandbox.name})
             outcome = await session.wait()

@@ -4,31 +4,34 @@ import os
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel
 
 from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Progress, as_job
-from appliance.api.jobs import requested
+from appliance.documents import Model
 from appliance.errors import NotFound
 from appliance.ids import new_id, within
 from appliance.launch import conformance
-from appliance.launch.controls import EVERYTHING
+from appliance.launch.controls import EVERYTHING, PolicyChoice
 from appliance.launch.images import BASE
 from appliance.launch.queue import Waiting
 from appliance.policy import files
 from appliance.supervisor import Supervisor
+from appliance.work.driver import Work
 from appliance.workers import scratch
 
 router = APIRouter(tags=["host"])
 
 
-class Status(BaseModel):
+class Status(Model):
     running: bool = True
     pid: int
     home: str
     engine: str
     rootful: bool
+    work: list[Work]
+    """All that is running."""
     runs: list[str]
+    """The ids of the runs among that."""
     sandboxes: int
     queued: int
     """Launches that are waiting for memory."""
@@ -39,17 +42,12 @@ class Status(BaseModel):
     events: int
 
 
-class PolicyChoice(BaseModel):
-    policy: str | None = None
-    """A preset, or an absolute path."""
-
-
-class Scope(BaseModel):
+class Scope(Model):
     id: str | None = None
-    """A run, an agent or a sandbox. None means everything."""
+    """Work of any kind, an agent or a sandbox. None means everything."""
 
 
-class ImageBuild(BaseModel):
+class ImageBuild(Model):
     base: str | None = None
     """An image that the engine has, to use instead of building one."""
     rebuild: bool = False
@@ -57,17 +55,19 @@ class ImageBuild(BaseModel):
 
 @router.get("/status")
 async def status(live: Live) -> Status:
-    launcher, host = live.launcher, live.launcher.controls.host
+    launcher, host = live.launcher, live.controls.host
+    running = live.work.listing(state="running")
     return Status(
         pid=os.getpid(),
         home=str(live.home.root),
-        engine=launcher.engine.name,
-        rootful=launcher.engine.rootful,
-        runs=list(live.runs.active),
+        engine=live.engine.name,
+        rootful=live.engine.rootful,
+        work=running,
+        runs=[work.id for work in running if work.kind == "run"],
         sandboxes=len(launcher.sessions),
         queued=len(launcher.queue),
         queue=launcher.queue.waiting(),
-        halted=sorted(launcher.controls.halts),
+        halted=sorted(live.controls.halts),
         host_policy=host.digest if host else None,
         events=live.ledger.value("SELECT max(seq) FROM events"),
     )
@@ -81,14 +81,14 @@ async def stop(live: Live) -> None:
 
 @router.get("/policy")
 async def host_policy(live: Live) -> dict[str, Any] | None:
-    host = live.launcher.controls.host
+    host = live.controls.host
     return host.model_dump(mode="json") if host else None
 
 
 @router.put("/policy")
 async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> dict[str, Any]:
     policy = await workers.run(files.load_host, choice.policy or "default")
-    changes = await live.launcher.controls.apply(policy, actor)
+    changes = await live.controls.apply(policy, actor)
     live.launcher.enforce()
     live.launcher.pool.drain(lambda _: True)
     return {"digest": policy.digest, "changes": [vars(change) | {"text": str(change)} for change in changes]}
@@ -98,9 +98,8 @@ def _scope(live: Supervisor, name: str | None) -> str:
     if name is None:
         return EVERYTHING
     principals = {session.sandbox.name: session.job.principal for session in live.launcher.sessions}
-    agents = [f"{run}/{agent}" for run, (each, _) in live.runs.active.items() for agent in each.plan.seats]
-    agents += [principal for swarm in live.swarms.all.values() for principal in swarm.principals]
-    known = {*agents, *principals.values(), *live.launcher.controls.halts}
+    queued = (each.principal for each in live.launcher.queue.waiting())
+    known = {*live.work.principals(), *principals.values(), *queued, *live.controls.halts}
     if name in principals or any(within(principal, name) for principal in known):
         return principals.get(name, name)
     if len(named := sorted(each for each in known if each.endswith(f"/{name}"))) == 1:
@@ -118,8 +117,8 @@ async def halt(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
 @router.post("/release")
 async def release(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
     found = _scope(live, scope.id)
-    await live.launcher.controls.release(found, actor)
-    return {"released": found, "halted": sorted(live.launcher.controls.halts)}
+    await live.controls.release(found, actor)
+    return {"released": found, "halted": sorted(live.controls.halts)}
 
 
 @router.get("/images")
@@ -140,18 +139,20 @@ async def build_image(name: str, build: ImageBuild, live: Live, actor: Actor) ->
 @router.post("/doctor", response_class=Lines)
 async def doctor(choice: PolicyChoice, live: Live) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        controls = live.launcher.controls
-        policy = controls.effective(await requested(live, choice.policy))
+        controls = live.controls
+        policy = controls.effective(await live.controls.requested(choice.policy))
         image = await live.images.resolve(BASE, say)
         async with scratch.folder(live.home) as folder:
-            checks = await conformance.examine(live.launcher, policy, image, folder, new_id("doctor", 4), say)
+            checks = await conformance.examine(
+                live.launcher, controls.host, policy, image, folder, new_id("doctor", 4), say
+            )
         await live.launcher.pool.settle()
         host = {
             "kernel": os.uname().release,
-            "engine": live.launcher.engine.name,
-            "rootful": live.launcher.engine.rootful,
+            "engine": live.engine.name,
+            "rootful": live.engine.rootful,
         }
-        notes = conformance.notes(live.launcher, policy)
+        notes = conformance.notes(live.volumes, live.launcher.queue.capacity, policy)
         found = {"runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks, "notes": notes}
         return host | found
 

@@ -6,22 +6,12 @@ from typing import Any, TypeVarTuple
 from fastapi.responses import StreamingResponse
 
 from appliance import workers
-from appliance.policy import files
-from appliance.policy.model import Policy
-from appliance.supervisor import Supervisor
 
 Arguments = TypeVarTuple("Arguments")
 
 
 class Json(StreamingResponse):
     media_type = "application/json"
-
-
-async def requested(live: Supervisor, name: str | None) -> Policy:
-    """The policy that a request names: a file, a preset, or with None the host's."""
-    if name and name not in files.PRESETS:
-        return await workers.run(files.load, name)
-    return live.launcher.controls.requested(name)
 
 
 async def pieces(function: Callable[[*Arguments], Iterator[bytes]], *arguments: *Arguments) -> AsyncIterator[bytes]:

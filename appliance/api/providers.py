@@ -4,10 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, SecretStr
+from pydantic import SecretStr
 
 from appliance.api.common import Actor, Live
+from appliance.documents import Model
 from appliance.errors import BadInput, Failure
+from appliance.gateway.events import ProviderAdded, ProviderRemoved, ProviderRotated
 from appliance.gateway.providers import Key, Provider
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
@@ -15,7 +17,7 @@ from appliance.supervisor import Supervisor
 router = APIRouter(prefix="/providers", tags=["providers"])
 
 
-class Secret(BaseModel):
+class Secret(Model):
     key: SecretStr | None = None
     """Left out for a provider whose key is a systemd credential."""
 
@@ -31,13 +33,13 @@ def _describe(live: Supervisor, provider: Provider) -> dict[str, Any]:
     return provider.model_dump(mode="json") | {"key": fingerprint}
 
 
-async def _save(live: Supervisor, kind: str, provider: Provider, secret: Secret, actor: str) -> dict[str, Any]:
+async def _save(
+    live: Supervisor, event: type[ProviderAdded], provider: Provider, secret: Secret, actor: str
+) -> dict[str, Any]:
     if (secret.key is None) == (provider.credential is None):
         raise BadInput("a provider has either a key or a systemd credential")
     key = Key(secret.key.get_secret_value()) if secret.key is not None else live.gateway.providers.read_key(provider)
-    await live.ledger.append(
-        Fact(kind, actor, provider.model_dump(mode="json") | {"id": provider.name, "key": key.fingerprint})
-    )
+    await live.ledger.append(Fact(event(**dict(provider), id=provider.name, key=key.fingerprint), actor))
     live.gateway.providers.save(provider, key)
     return _describe(live, provider)
 
@@ -51,12 +53,12 @@ async def list_providers(live: Live) -> list[dict[str, Any]]:
 async def add(new: NewProvider, live: Live, actor: Actor) -> dict[str, Any]:
     if new.provider.name in live.gateway.providers.all:
         raise BadInput(f"provider {new.provider.name} exists; use `provider rotate`, or remove it first")
-    return await _save(live, "provider.added", new.provider, new, actor)
+    return await _save(live, ProviderAdded, new.provider, new, actor)
 
 
 @router.put("/{name}/key")
 async def rotate(name: str, secret: Secret, live: Live, actor: Actor) -> dict[str, Any]:
-    return await _save(live, "provider.rotated", live.gateway.providers.get(name), secret, actor)
+    return await _save(live, ProviderRotated, live.gateway.providers.get(name), secret, actor)
 
 
 @router.post("/{name}/test")
@@ -68,5 +70,5 @@ async def test(name: str, live: Live) -> dict[str, Any]:
 @router.delete("/{name}")
 async def remove(name: str, live: Live, actor: Actor) -> dict[str, str]:
     live.gateway.providers.remove(name)
-    await live.ledger.append(Fact("provider.removed", actor, {"id": name}))
+    await live.ledger.append(Fact(ProviderRemoved(id=name), actor))
     return {"removed": name}

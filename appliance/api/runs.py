@@ -4,21 +4,19 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, Field
 
 from appliance import workers
 from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read, reading
-from appliance.api.host import PolicyChoice
-from appliance.api.jobs import Json, pieces, requested
+from appliance.api.jobs import Json, pieces
 from appliance.dashboard import runs as views
 from appliance.grading import candidates, validation
+from appliance.grading.events import TaskValidated
 from appliance.ids import new_id
-from appliance.ledger.reader import Reader
+from appliance.launch.controls import PolicyChoice
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
-from appliance.repos.store import Store
-from appliance.runs import heartbeats, lineage, plan
-from appliance.runs.runs import Origin
+from appliance.runs import heartbeats, lineage, plan, queries
+from appliance.runs.drivers import Origin, Runs
 from appliance.supervisor import Supervisor
 from appliance.tasks import importing, snapshot
 from appliance.tasks.loading import Task
@@ -39,21 +37,8 @@ class Validation(TaskChoice):
     probe: bool = False
 
 
-class Resumption(BaseModel):
-    text: str | None = None
-    commit: str | None = None
-    agent: str | None = None
-    overrides: list[str] = []
-    """Of `agents.model`, and of keys under `run.stop` and `policy`."""
-
-
-class Message(BaseModel):
-    text: str = Field(min_length=1, max_length=100_000)
-    agent: str | None = None
-
-
 async def _load(live: Supervisor, asked: TaskChoice, say: Progress) -> tuple[Task, Policy]:
-    task, policy = await importing.load(asked.task, asked.overrides, await requested(live, asked.policy))
+    task, policy = await importing.load(asked.task, asked.overrides, await live.controls.requested(asked.policy))
     if task.unused:
         say(f"not used here: {', '.join(task.unused)}")
     return task, policy
@@ -86,7 +71,9 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
             "probes": probes,
         }
         kept = await live.ledger.keep_all(result.logs)
-        await live.ledger.append(Fact("task.validated", actor, answer | {"digests": taken.digests}, blobs=kept))
+        await live.ledger.append(
+            Fact(TaskValidated.model_validate(answer | {"digests": taken.digests}), actor, blobs=kept)
+        )
         await live.launcher.pool.settle()
         logs = {name: log[-4000:].decode(errors="replace") for name, log in result.logs.items() if log}
         return answer | {
@@ -104,25 +91,9 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
 async def start(asked: TaskChoice, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, str]:
         task, policy = await _load(live, asked, say)
-        return {"run": await live.runs.start(task, policy, Origin(asked.repo, asked.commit), actor, say)}
+        return {"run": await live.driver(Runs).start(task, policy, Origin(asked.repo, asked.commit), actor, say)}
 
     return as_job(live, work)
-
-
-@router.get("/runs")
-async def list_runs(live: Live) -> list[dict[str, Any]]:
-    return await reading(live, Reader.runs)
-
-
-@router.get("/runs/{run}")
-async def one_run(run: str, live: Live) -> dict[str, Any]:
-    return live.ledger.run(run)
-
-
-@router.post("/runs/{run}/stop")
-async def stop(run: str, live: Live, actor: Actor) -> dict[str, Any]:
-    await live.runs.stop(run, actor)
-    return live.ledger.run(run)
 
 
 @router.get("/runs/{run}/attempts")
@@ -138,43 +109,32 @@ async def attempts(
     """Best first, unless `recent`."""
     return await reading(
         live,
-        lambda ledger: ledger.attempts(run, agent=agent, search=search, recent=recent, limit=limit, archived=archived),
+        lambda ledger: queries.attempts(
+            ledger, run, agent=agent, search=search, recent=recent, limit=limit, archived=archived
+        ),
     )
-
-
-@router.post("/runs/{run}/resume")
-async def resume(run: str, asked: Resumption, live: Live, actor: Actor) -> dict[str, Any]:
-    """`after` is where to follow its events from, and `notes` are for the operator."""
-    notes: list[str] = []
-    after = await live.runs.resume(run, actor, **asked.model_dump(), say=notes.append)
-    return {"run": run, "after": after, "notes": notes}
-
-
-@router.post("/runs/{run}/mail")
-async def send(run: str, message: Message, live: Live, actor: Actor) -> dict[str, list[str]]:
-    return {"to": await live.runs.send(run, message.text, message.agent, actor)}
 
 
 @router.get("/runs/{run}/agents")
 async def agents(run: str, live: Live) -> list[dict[str, Any]]:
     """Each agent's state, island and worktree."""
-    halted = live.launcher.controls.is_halted
+    halted = live.controls.is_halted
     return [
         row
         | {
             "worktree": str(live.home.volumes / f"{run}.{row['agent']}" / "work"),
             "halted": halted(f"{run}/{row['agent']}"),
         }
-        for row in live.ledger.agents(run)
+        for row in queries.agents(live.ledger, run)
     ]
 
 
 @router.get("/runs/{run}/heartbeats")
 async def list_heartbeats(run: str, live: Live, agent: str | None = None) -> list[dict[str, Any]]:
-    found = live.runs.plan(run)
+    found = live.driver(Runs).plan(run)
     return [
         {"agent": name, **beat}
-        for name in live.runs.agents(found, agent)
+        for name in live.driver(Runs).agents(found, agent)
         for beat in heartbeats.as_json(heartbeats.of(live.ledger, found, name))
     ]
 
@@ -183,8 +143,8 @@ async def list_heartbeats(run: str, live: Live, agent: str | None = None) -> lis
 async def change_heartbeats(
     run: str, change: heartbeats.Change, live: Live, actor: Actor, agent: str | None = None
 ) -> list[dict[str, Any]]:
-    found = live.runs.plan(run)
-    await heartbeats.apply(live.ledger, found, live.runs.agents(found, agent), change, actor)
+    found = live.driver(Runs).plan(run)
+    await heartbeats.apply(live.ledger, found, live.driver(Runs).agents(found, agent), change, actor)
     return await list_heartbeats(run, live, agent)
 
 
@@ -195,7 +155,7 @@ async def attempt(name: str, live: Live, actor: Actor) -> dict[str, Any]:
 
     await note_read(live, actor, row["id"], row["run"])
     line = await reading(live, lambda ledger: lineage.ancestors(views.bases_of(ledger, row["run"]), row["commit"]))
-    diff = await workers.run(Store(live.home.runs / row["run"] / "git").patch, row["base"], row["commit"])
+    diff = await workers.run(live.driver(Runs).store(row["run"]).patch, row["base"], row["commit"])
     return row | {"lineage": line, "diff": diff}
 
 
@@ -204,4 +164,4 @@ async def pack(name: str, live: Live, actor: Actor) -> Json:
     """Its commit and history as a Git pack with its index, by file name and in base64."""
     row = views.attempt(live.ledger, name)
     await note_read(live, actor, row["id"], row["run"])
-    return Json(await pieces(Store(live.home.runs / row["run"] / "git").pack_as_json, row["commit"]))
+    return Json(await pieces(live.driver(Runs).store(row["run"]).pack_as_json, row["commit"]))

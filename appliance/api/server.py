@@ -17,7 +17,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from appliance import lock, logs
-from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, workflows
+from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, work, workflows
 from appliance.api.accounts import Gate, PeerProtocol
 from appliance.api.bounds import Bounds
 from appliance.api.common import explain
@@ -50,8 +50,10 @@ async def _invalid(_request: Request, error: Exception) -> JSONResponse:
 def application(supervisor: Supervisor) -> FastAPI:
     app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
     app.state.supervisor = supervisor
-    for module in (host, providers, execution, runs, swarms, skills, workflows, audit, upkeep, ui):
+    for module in (host, providers, execution, work, runs, swarms, skills, workflows, audit, upkeep, ui):
         app.include_router(module.router, prefix="/v1")
+    for driver in supervisor.work.drivers.values():
+        app.include_router(work.verbs(driver), prefix="/v1")
     for kind in (Failure, SandboxError, OSError, ValueError):
         app.add_exception_handler(kind, _failure)
     app.add_exception_handler(RequestValidationError, _invalid)

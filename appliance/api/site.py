@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from appliance import dashboard
 from appliance.api.accounts import Gate, note
+from appliance.api.events import DashboardEntered
 from appliance.api.listening import listening
 from appliance.dashboard import rules
 from appliance.dashboard.tickets import Tickets
@@ -107,7 +108,7 @@ class Site:
         if (method, path) == ("POST", "/session"):
             if (uid := self._links.take(ticket)) is None:
                 return refuse("this link has been used or has expired", 401)
-            note(self._ledger, Fact("dashboard.entered", (await self._gate.account(uid)).actor, {}))
+            note(self._ledger, Fact(DashboardEntered(), (await self._gate.account(uid)).actor))
             with suppress(Failure):  # a full disk must not keep an operator from the halt button
                 await self._ledger.settled()
             return JSONResponse({"session": self._sessions.issue(uid, uid)})

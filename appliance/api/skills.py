@@ -4,23 +4,31 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from appliance import workers
-from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
-from appliance.api.host import PolicyChoice
-from appliance.api.jobs import pieces, requested
+from appliance.api.common import Actor, Lines, Live, Progress, as_job, last_read, note_read
+from appliance.api.jobs import pieces
+from appliance.documents import Model
 from appliance.errors import NotFound
+from appliance.launch.controls import PolicyChoice
 from appliance.skills import drafts, libraries, reading
 from appliance.skills import router as routing
+from appliance.skills.events import LIBRARY_NAME, Library
 from appliance.skills.selection import Mode, Selection
+from appliance.workflows.asks import Asks
 
 router = APIRouter(prefix="/skills", tags=["skills"])
 Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f]*$")]
 
 
-class Overwrite(BaseModel):
+class Overwrite(Model):
     overwrite: bool = False
+
+
+class Approval(Overwrite):
+    as_of: int | None = Field(None, ge=0, le=1 << 53)
+    """The `as_of` of the review. By default, that of the asker's last review, or else the draft's own event."""
 
 
 class Import(Overwrite):
@@ -36,19 +44,19 @@ class Update(PolicyChoice):
 class Install(Update):
     source: Text
     """An absolute path, or an http(s) address."""
-    name: str | None = Field(None, pattern=libraries.NAME)
+    name: str | None = Field(None, pattern=LIBRARY_NAME)
     path: Text = ""
 
 
-class Version(BaseModel):
+class Version(Model):
     digest: str = Field(pattern="^[0-9a-f]{4,64}$")
 
 
-class Switch(BaseModel):
+class Switch(Model):
     enabled: bool
 
 
-class Rejection(BaseModel):
+class Rejection(Model):
     reason: Text = ""
 
 
@@ -144,9 +152,9 @@ async def list_libraries(live: Live) -> list[dict[str, Any]]:
 @router.post("/libraries", response_class=Lines)
 async def install(asked: Install, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        name, policy = asked.name or libraries.name_for(asked.source), await requested(live, asked.policy)
+        name, policy = asked.name or libraries.name_for(asked.source), await live.controls.requested(asked.policy)
         path = "/".join(Path("/", asked.path).parts[1:])
-        wanted = libraries.Library(name=name, source=asked.source, ref=asked.ref or "HEAD", path=path)
+        wanted = Library(name=name, source=asked.source, ref=asked.ref or "HEAD", path=path)
         return await libraries.install(live.skills, wanted, policy, actor, say, force=asked.force)
 
     return as_job(live, work)
@@ -155,7 +163,7 @@ async def install(asked: Install, live: Live, actor: Actor) -> Lines:
 @router.post("/libraries/{name}/update", response_class=Lines)
 async def update(name: str, asked: Update, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> dict[str, Any]:
-        known, policy = libraries.named(live.skills, name), await requested(live, asked.policy)
+        known, policy = libraries.named(live.skills, name), await live.controls.requested(asked.policy)
         wanted = known.model_copy(update={"ref": asked.ref or known.ref})
         return await libraries.update(live.skills, wanted, policy, actor, say, force=asked.force)
 
@@ -183,16 +191,17 @@ async def check(name: str, asked: PolicyChoice, live: Live, actor: Actor) -> Lin
     """Run its checks again. By default, under the policy that its Creator had."""
 
     async def work(say: Progress) -> dict[str, Any]:
-        policy = await requested(live, asked.policy) if asked.policy else None
-        await live.workflows.check_draft(name, policy, actor, say)
+        policy = await live.controls.requested(asked.policy) if asked.policy else None
+        await live.driver(Asks).check_draft(drafts.named(live.skills, name, *drafts.OPEN), policy, actor, say)
         return drafts.named(live.skills, name)
 
     return as_job(live, work)
 
 
 @router.post("/drafts/{name}/approve")
-async def approve(name: str, asked: Overwrite, live: Live, actor: Actor) -> dict[str, Any]:
-    await drafts.approve(live.skills, name, actor, overwrite=asked.overwrite)
+async def approve(name: str, asked: Approval, live: Live, actor: Actor) -> dict[str, Any]:
+    as_of = last_read(live, actor, name) if asked.as_of is None else asked.as_of
+    await drafts.approve(live.skills, name, actor, overwrite=asked.overwrite, as_of=as_of)
     return drafts.named(live.skills, name)
 
 

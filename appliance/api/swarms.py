@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from appliance import workers
 from appliance.api.common import Actor, Asker, Lines, Live, Progress, Seq, as_job, explain, note_read
-from appliance.api.host import PolicyChoice
-from appliance.api.jobs import requested
+from appliance.documents import Model
 from appliance.errors import Failure
+from appliance.launch.controls import PolicyChoice
 from appliance.ledger.reader import Row
 from appliance.ledger.writer import Fact
 from appliance.policy.host import Approver
 from appliance.swarms import chat, report, snapshots, written
 from appliance.swarms.definition import Name
+from appliance.swarms.drivers import Swarms
+from appliance.swarms.events import ApprovalRefused
 from appliance.swarms.swarm import Swarm
-from appliance.turns.preflight import show_budget
 
-RAISING = "It is for the swarm's whole life. Give that file to `appliance swarm fork --policy`, and approve the Fork."
 router = APIRouter(prefix="/swarms", tags=["swarms"])
 Text = Annotated[str, Field(min_length=1, max_length=100_000)]
 
 
 async def _named(name: str, live: Live) -> Swarm:
-    return live.swarms[name]
+    return live.driver(Swarms).named(name)
 
 
 Named = Annotated[Swarm, Depends(_named)]
@@ -43,13 +43,13 @@ class Creation(PolicyChoice):
     """Who approves its Revisions for as long as the host policy lists no approvers."""
 
 
-class Sending(BaseModel):
+class Sending(Model):
     text: Text
     to: list[Name] = []
     fork: Text | None = None
 
 
-class Proposing(BaseModel):
+class Proposing(Model):
     proposal: dict[str, Any]
     workspaces: dict[Name, Path] = {}
     plugins: dict[Name, Path] = {}
@@ -60,23 +60,23 @@ class Forking(PolicyChoice):
     keep_edits: bool | None = None
 
 
-class Approval(BaseModel):
+class Approval(Model):
     statement: dict[str, Any]
     signature: str = Field(max_length=1000)
 
 
-class Denial(BaseModel):
+class Denial(Model):
     frontier: int | None = None
     reason: Text | None = None
 
 
-class Secret(BaseModel):
+class Secret(Model):
     name: str = Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,99}$")
     value: Annotated[Text, Field(pattern=r"^[^\x00]*$")] | None
     """None removes it."""
 
 
-class Listening(BaseModel):
+class Listening(Model):
     port: int | None = Field(ge=0, le=65535)
     """0 is any that is free, and None closes it."""
 
@@ -85,39 +85,12 @@ class Listening(BaseModel):
 async def create(asked: Creation, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> Row:
         given = await snapshots.Snapshot.open(asked.snapshot)
-        policy = await requested(live, asked.policy)
+        policy = await live.controls.requested(asked.policy)
         name = asked.name or given.manifest.name
-        fork = await live.swarms.create(given, name, policy, asked.owner, actor, say)
-        show_budget(live.launcher.controls, policy, RAISING, say)
+        fork = await live.driver(Swarms).create(given, name, policy, asked.owner, actor, say)
         return {"name": name, "fork": fork}
 
     return as_job(live, work)
-
-
-@router.get("")
-async def list_swarms(live: Live) -> list[Row]:
-    return list(map(report.summary, live.swarms.all.values()))
-
-
-@router.get("/{name}")
-async def show(swarm: Named) -> Row:
-    return report.whole(swarm)
-
-
-@router.post("/{name}/stop")
-async def stop_swarm(swarm: Named, actor: Actor) -> Row:
-    await asyncio.shield(swarm.set_running(False, actor))
-    return report.summary(swarm)
-
-
-@router.post("/{name}/resume")
-async def resume_swarm(swarm: Named, actor: Actor) -> Row:
-    """`notes` are for the operator."""
-    await asyncio.shield(swarm.set_running(True, actor))
-    notes: list[str] = []
-    if swarm.main:
-        show_budget(swarm.resources.controls, swarm.main.setup.policy, RAISING, notes.append)
-    return report.summary(swarm) | {"notes": notes}
 
 
 @router.get("/{name}/revisions")
@@ -156,7 +129,11 @@ async def export_swarm(swarm: Named, live: Live, actor: Actor, called: str, sour
         try:
             made, heads = swarm.contents(source)
             origin = {"revisionId": swarm.journal.row["revision"], "agentHeads": heads}
-            about = {"name": called, "description": report.summary(swarm)["description"], "source": origin}
+            about = {
+                "name": called,
+                "description": report.summary(swarm, live.work.get(swarm.journal.swarm))["description"],
+                "source": origin,
+            }
             await note_read(live, actor, source or swarm.journal.swarm, swarm.journal.swarm)
             export = snapshots.export(swarm.resources, made, heads, about)
             async with workers.stream(export.lines, limits=workers.BULK) as stream:
@@ -186,7 +163,7 @@ async def propose(swarm: Named, asked: Proposing, live: Live, actor: Actor) -> L
 @router.post("/{name}/forks", response_class=Lines)
 async def make_fork(swarm: Named, asked: Forking, live: Live, actor: Actor) -> Lines:
     async def work(say: Progress) -> Row:
-        policy = await requested(live, asked.policy) if asked.policy else None
+        policy = await live.controls.requested(asked.policy) if asked.policy else None
         fork = await swarm.fork(asked.source, policy, asked.keep_edits, actor, say)
         return {"fork": fork, "source": swarm.journal.fork(fork)["sourceId"]}
 
@@ -212,8 +189,8 @@ async def approve(swarm: Named, fork: str, asked: Approval, live: Live, actor: A
         try:
             ballot = await swarm.approve(fork, asked.statement, asked.signature, signer, say)
         except Failure as refusal:
-            data = {"fork": fork[:100], "reason": str(refusal)}
-            await live.ledger.append(Fact("approval.refused", actor, data, swarm.journal.swarm))
+            refused = ApprovalRefused(fork=fork[:100], reason=str(refusal))
+            await live.ledger.append(Fact(refused, actor, swarm.journal.swarm))
             raise
         revision = swarm.journal.row["revision"] if ballot.carried else None
         return {"fork": fork, "revision": revision, "signed": ballot.signed, "needed": ballot.quorum.needed}

@@ -9,18 +9,20 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from yarl import URL
 
 from appliance import workers
-from appliance.api import runs as run_routes
-from appliance.api import skills, swarms, workflows
+from appliance.api import skills, swarms
 from appliance.api.audit import CallFilter, note_bodies_read
 from appliance.api.common import Actor, Asker, Live, note_read, reading
 from appliance.api.jobs import Json, pieces
 from appliance.api.site import LINK_SECONDS, Site
+from appliance.api.work import Resumed, resume_with
 from appliance.dashboard import audit, frames, prose, rules, runs, sandboxes
 from appliance.errors import BadInput, Failure
 from appliance.ledger import bodies
 from appliance.ledger.reader import Row
-from appliance.repos.store import Store
+from appliance.runs.drivers import RunResumption, Runs
 from appliance.supervisor import Supervisor
+from appliance.workflows.requests import WorkflowResumption
+from appliance.workflows.workflows import Workflows
 
 router = APIRouter(prefix="/ui", tags=["dashboard"])
 Limit = Annotated[int, Query(ge=1, le=5000)]
@@ -49,7 +51,7 @@ async def pulse(live: Live, asker: Asker) -> Row:
         "name": asker.name,
         "role": asker.role,
         "events": live.ledger.committed,
-        "halted": sorted(live.launcher.controls.halts),
+        "halted": sorted(live.controls.halts),
         "sandboxes": len(live.launcher.sessions),
         "waiting": list({each.work: each for each in reversed(live.launcher.queue.waiting())}.values()),
     }
@@ -66,17 +68,17 @@ async def summary(run: str, live: Live) -> Row:
 
 
 @router.post("/runs/{run}/resume")
-async def resume_run(run: str, asked: run_routes.Resumption, live: Live, actor: Actor) -> Row:
+async def resume_run(run: str, asked: RunResumption, live: Live, actor: Actor) -> Resumed:
     if not all(text.startswith(rules.LIMITS) for text in asked.overrides):
         keys = ", ".join(each.rstrip(".") for each in rules.LIMITS)
         raise BadInput(f"the dashboard can change only keys under {keys}; `appliance runs resume` can change more")
-    return await run_routes.resume(run, asked, live, actor)
+    return await resume_with(live.driver(Runs), run, asked, live, actor)
 
 
 @router.post("/workflows/{name}/resume")
-async def resume_workflow(name: str, live: Live, actor: Actor) -> Row:
+async def resume_workflow(name: str, live: Live, actor: Actor) -> Resumed:
     """With the script and the policy that it had."""
-    return await workflows.resume(name, workflows.Resumption(), live, actor)
+    return await resume_with(live.driver(Workflows), name, WorkflowResumption(), live, actor)
 
 
 @router.get("/runs/{run}/scores")
@@ -103,7 +105,7 @@ async def notes(run: str, live: Live, limit: Limit = 50) -> list[Row]:
 async def note(run: str, blob: str, live: Live, actor: Actor) -> list[Any]:
     found = runs.note(live.ledger, run, blob)
     await note_read(live, actor, f"{run}/{found['agent']}/{found['path']}", run)
-    return await workers.run(prose.note, Store(live.home.runs / run / "git"), blob, found["path"])
+    return await workers.run(prose.note, live.driver(Runs).store(run), blob, found["path"])
 
 
 @router.get("/attempts/{name}")

@@ -1,27 +1,25 @@
 """Backups, clean-up, health and metrics."""
 
-from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+import asyncio
 
-from appliance.api.common import Actor, Live
+from fastapi import APIRouter, Response
+
+from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.documents import Model
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
 from appliance.upkeep import metrics
-from appliance.upkeep.collect import Garbage
+from appliance.upkeep.events import BackupTaken
 from appliance.upkeep.monitor import Health
+from appliance.work.driver import Garbage
 
 router = APIRouter(tags=["upkeep"])
+LONGEST_PAUSE_SECONDS = 3600
 
 
-class Collection(BaseModel):
+class Collection(Model):
     older_than: Duration = 30 * 86400
     dry_run: bool = False
-
-
-class BackupTaken(BaseModel):
-    sha256: str = Field(pattern="^[0-9a-f]{64}$")
-    events: int = Field(ge=1, le=1 << 53)
-    keys: bool
 
 
 @router.get("/health")
@@ -43,4 +41,16 @@ async def collect(asked: Collection, live: Live, actor: Actor) -> list[Garbage]:
 @router.post("/backups")
 async def note_backup(taken: BackupTaken, live: Live, actor: Actor) -> None:
     """`appliance backup` reads the home itself, and reports here that it has."""
-    await live.ledger.append(Fact("backup.taken", actor, taken.model_dump()))
+    await live.ledger.append(Fact(taken, actor))
+
+
+@router.post("/backups/pauses/{volume}", response_class=Lines)
+async def pause_volume(volume: str, live: Live) -> Lines:
+    """After one line of `progress`, no sandbox writes to the volume until the client hangs up."""
+
+    async def work(say: Progress) -> None:
+        async with live.launcher.paused(volume):
+            say("paused")
+            await asyncio.sleep(LONGEST_PAUSE_SECONDS)
+
+    return as_job(live, work)

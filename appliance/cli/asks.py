@@ -2,19 +2,19 @@
 
 import os
 import sys
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from appliance.cli import output, waiting
+from appliance.cli import output, verbs, waiting
 from appliance.cli.client import Client
 from appliance.cli.options import Json, PolicyName, policy_choice
+from appliance.cli.verbs import Event, Id
 from appliance.errors import BadInput, Failure
+from appliance.workflows import ASK
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
 Mode = Annotated[
     Literal["researcher", "creator"] | None,
     typer.Option(help="A Researcher, the default, uses skills. A Creator drafts them."),
@@ -42,10 +42,9 @@ Shell = Annotated[
 Image = Annotated[str | None, typer.Option(metavar="I", help="By default, the harness's own.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")]
 PatchFile = Annotated[Path | None, typer.Option("--patch", metavar="FILE", help="Write the patch here.")]
-Event = dict[str, Any]
 
 
-def crew(repo: Path | None, policy: str | None, **others: str | None) -> dict[str, Any]:
+def agent_options(repo: Path | None, policy: str | None, **others: str | None) -> dict[str, Any]:
     given = others | policy_choice(policy) | {"repo": os.path.abspath(repo) if repo else None}
     return {key: value for key, value in given.items() if value is not None}
 
@@ -69,7 +68,7 @@ def ask(
 ) -> None:
     """Give one request to one sandboxed agent. Get its answer, and a patch of what it changed."""
     prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else prompt
-    body = crew(
+    body = agent_options(
         repo,
         policy,
         mode=mode,
@@ -91,9 +90,13 @@ def ask(
     started = client.resume("asks", resume, body) if resume else client.job("POST", "asks", body=body)
     if detach:
         return output.report(as_json, started, started["id"])
-    follow(client, "asks", started, lambda event: None)
-    found = client.ask("GET", "asks", started["id"])
-    output.emit(found) if as_json else output.say(found["answer"] or "")
+    verbs.attend(client, ASK, started["id"], started.get("after", 0), narrate)
+    _give_answer(started["id"], patch_file, as_json)
+
+
+def _give_answer(name: str, patch_file: Path | None, as_json: bool) -> None:
+    found = Client().ask("GET", "asks", name)
+    output.report(as_json, found, found["answer"] or "")
     conclude(found, "asks", patch_file, quiet=as_json)
 
 
@@ -102,24 +105,11 @@ def check_waits(patch_file: Path | None, detach: bool) -> None:
         raise BadInput("--patch cannot go with --detach" if detach else f"there is no folder {patch_file.parent}")
 
 
-def follow(client: Client, kind: str, started: dict[str, Any], on_event: Callable[[Event], None]) -> None:
-    """Until it ends. Ctrl-C stops it."""
-    seen = started.get("after", 0)
-    while True:
-        try:
-            for event in client.lines("GET", "events", run=started["id"], after=seen, follow=True):
-                seen = event["seq"]
-                if event["type"] in ("ask.ended", "workflow.ended"):
-                    return
-                if event["type"].endswith((".denied", ".refused")):
-                    output.note(f"refused: {output.cell(event['data'].get('reason'), 300)}")
-                elif event["type"] == "sandbox.queued":
-                    output.note(f"{event['actor']} is {waiting.of_event(event)}")
-                on_event(event)
-        except KeyboardInterrupt:
-            output.note("Stopping...")
-            with suppress(Failure):  # it may just have ended
-                client.ask("POST", kind, started["id"], "stop")
+def narrate(event: Event) -> None:
+    if event["type"].endswith((".denied", ".refused")):
+        output.note(f"refused: {output.cell(event['data'].get('reason'), 300)}")
+    elif event["type"] == "sandbox.queued":
+        output.note(f"{event['actor']} is {waiting.of_event(event)}")
 
 
 def conclude(found: dict[str, Any], kind: str, patch_file: Path | None, *, quiet: bool) -> None:
@@ -152,20 +142,18 @@ def print_patch(kind: str, name: str, child: int | None = None) -> None:
 
 def list_(as_json: Json = False) -> None:
     """List asks."""
-    found = Client().ask("GET", "asks")
-    rows = (each | {"started": each["started"][:19]} for each in found)
-    output.emit(found) if as_json else output.table(
-        rows, ("id", "mode", "state", "started", "prompt"), "No asks yet.", 70
-    )
+    verbs.show_list(ASK, ("id", "mode", "state", "started", "prompt"), as_json)
 
 
 def show(name: Id, as_json: Json = False) -> None:
     """Describe an ask, with its last answer."""
-    found = Client().ask("GET", "asks", name) | {"queue": waiting.of(name)}
+    found = verbs.describe(ASK, name)
     if as_json:
         return output.emit(found)
     shown = ("id", "mode", "harness", "state", "detail", "tokens", "draft", "prompt", "answer")
-    output.fields({key: found[key] for key in shown} | {"changed": "\n".join(found["changed"])})
+    output.fields(
+        {key: found[key] for key in shown} | {"state": output.state(found), "changed": "\n".join(found["changed"])}
+    )
     waiting.show(found["queue"])
 
 
@@ -174,11 +162,23 @@ def patch(name: Id) -> None:
     print_patch("asks", name)
 
 
-def stop(name: Id, as_json: Json = False) -> None:
-    """Stop an ask. It can be resumed."""
-    output.report(as_json, Client().ask("POST", "asks", name, "stop"), f"Stopped {name}.")
+def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None:
+    """Wait for an ask's answer. Ctrl-C leaves it running."""
+    check_waits(patch_file, detach=False)
+    found = Client().ask("GET", "asks", name)
+    for event in () if found["ended"] else verbs.events(Client(), ASK, found["id"], found["planned"]):
+        narrate(event)
+    _give_answer(found["id"], patch_file, as_json)
 
 
-def rm(name: Id, as_json: Json = False) -> None:
-    """Remove an ask's worktree, conversation and patch. The ledger keeps its record."""
-    output.report(as_json, Client().ask("DELETE", "asks", name), f"Removed {name}.")
+def resume(
+    name: Id,
+    prompt: Annotated[str | None, typer.Argument(metavar="[PROMPT]", help="By default, the last one.")] = None,
+    model: ModelName = None,
+    policy: PolicyName = None,
+    patch_file: PatchFile = None,
+    detach: Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Go on with an ask, in the same conversation and worktree."""
+    ask(prompt, resume=name, model=model, policy=policy, patch_file=patch_file, detach=detach, as_json=as_json)

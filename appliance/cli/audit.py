@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from appliance.cli import options, output
+from appliance.cli import lazy, output
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json
 from appliance.errors import BadInput
@@ -55,7 +55,7 @@ def _moment(text: str | None) -> str | None:
 
 def _filters(run: str | None, since: str | None, until: str | None, **others: str | None) -> dict[str, Any]:
     if run:
-        options.ledger().run(run)
+        lazy.ledger().work(run)
     return {"run": run, "since": _moment(since), "until": _moment(until), **others}
 
 
@@ -66,9 +66,9 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List events."""
-    ledger = options.ledger()
+    ledger = lazy.ledger()
     if run:
-        ledger.run(run)
+        ledger.work(run)
     if as_json and not follow:
         return output.emit_each(line.decode() for line in ledger.lines(run=run, kind=kind))
     found: Iterable[dict[str, Any]] = ledger.events(run=run, kind=kind)
@@ -76,8 +76,7 @@ def events(
         del ledger  # an open snapshot would keep the write-ahead log growing
         found = Client().lines("GET", "events", run=run, type=kind, follow=True)
     for event in found:
-        start = f"{event['seq']:>6}  {event['time'][:19]}  {event['type']:<18}  {event['actor']}"
-        output.report(as_json, event, f"{start}  {output.cell(json.dumps(event['data']), 160)}")
+        output.report(as_json, event, output.event_line(event))
     return None
 
 
@@ -97,8 +96,13 @@ def calls(
     """List model calls, allowed and denied."""
     from appliance.cli import formats
 
-    filters = _filters(run, since, until, agent=agent, turn=turn, model=model, verdict=verdict, grep=grep)
-    found = _followed(filters) if follow else options.ledger().calls(**filters)
+    filters = _filters(run, since, until, agent=agent, turn=turn, model=model, verdict=verdict)
+    nothing = "No calls."
+    if grep is not None and (count := lazy.ledger().count_without_bodies(**filters)):
+        output.note(f"Not searched: {count} calls whose bodies were purged, or not kept under `bodies: digests`.")
+        nothing = "No match in the calls that could be searched."
+    filters["grep"] = grep
+    found = _followed(filters) if follow else lazy.ledger().calls(**filters)
     if form != "table" or (as_json and follow):
         formats.WRITERS["jsonl" if form == "table" else form](found)
     elif as_json:
@@ -107,7 +111,7 @@ def calls(
         for row in map(_call_row, found):
             output.say("  ".join(output.cell(row[column]) for column in CALL_COLUMNS))
     else:
-        output.table(map(_call_row, found), CALL_COLUMNS, "No calls.")
+        output.table(map(_call_row, found), CALL_COLUMNS, nothing)
 
 
 def _call_row(call: dict[str, Any]) -> dict[str, Any]:
@@ -119,7 +123,7 @@ def _call_row(call: dict[str, Any]) -> dict[str, Any]:
 def _followed(filters: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Each call once it has ended."""
     for event in Client().lines("GET", "events", run=filters["run"], type="call.[de]*", follow=True):
-        yield from list(options.ledger().calls(call=event["data"]["id"], **filters))
+        yield from list(lazy.ledger().calls(call=event["data"]["id"], **filters))
 
 
 def usage(
@@ -135,12 +139,11 @@ def usage(
     as_json: Json = False,
 ) -> None:
     """Total the tokens and the money."""
-    from appliance.ledger.reader import GROUPS, USAGE
+    from appliance.gateway.calls import groups_in
+    from appliance.gateway.tables import USAGE
 
-    groups = [name.strip() for name in by.split(",")]
-    if unknown := set(groups) - GROUPS.keys():
-        raise BadInput(f"cannot group by {min(unknown)!r}; choose from {', '.join(GROUPS)}")
-    totals = options.ledger().usage(groups, **_filters(run, since, until, agent=agent, turn=turn, model=model))
+    groups = groups_in(by)
+    totals = lazy.ledger().usage(groups, **_filters(run, since, until, agent=agent, turn=turn, model=model))
     output.emit(totals) if as_json else output.table(
         totals, (*groups, "calls", "denied", *USAGE, "usd", "estimated", "unpriced"), "No calls."
     )
@@ -148,7 +151,7 @@ def usage(
 
 def checkpoint(as_json: Json = False) -> None:
     """Print the latest signed checkpoint. Kept elsewhere, it lets `verify --since` detect truncation."""
-    note = options.ledger().checkpoint()
+    note = lazy.ledger().checkpoint()
     output.report(as_json, {"checkpoint": note, "size": int(note.split("\n")[1])}, note.removesuffix("\n"))
 
 
@@ -157,7 +160,7 @@ def key(
     as_json: Json = False,
 ) -> None:
     """Print the public key that verifies the ledger and receipts."""
-    public = Client().ask("POST", "key")["key"] if rotate else options.ledger().public_key()
+    public = Client().ask("POST", "key")["key"] if rotate else lazy.ledger().public_key()
     output.report(as_json, {"key": public}, public.rstrip())
 
 
@@ -200,7 +203,7 @@ def verify(
             export_to(home, Path(copy), bodies=False)
             report = verify_export(Path(copy), *kept)
     else:
-        report = verify_home(options.ledger(), *kept)
+        report = verify_home(lazy.ledger(), *kept)
     verdict = (
         f"Verified: {report.events} events and {report.blobs} blobs of {report.origin}."
         + f" Approved Revisions: {report.revisions}." * bool(report.revisions)
@@ -212,15 +215,24 @@ def verify(
 
 
 def purge(
-    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="One call, turn or attempt.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A call, turn or attempt, or work that has ended.")
+    ] = None,
     older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Such as 30d.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Delete bodies and logs, on the record. Their digests stay, and the ledger still verifies."""
+    """Delete bodies and logs, on the record. The ledger still verifies.
+
+    Given a run, swarm, ask or workflow, this also deletes its prompts, messages, patches and files, for good.
+    """
     if older_than and older_than.isdigit():
         raise BadInput(f"give the age a unit, such as {older_than}d")
     done = Client().ask("POST", "purge", body={"id": name, "older_than": older_than})
-    output.report(as_json, done, f"Purged {done['purged']} bodies and logs.")
+    text = f"Purged {done['purged']} bodies and logs."
+    if done["work"]:
+        text = f"Purged {done['work']}: its prompts, messages and files, and {done['purged']} bodies and logs."
+    output.report(as_json, done, "\n".join([text, *(f"NOT removed: {each}" for each in done["kept"])]))
+    raise typer.Exit(bool(done["kept"]))
 
 
 def hold(

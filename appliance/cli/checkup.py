@@ -12,7 +12,7 @@ from typing import Any
 
 from appliance.cli import output, prerequisites
 from appliance.cli.client import Client
-from appliance.cli.host import start_detached, stop_supervisor
+from appliance.cli.process import start_detached, stop_supervisor
 from appliance.home import Home
 from sandbox import sockets
 

@@ -72,7 +72,7 @@ class Client:
         """These streams are left by their reader, so one that ends has been cut off."""
         with closing(self.open(method, *path, **options)) as response:
             yield from (json.loads(line) for line in response if line.endswith(b"\n"))
-        raise NotRunning("the supervisor has stopped. Runs that had not ended resume when it starts again")
+        raise NotRunning("the supervisor has stopped. Work that had not ended resumes when it starts again")
 
     def job(
         self, method: str, *path: str, on_message: Callable[[dict[str, Any]], None] | None = None, **options: Any

@@ -10,6 +10,10 @@ from appliance.cli.options import Json, PolicyName, policy_choice
 
 Draft = Annotated[str, typer.Argument(metavar="DRAFT")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace skills of the same name.")]
+AsOf = Annotated[
+    int | None,
+    typer.Option(metavar="SEQ", min=0, help="Replace no skill that changed after this event. By default, your review."),
+]
 
 
 def _names(draft: dict[str, Any]) -> str:
@@ -41,6 +45,8 @@ def review(name: Draft, as_json: Json = False) -> None:
     for title, text in (*found["logs"].items(), ("changes", found["diff"])):
         if text:
             output.block(title, text)
+    if found["state"] == "ready":
+        output.say(f"\nTo approve it: {found['command']}")
 
 
 def check(name: Draft, policy: PolicyName = None, as_json: Json = False) -> None:
@@ -50,9 +56,9 @@ def check(name: Draft, policy: PolicyName = None, as_json: Json = False) -> None
     raise typer.Exit(found["state"] != "ready")
 
 
-def approve(name: Draft, overwrite: Overwrite = False, as_json: Json = False) -> None:
+def approve(name: Draft, overwrite: Overwrite = False, as_of: AsOf = None, as_json: Json = False) -> None:
     """Make a draft live. Its checks must have passed."""
-    done = Client().ask("POST", "skills", "drafts", name, "approve", body={"overwrite": overwrite})
+    done = Client().ask("POST", "skills", "drafts", name, "approve", body={"overwrite": overwrite, "as_of": as_of})
     output.report(as_json, done, f"Now live: {_names(done)}.")
 
 

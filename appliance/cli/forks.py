@@ -15,7 +15,9 @@ from appliance.errors import BadInput, Failure
 
 Swarm = Annotated[str, typer.Argument(metavar="SWARM")]
 Fork = Annotated[str | None, typer.Argument(metavar="[FORK]", help="Needed if more than one is open.")]
-Frontier = Annotated[int | None, typer.Option(metavar="SEQ", help="Refuse if the Fork has moved on from this event.")]
+Frontier = Annotated[
+    int | None, typer.Option(metavar="SEQ", help="Refuse if the Fork or Main has changed since this event.")
+]
 KeyFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", envvar="APPLIANCE_KEY", help="Your Ed25519 SSH key. By default, one is made for you."),
@@ -117,7 +119,10 @@ def approve(
     if review["status"] != "open":
         raise Failure(f"{review['id']} has already been {review['status']}")
     if frontier not in (None, review["frontier"]):
-        raise Failure(f"{review['id']} has moved on from event {frontier} to {review['frontier']}; inspect it again")
+        raise Failure(
+            f"{review['id']}, or what it would replace, has moved on from event {frontier} to {review['frontier']}; "
+            "inspect it again"
+        )
     own = approver.Key.open(key)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         approver.present(review)

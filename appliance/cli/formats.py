@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from appliance.cli import output
-from appliance.ledger.reader import USAGE
+from appliance.gateway.tables import USAGE
 
 Call = dict[str, Any]
 CSV_COLUMNS = (

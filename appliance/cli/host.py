@@ -10,7 +10,8 @@ import typer
 from appliance.cli import output, waiting
 from appliance.cli.client import Client, NotRunning
 from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
-from appliance.errors import BadInput, Failure
+from appliance.cli.process import start_detached, stop_supervisor
+from appliance.errors import Failure
 from appliance.home import Home
 
 Engine = Annotated[Literal["podman", "docker"], typer.Option(envvar="APPLIANCE_ENGINE")]
@@ -18,7 +19,7 @@ Base = Annotated[
     str | None, typer.Option(metavar="IMAGE", help="Use an image that the engine has, instead of building one.")
 ]
 HaltId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="A run, RUN/AGENT or a sandbox. By default, everything.")
+    str | None, typer.Argument(metavar="[ID]", help="Work of any kind, ID/AGENT or a sandbox. By default, everything.")
 ]
 
 
@@ -77,48 +78,10 @@ def start(
         raise Failure(str(error)) from None
 
 
-def start_detached(home: Home, options: list[str], *, mortal: bool = False) -> int:
-    """Its first line on stdout says that it is ready. A `mortal` one stops when this process ends."""
-    import subprocess
-
-    home.create()
-    with home.log.open("a+b") as log:
-        known = log.tell()
-        argv = ["setpriv", "--pdeathsig", "TERM"] * mortal + [sys.executable, "-P", "-m", "appliance.cli", "start"]
-        env = os.environ | {"APPLIANCE_HOME": str(home.root)}
-        process = subprocess.Popen(
-            argv + options,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        )
-        assert process.stdout
-        with process.stdout:
-            if process.stdout.readline():
-                return process.pid
-        failure = BadInput if process.wait() == 2 else Failure
-        log.seek(known)
-        raise failure(log.read().decode(errors="replace").strip().removeprefix("appliance: "))
-
-
 def stop(as_json: Json = False) -> None:
-    """Stop the supervisor. Unfinished runs resume when it starts again."""
+    """Stop the supervisor. Unfinished work resumes when it starts again."""
     was_running = stop_supervisor(Home())
     output.report(as_json, {"stopped": was_running}, "Stopped." if was_running else "No supervisor was running.")
-
-
-def stop_supervisor(home: Home) -> bool:
-    from appliance import lock
-
-    try:
-        Client(home).ask("POST", "stop")
-    except NotRunning:
-        return False
-    if not home.is_shared:  # another account cannot open the lock
-        lock.wait_until_free(home)
-    return True
 
 
 def status(as_json: Json = False) -> None:
@@ -132,7 +95,11 @@ def status(as_json: Json = False) -> None:
     if as_json:
         return output.emit(found)
     halted = ", ".join(found["halted"]).replace("*", "everything")
-    output.fields(found | {"runs": ", ".join(found["runs"]) or "none", "halted": halted, "queue": None})
+    output.fields(found | {"runs": None, "work": None if found["work"] else "none", "halted": halted, "queue": None})
+    if found["work"]:
+        output.say()
+        rows = (each | {"state": output.state(each), "started": each["started"][:19]} for each in found["work"])
+        output.table(rows, ("id", "state", "started", "title"), width=70)
     return waiting.show(found["queue"])
 
 

@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from appliance.cli.client import Client, NotRunning
 from appliance.errors import Failure
+from appliance.gateway import calls
 from appliance.home import Home, user_name
 from appliance.ledger import export
 from appliance.ledger.reader import Reader, Row
+from appliance.runs import RUN
+from appliance.runs import queries as run_queries
+from appliance.work import queries as work_queries
 
 if TYPE_CHECKING:
     from appliance.repos.store import Store
@@ -20,7 +24,39 @@ if TYPE_CHECKING:
 PAGE = 5000
 
 
-def open_ledger(home: Home) -> Reader:
+class Records(Reader):
+    """The ledger, with the queries of the packages above it that commands need."""
+
+    def work(self, name: str) -> Row:
+        return work_queries.named(self, name)
+
+    def run(self, run: str) -> Row:
+        return run_queries.run(self, run)
+
+    def runs(self) -> list[Row]:
+        return run_queries.runs(self)
+
+    def agents(self, run: str) -> list[Row]:
+        return run_queries.agents(self, run)
+
+    def attempts(self, run: str, **filters: Any) -> list[Row]:
+        return run_queries.attempts(self, run, **filters)
+
+    def story_of(self, name: str) -> list[Row]:
+        return run_queries.story(self, name)
+
+    def calls(self, **filters: Any) -> Iterator[Row]:
+        return calls.find(self, **filters)
+
+    def count_without_bodies(self, **filters: Any) -> int:
+        return calls.count_without_bodies(self, **filters)
+
+    def usage(self, by: Sequence[str], **filters: Any) -> list[Row]:
+        return calls.usage(self, by, **filters)
+
+
+def open_ledger() -> Records:
+    home = Home()
     if home.is_shared:
         return Remote(Client(home))
     ledger = Local.snapshot(home.ledger)
@@ -40,7 +76,7 @@ def declare_read(home: Home, name: str) -> None:
             os.fchmod(file.fileno(), 0o644)  # root may be leaving this for another account
 
 
-class Local(Reader):
+class Local(Records):
     home: Home
     _is_searching = False
 
@@ -57,7 +93,7 @@ class Local(Reader):
         return super().calls(grep=grep, **filters)
 
 
-class Remote(Reader):
+class Remote(Records):
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -85,8 +121,14 @@ class Remote(Reader):
         with closing(self._client.open("GET", "events", run=run, type=kind)) as response:
             yield from (line.removesuffix(b"\n") for line in response)
 
-    def story(self, name: str) -> list[Row]:
+    def story_of(self, name: str) -> list[Row]:
         return list(self._get("things", name))
+
+    def work(self, name: str) -> Row:
+        return dict(self._get("work", name))
+
+    def count_without_bodies(self, **filters: Any) -> int:
+        return int(self._get("calls", "without-bodies", **filters))
 
     def run(self, run: str) -> Row:
         return dict(self._get("runs", run))
@@ -140,8 +182,9 @@ def store_of(home: Home, run: str, attempt: str) -> Iterator["Store"]:
     from appliance.repos.store import STORE, Store
 
     if not home.is_shared:
+        work_queries.check_has_files(open_ledger().work(run))
         declare_read(home, attempt)
-        yield Store(home.runs / run / "git")
+        yield Store(home.folder_of(RUN, run) / "git")
         return
     with TemporaryDirectory() as folder:
         pygit2.init_repository(Path(folder, STORE), bare=True)

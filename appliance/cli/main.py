@@ -8,7 +8,9 @@ from importlib import import_module
 
 import typer
 
-from appliance.cli.options import COMPLETING, Command, Groups
+from appliance import kinds
+from appliance.cli import verbs
+from appliance.cli.options import COMPLETING, Command, Groups, name_of
 from appliance.cli.output import safe
 from appliance.errors import BadInput, Failure
 
@@ -21,13 +23,14 @@ MODULES = (
 
 
 def offers() -> Iterator[tuple[list[Command], Groups]]:
+    offered: set[str] = set()
     for name in MODULES:
         module = import_module(f"appliance.cli.{name}")
         yield module.COMMANDS, module.GROUPS
-
-
-def name_of(command: Command) -> str:
-    return command.__name__.rstrip("_")
+        offered |= module.GROUPS.keys()
+    for kind in kinds.by_name().values():
+        if kind.command not in offered:
+            yield [], verbs.group(kind)
 
 
 def group(about: str, commands: Sequence[Command], wanted: Sequence[str]) -> typer.Typer:

@@ -4,15 +4,12 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from appliance.cli import lazy
 from appliance.errors import Failure
-from appliance.home import Home
-
-if TYPE_CHECKING:
-    from appliance.ledger.reader import Reader
 
 Command = Callable[..., None]
 Groups = dict[str, tuple[str, list[Command]]]
@@ -21,9 +18,13 @@ Groups = dict[str, tuple[str, list[Command]]]
 COMPLETING = "_APPLIANCE_COMPLETE"
 
 
+def name_of(command: Command) -> str:
+    return command.__name__.rstrip("_")
+
+
 def _run_ids() -> list[str]:
     with suppress(Failure, OSError):
-        return [run["id"] for run in ledger().runs()]
+        return [run["id"] for run in lazy.ledger().runs()]
     return []
 
 
@@ -51,9 +52,3 @@ def task_choice(
 ) -> dict[str, Any]:
     place = {"task": os.path.abspath(task), "repo": repo and os.path.abspath(repo), "commit": commit}
     return place | {"overrides": overrides or [], **policy_choice(policy)}
-
-
-def ledger() -> "Reader":
-    from appliance.cli.ledger import open_ledger
-
-    return open_ledger(Home())

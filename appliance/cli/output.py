@@ -28,6 +28,17 @@ def standing(attempt: Mapping[str, Any]) -> str:
     return ", ".join([attempt["status"], *caveats, *["archived"] * bool(attempt.get("archived"))])
 
 
+def state(work: Mapping[str, Any]) -> str:
+    """Return the state of a piece of work, with what holds it up or that it was purged."""
+    remark = "purged" if work.get("purged") else work.get("waiting")
+    return f"{work['state']}, {remark}" if remark else str(work["state"])
+
+
+def event_line(event: Mapping[str, Any]) -> str:
+    start = f"{event['seq']:>6}  {event['time'][:19]}  {event['type']:<18}  {event['actor']}"
+    return f"{start}  {cell(json.dumps(event['data']), 160)}"
+
+
 def say(text: str = "") -> None:
     print(safe(text), flush=True)
 

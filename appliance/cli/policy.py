@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from appliance.cli import options, output
+from appliance.cli import lazy, options, output
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json, PolicyName
 from appliance.errors import BadInput
@@ -23,7 +23,7 @@ def _host() -> "HostPolicy | None":
     from appliance.policy import ceiling
 
     home = Home()
-    return ceiling.stored(options.ledger()) if home.is_shared or home.ledger.exists() else None
+    return ceiling.stored(lazy.ledger()) if home.is_shared or home.ledger.exists() else None
 
 
 def _effective(name: str | None) -> "Policy":

@@ -3,13 +3,13 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from appliance.cli import output, waiting
+from appliance.cli import output, verbs, waiting
 from appliance.cli.client import Client
-from appliance.errors import Failure
+from appliance.runs import RUN
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -28,7 +28,8 @@ class Tally:
 
 
 class Board:
-    def __init__(self) -> None:
+    def __init__(self, caption: str | None) -> None:
+        self._caption = caption
         self.agents: defaultdict[str, Tally] = defaultdict(Tally)
         self._titles: dict[str, str] = {}
 
@@ -72,7 +73,7 @@ class Board:
         from rich.table import Table
 
         columns = ("Agent", "State", "Attempts", "Best", "Calls", "Spent", "Refused")
-        board = Table(*columns, box=box.SIMPLE_HEAD, caption="Ctrl-C stops the run")
+        board = Table(*columns, box=box.SIMPLE_HEAD, caption=self._caption)
         for name, each in sorted(self.agents.items(), key=lambda item: (len(item[0]), item[0])):
             figures = (each.attempts, each.best, each.calls, f"${each.usd:.2f}", each.refused)
             board.add_row(name, each.doing, *map(output.cell, figures))
@@ -80,11 +81,28 @@ class Board:
 
 
 def follow(
-    client: Client, run: str, *, quiet: bool, after: int = 0, on_event: Callable[[Event], None] | None = None
+    client: Client,
+    run: str,
+    *,
+    quiet: bool,
+    after: int = 0,
+    on_event: Callable[[Event], None] | None = None,
+    is_watching: bool = False,
 ) -> Event:
-    """Returns how the run ended."""
-    board, seen = Board(), 0
+    """Show a run from the event `after`, and return how it ended. Ctrl-C stops it, unless `is_watching`."""
+    board = Board(caption=None if is_watching else "Ctrl-C stops the run")
+    ending: Event = {}
     show = output.note if quiet else output.say
+
+    def take(event: Event) -> None:
+        line = board.take(event)  # earlier events count towards the board too
+        if event["type"] == RUN.ended_event:
+            ending.update(event["data"])
+        if event["seq"] > after and line:
+            show(line)
+        if event["seq"] > after and on_event:
+            on_event(event)
+
     with ExitStack() as stack:
         if sys.stdout.isatty() and not quiet:
             from rich.live import Live
@@ -94,19 +112,9 @@ def follow(
             def show(text: str = "") -> None:
                 console.print(text, markup=False, highlight=False, emoji=False)
 
-        while True:
-            try:
-                for event in client.lines("GET", "events", run=run, after=seen, follow=True):
-                    seen, line = event["seq"], board.take(event)
-                    if seen <= after:
-                        continue
-                    if event["type"] == "run.ended":
-                        return dict(event["data"])
-                    if line:
-                        show(line)
-                    if on_event:
-                        on_event(event)
-            except KeyboardInterrupt:
-                show("Stopping the run...")
-                with suppress(Failure):  # it may just have ended
-                    client.ask("POST", "runs", run, "stop")
+        if is_watching:
+            for event in verbs.events(client, RUN, run, 0, since=after):
+                take(event)
+        else:
+            verbs.attend(client, RUN, run, 0, take, since=after)
+    return ending

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from appliance.cli import options, output, waiting
+from appliance import kinds
+from appliance.cli import lazy, output, waiting
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json, RunId
 from appliance.errors import BadInput
@@ -27,7 +28,7 @@ def attempts(
     as_json: Json = False,
 ) -> None:
     """List a run's attempts, best first."""
-    found = options.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1, archived=archived)
+    found = lazy.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1, archived=archived)
     output.emit(found) if as_json else leaderboard(found)
 
 
@@ -36,42 +37,32 @@ def show(
     diff: Annotated[bool, typer.Option("--diff", help="With an attempt's changes.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Describe anything that has an id: a run, attempt, turn, sandbox or call."""
+    """Describe anything that has an id: work of any kind, an attempt, turn, sandbox or call."""
     from appliance.ledger import transcript
 
-    ledger = options.ledger()
-    story = ledger.story(name)
+    ledger = lazy.ledger()
+    story = ledger.story_of(name)
     first, kind = story[0], story[0]["type"].partition(".")[0]
     facts = {"id": None, "run": first["run"], "actor": first["actor"], "time": first["time"]}
     for event in story:
         facts |= event["data"]
+    if kind in kinds.by_name() and first["run"] == facts["id"]:
+        work = ledger.work(facts["id"])
+        facts |= {key: work[key] for key in ("kind", "state", "code", "detail", "ended")}
     kept = ledger.blobs_of(facts["id"])
     texts = {label: content.decode(errors="replace") for label, content in kept.items()}
     facts["purged"] = [label for event in story for label in event["blobs"] if label not in kept]
     if kind == "run":
-        facts["reason"] = ledger.run(facts["id"])["reason"] or "running"
+        facts["reason"] = facts["code"] or "running"
         facts["agents"] = ledger.agents(facts["id"])
-    queue = waiting.of(facts["id"]) if kind in ("run", "ask", "workflow", "swarm", "exec") else []
+    queue = waiting.of(facts["id"]) if kind in (*kinds.by_name(), "exec") else []
     if diff:
         texts["diff"] = Client().ask("GET", "attempts", facts["id"])["diff"]
     if as_json:
         return output.emit(facts | {"queue": queue, "texts": texts, "events": [event["seq"] for event in story]})
 
     if kind == "run":
-        output.fields(
-            {
-                "id": facts["id"],
-                "task": facts["name"],
-                "started": facts["time"],
-                "state": facts["reason"],
-                "detail": facts.get("detail"),
-            }
-        )
-        output.say()
-        output.table(facts["agents"], ("agent", "island", "state", "attempts", "best", "last_turn", "reason"))
-        waiting.show(queue)
-        output.say()
-        return leaderboard(ledger.attempts(facts["id"], limit=10))
+        return show_run(facts["id"])
     observed = facts.pop("observed", {})
     output.fields(facts | observed)
     waiting.show(queue)
@@ -83,6 +74,20 @@ def show(
     for title, text in sections:
         output.block(title, text)
     return None
+
+
+def show_run(name: str) -> None:
+    ledger = lazy.ledger()
+    work = ledger.work(name)
+    state = output.state(work | {"state": work["code"] or work["state"]})
+    output.fields(
+        {"id": name, "task": work["title"], "started": work["started"], "state": state, "detail": work["detail"]}
+    )
+    output.say()
+    output.table(ledger.agents(name), ("agent", "island", "state", "attempts", "best", "last_turn", "reason"))
+    waiting.show(waiting.of(name))
+    output.say()
+    leaderboard(ledger.attempts(name, limit=10))
 
 
 def attest(

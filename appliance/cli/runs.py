@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from appliance.cli import options, output
+from appliance.cli import lazy, output, reports, verbs
 from appliance.cli.client import Client
 from appliance.cli.options import (
     Command,
@@ -19,10 +19,11 @@ from appliance.cli.options import (
     TaskPath,
     task_choice,
 )
+from appliance.cli.verbs import Agent
 from appliance.errors import BadInput
 from appliance.home import Home
+from appliance.runs import RUN
 
-Agent = Annotated[str | None, typer.Option(metavar="NAME", help="By default, every agent.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Return once it has started.")]
 
 
@@ -40,14 +41,14 @@ def run(
     _attend(started, detach, as_json)
 
 
-def _attend(started: dict[str, str], detach: bool, as_json: bool, after: int = 0) -> None:
+def _attend(started: dict[str, str], detach: bool, as_json: bool, after: int = 0, is_watching: bool = False) -> None:
     from appliance.cli import progress
 
     name = started["run"]
     if detach:
         return output.report(as_json, started, name)
-    ending = progress.follow(Client(), name, quiet=as_json, after=after)
-    best = next(iter(options.ledger().attempts(name, limit=1)), None)
+    ending = progress.follow(Client(), name, quiet=as_json, after=after, is_watching=is_watching)
+    best = next(iter(lazy.ledger().attempts(name, limit=1)), None)
     best = best if best and best["score"] is not None else None
     summary = (
         f"The best score is {best['score']!r}, by {best['agent']}: `appliance show {best['id']}`"
@@ -65,16 +66,24 @@ def _attend(started: dict[str, str], detach: bool, as_json: bool, after: int = 0
 
 def list_(as_json: Json = False) -> None:
     """List runs."""
-    found = options.ledger().runs()
-    rows = (each | {"state": each["reason"] or "running", "started": each["started"][:19]} for each in found)
+    found = lazy.ledger().runs()
+    rows = (
+        each | {"state": output.state(each | {"state": each["reason"] or "running"}), "started": each["started"][:19]}
+        for each in found
+    )
     output.emit(found) if as_json else output.table(
         rows, ("id", "task", "state", "started", "attempts", "best"), "No runs yet."
     )
 
 
-def stop(run: RunId, as_json: Json = False) -> None:
-    """Stop a run. Its attempts and worktrees are kept."""
-    output.report(as_json, Client().ask("POST", "runs", run, "stop"), f"Stopped {run}.")
+def show(run: RunId, as_json: Json = False) -> None:
+    """Describe a run, its agents and its best attempts."""
+    reports.show(lazy.ledger().run(run)["id"], as_json=as_json)
+
+
+def watch(run: RunId, as_json: Json = False) -> None:
+    """Follow a run to its end. Ctrl-C leaves it running."""
+    _attend({"run": run}, False, as_json, lazy.ledger().run(run)["resumed"] - 1, is_watching=True)
 
 
 def resume(
@@ -90,17 +99,11 @@ def resume(
     detach: Detach = False,
     as_json: Json = False,
 ) -> None:
-    """Go on with a run that has ended. Conversations and uncommitted work are as they were."""
+    """Go on with a run that has ended, or rewind one. Conversations and uncommitted work are as they were."""
     resumed = Client().resume(
         "runs", run, {"text": text, "commit": commit, "agent": agent, "overrides": overrides or []}
     )
     _attend({"run": run}, detach, as_json, resumed["after"])
-
-
-def send(run: RunId, text: str, agent: Agent = None, as_json: Json = False) -> None:
-    """Send agents a message. It reaches them mid-turn where their harness can take it."""
-    sent = Client().ask("POST", "runs", run, "mail", body={"text": text, "agent": agent})
-    output.report(as_json, sent, f"Sent to {', '.join(sent['to'])}.")
 
 
 def heartbeat(
@@ -143,13 +146,13 @@ def export(
     from appliance.cli.ledger import store_of
     from appliance.repos import handover
 
-    ledger = options.ledger()
+    ledger = lazy.ledger()
     if name.startswith("run-"):
         name = next((each["id"] for each in ledger.attempts(name, limit=1)), name)
-    event = ledger.story(name)[0]
+    event = ledger.story_of(name)[0]
     if event["type"] != "attempt.submitted":
         raise BadInput(f"{name} is neither an attempt nor a run that has one")
-    attempt, plan = event["data"], ledger.story(event["run"])[0]["data"]
+    attempt, plan = event["data"], ledger.story_of(event["run"])[0]["data"]
     message = f"{output.safe(attempt['title'])}\n\nAttempt: {attempt['id']}\n"
     with store_of(Home(), event["run"], attempt["id"]) as store:
         commit = handover.export(store, plan["seed"], attempt["commit"], plan["origin"], repo, branch, message)
@@ -159,4 +162,4 @@ def export(
 
 
 COMMANDS: list[Command] = [run]
-GROUPS: Groups = {"runs": ("List and steer runs.", [list_, stop, resume, send, heartbeat, export])}
+GROUPS: Groups = verbs.group(RUN, list_, show, watch, resume, heartbeat, export)

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from appliance.cli import forks, options, output, waiting
+from appliance.cli import forks, options, output, verbs, waiting
 from appliance.cli.client import Client
 from appliance.cli.forks import KeyFile, Swarm
 from appliance.cli.options import Command, Groups, Json, PolicyName
 from appliance.errors import BadInput
+from appliance.swarms import SWARM
 
 Row = dict[str, Any]
 
@@ -40,10 +41,7 @@ def create(
 
 def list_(as_json: Json = False) -> None:
     """List the swarms."""
-    found = Client().ask("GET", "swarms")
-    output.emit(found) if as_json else output.table(
-        found, ("name", "state", "revision", "agents", "description"), "No swarms yet."
-    )
+    verbs.show_list(SWARM, ("name", "state", "revision", "agents", "description"), as_json)
 
 
 def show(
@@ -73,6 +71,7 @@ def show(
         ("Plugins", "plugins", ("id", "mode", "commit", "draft", "state", "reason")),
         ("Proposals", "proposals", ("id", "author", "base", "time")),
         ("Forks", "forks", ("id", "source", "status", "frontier", "passed", "score", "tokens", "usd")),
+        ("Commits kept from turns that did not count, for `export --from TURN`", "kept", ("time", "agent", "turn")),
         ("Runaway exchanges that were bounded", "limits", ("time", "scope", "limit", "reason")),
     ):
         if found[key]:
@@ -194,7 +193,10 @@ def listen(
 def export(
     swarm: Swarm,
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    source: Annotated[str | None, typer.Option("--from", metavar="ID", help="A Revision, proposal or Fork.")] = None,
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="ID", help="A Revision, proposal, Fork, or turn whose commits were kept."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a Snapshot of Main as it is now. It has no secrets, mail or plugin state."""
@@ -217,24 +219,10 @@ def export(
     output.report(as_json, {"snapshot": str(folder)}, f"Wrote {folder}.")
 
 
-def stop(swarm: Swarm, as_json: Json = False) -> None:
-    """Stop its agents and plugins. Mail is kept, and a turn that is cut short is taken again."""
-    output.report(as_json, Client().ask("POST", "swarms", swarm, "stop"), f"Stopped {swarm}.")
-
-
-def resume(swarm: Swarm, as_json: Json = False) -> None:
-    """Start a stopped swarm again."""
-    output.report(as_json, Client().resume("swarms", swarm), f"Resumed {swarm}.")
-
-
 COMMANDS: list[Command] = []
-GROUPS: Groups = {
-    "swarm": (
-        "Self-evolving swarms, and their signed Revisions.",
-        [
-            *(create, list_, show, send, chat, events),
-            *(forks.propose, forks.fork, forks.test, forks.approve, forks.deny, forks.revisions),
-            *(secret, listen, export, stop, resume),
-        ],
-    )
-}
+GROUPS: Groups = verbs.group(
+    SWARM,
+    *(create, list_, show, send, chat, events),
+    *(forks.propose, forks.fork, forks.test, forks.approve, forks.deny, forks.revisions),
+    *(secret, listen, export),
+)

@@ -1,8 +1,10 @@
 """Backups, clean-up, monitoring and the system service."""
 
+import json
 import os
 import sys
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +46,23 @@ def metrics() -> None:
         sys.stdout.buffer.write(answer.read())
 
 
+def _pauser(home: Home) -> Callable[[str], AbstractContextManager[object]]:
+    """Return a function that has the supervisor pause a volume's sandbox for as long as a block lasts."""
+    client = Client(home)
+
+    @contextmanager
+    def paused(volume: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(NotRunning):
+                if volume.partition(".")[0] in (work["id"] for work in client.ask("GET", "work", state="running")):
+                    answer = stack.enter_context(closing(client.open("POST", "backups", "pauses", volume)))
+                    if error := json.loads(answer.readline() or "{}").get("error"):
+                        raise Failure(f"the volume {volume} cannot be read whole: {error}")
+            yield
+
+    return paused
+
+
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .tar.gz.")],
     keys: Annotated[bool, typer.Option("--keys", help="With the signing key and all other keys.")] = False,
@@ -56,7 +75,7 @@ def backup(
     home = _own_home()
     if os.geteuid() and not no_volumes and any(home.volumes.glob("*")):
         raise BadInput("volumes belong to sandboxes' uids; run this as root or under `podman unshare`, or --no-volumes")
-    done = take(home, file.absolute(), keys=keys, volumes=not no_volumes)
+    done = take(home, file.absolute(), keys=keys, volumes=not no_volumes, paused=_pauser(home))
     try:
         with suppress(NotRunning):
             Client(home).ask("POST", "backups", body={"sha256": done.sha256, "events": done.events, "keys": keys})

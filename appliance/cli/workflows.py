@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from appliance.cli import asks, output, waiting
-from appliance.cli.asks import Detach, Event, Id, PatchFile
+from appliance.cli import asks, output, verbs, waiting
+from appliance.cli.asks import Detach, PatchFile
 from appliance.cli.client import Client
 from appliance.cli.options import Command, Groups, Json, PolicyName, policy_choice
+from appliance.cli.verbs import Event, Id
 from appliance.errors import BadInput
+from appliance.workflows import ASK, WORKFLOW
 
 Source = Annotated[str, typer.Argument(metavar="FILE", help="A script, a saved workflow's name or a workflow's id.")]
 Args = Annotated[str | None, typer.Option("--args", metavar="JSON", help="The script's `args`.")]
@@ -62,7 +64,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a script that directs agents, in a sandbox. Ctrl-C stops it."""
-    body = asks.crew(
+    body = asks.agent_options(
         repo,
         policy,
         mode=mode,
@@ -107,13 +109,8 @@ def resume(
 def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None:
     """Follow a workflow to its end. Ctrl-C leaves it running."""
     found = Client().ask("GET", "workflows", name)
-    if not found["ended"]:
-        for event in Client().lines("GET", "events", run=name, after=found["since"], follow=True):
-            if event["type"] == "workflow.ended":
-                break
-            if event["type"] == "sandbox.queued":
-                output.note(f"{event['actor']} is {waiting.of_event(event)}")
-            _narrate(event)
+    for event in () if found["ended"] else verbs.events(Client(), WORKFLOW, found["id"], found["since"]):
+        _narrate(event)
     _conclude(name, patch_file, as_json)
 
 
@@ -121,11 +118,12 @@ def _attend(started: dict[str, Any], patch_file: Path | None, detach: bool, as_j
     if detach:
         return output.report(as_json, started, started["id"])
     output.note(f"{started['id']} is running")
-    asks.follow(Client(), "workflows", started, _narrate)
+    verbs.attend(Client(), WORKFLOW, started["id"], started.get("after", 0), _narrate)
     _conclude(started["id"], patch_file, as_json)
 
 
 def _narrate(event: Event) -> None:
+    asks.narrate(event)
     kind, data, time = event["type"], event["data"], event["time"][11:19]
     if kind == "workflow.logged":
         output.note(f"{time}  {'phase: ' * data['is_phase']}{output.cell(data['text'], 300)}")
@@ -159,15 +157,12 @@ def _conclude(name: str, patch_file: Path | None, as_json: bool) -> None:
 
 def list_(as_json: Json = False) -> None:
     """List workflows."""
-    found = Client().ask("GET", "workflows")
-    rows = (each | {"started": each["started"][:19]} for each in found)
-    columns = ("id", "name", "state", "phase", "children", "started")
-    output.emit(found) if as_json else output.table(rows, columns, "No workflows yet.")
+    verbs.show_list(WORKFLOW, ("id", "name", "state", "phase", "children", "started"), as_json)
 
 
-def status(name: Id, as_json: Json = False) -> None:
+def show(name: Id, as_json: Json = False) -> None:
     """Describe a workflow: its children, its result, and any question that it is waiting on."""
-    found = Client().ask("GET", "workflows", name) | {"queue": waiting.of(name)}
+    found = verbs.describe(WORKFLOW, name)
     if as_json:
         return output.emit(found)
     shown = ("id", "name", "state", "code", "detail", "phase", "tokens", "result")
@@ -178,6 +173,11 @@ def status(name: Id, as_json: Json = False) -> None:
     for question in found["questions"]:
         if not question["answered"]:
             output.say(f"\n{_question(question['id'], question)}")
+
+
+def status(name: Id, as_json: Json = False) -> None:
+    """The same as `show`."""
+    show(name, as_json)
 
 
 def answer(
@@ -201,11 +201,6 @@ def pause(name: Id, as_json: Json = False) -> None:
     output.report(as_json, done, f"{name} is {done['state']}.")
 
 
-def stop(name: Id, as_json: Json = False) -> None:
-    """Stop a workflow and its children now. It can be resumed."""
-    output.report(as_json, Client().ask("POST", "workflows", name, "stop"), f"Stopped {name}.")
-
-
 def save(
     source: Source,
     name: Annotated[str | None, typer.Option(help="By default, the file's.")] = None,
@@ -216,16 +211,8 @@ def save(
     output.report(as_json, done, f"Saved {done['name']}.")
 
 
-def rm(name: Id, as_json: Json = False) -> None:
-    """Remove a workflow's files, so that it cannot be resumed. The ledger keeps its record."""
-    output.report(as_json, Client().ask("DELETE", "workflows", name), f"Removed {name}.")
-
-
 COMMANDS: list[Command] = [asks.ask]
 GROUPS: Groups = {
-    "asks": ("Earlier asks.", [asks.list_, asks.show, asks.patch, asks.stop, asks.rm]),
-    "workflow": (
-        "Scripts that direct many agents.",
-        [run, resume, list_, status, watch, answer, patch, pause, stop, save, rm],
-    ),
+    **verbs.group(ASK, asks.list_, asks.show, asks.watch, asks.resume, asks.patch),
+    **verbs.group(WORKFLOW, run, resume, list_, show, status, watch, answer, patch, pause, save),
 }

@@ -1,13 +1,14 @@
 """What the audit views show."""
 
-import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from appliance.errors import NotFound
+from appliance.gateway.calls import condition
+from appliance.gateway.tables import USAGE
 from appliance.ledger import bodies, transcript
-from appliance.ledger.reader import USAGE, Reader, Row, call_filter, where
+from appliance.ledger.reader import Reader, Row, where
 from appliance.workers import chunks
 
 MAX_GROUPS = 200
@@ -18,8 +19,7 @@ _SUMS = ", ".join(f"total({name}) AS {name}" for name in ("calls", "denied", "un
 def landmarks(ledger: Reader, clause: str, parameters: Sequence[Any], limit: int) -> list[Row]:
     """The events themselves, newest first."""
     found = f"SELECT seq FROM landmarks{clause} ORDER BY seq DESC LIMIT ?"
-    query = f"SELECT line FROM events WHERE seq IN ({found}) ORDER BY seq DESC"
-    return [json.loads(row["line"]) for row in ledger.rows(query, *parameters, limit)]
+    return ledger.events_where(f"WHERE seq IN ({found}) ORDER BY seq DESC", *parameters, limit)
 
 
 def of_kind(ledger: Reader, kind: str, run: str | None, limit: int) -> list[Row]:
@@ -63,7 +63,7 @@ def overview(ledger: Reader, run: str | None, limit: int) -> Row:
 
 def calls(ledger: Reader, limit: int, **filters: Any) -> list[Row]:
     """Newest first."""
-    clause, parameters = call_filter(**filters)
+    clause, parameters = condition(**filters)
     return list(ledger.rows(f"SELECT * FROM calls{clause} ORDER BY seq DESC LIMIT ?", *parameters, limit))
 
 
@@ -72,8 +72,7 @@ def call(ledger: Reader, name: str) -> Row:
     if not (row := ledger.row("SELECT * FROM calls WHERE id = ?", name)):
         raise NotFound(f"there is no call {name}")
     story = ledger.story(name)
-    query = "SELECT line FROM events WHERE subject = ? ORDER BY seq DESC LIMIT 20"
-    reads = [json.loads(each["line"]) for each in ledger.rows(query, f"{name}/bodies")]
+    reads = ledger.events_where("WHERE subject = ? ORDER BY seq DESC LIMIT 20", f"{name}/bodies")
     return row | {
         "sandbox": story[0]["data"].get("sandbox"),
         "problem": story[-1]["data"].get("problem"),

@@ -6,7 +6,7 @@ from typing import TypeVar
 from appliance.dashboard import audit
 from appliance.errors import BadInput, NotFound
 from appliance.ledger.reader import Reader, Row, where
-from appliance.runs import lineage
+from appliance.runs import lineage, queries
 
 T = TypeVar("T")
 MAX_DOTS, MAX_STEPS = 500, 1500
@@ -15,22 +15,22 @@ SPENT = "total(usd) AS usd, total(calls) AS calls, total(unpriced) AS unpriced"
 
 def listing(ledger: Reader, limit: int) -> list[Row]:
     spent = {row["run"]: row for row in ledger.rows(f"SELECT run, {SPENT} FROM spend GROUP BY run")}
-    return [run | spent.get(run["id"], {"usd": 0}) for run in ledger.runs()[: -limit - 1 : -1]]
+    return [run | spent.get(run["id"], {"usd": 0}) for run in queries.runs(ledger)[: -limit - 1 : -1]]
 
 
 def summary(ledger: Reader, run: str) -> Row:
-    row = ledger.run(run)
+    row = queries.run(ledger, run)
     plan = ledger.event(row["seq"])["data"] | ledger.event(row["resumed"])["data"]
     query = f"SELECT {SPENT} FROM spend WHERE run = ?1 AND instr(principal || '/', ?1 || '/' || ?2 || '/') = 1"
     agents = [
         agent
         | {key: plan["seats"][agent["agent"]][key] for key in ("runtime", "model")}
         | (ledger.row(query, run, agent["agent"]) or {})
-        for agent in ledger.agents(run)
+        for agent in queries.agents(ledger, run)
     ]
     return row | {
         "description": plan["task"]["config"]["task"]["description"],
-        "detail": ledger.story(run)[-1]["data"].get("detail"),
+        "detail": ledger.value("SELECT detail FROM work WHERE id = ?", run),
         "seed": plan["seed"],
         "agents": agents,
         "totals": audit.totals(ledger, run),
@@ -44,7 +44,7 @@ def thinned(items: Sequence[T], most: int) -> Sequence[T]:
 
 def scores(ledger: Reader, run: str) -> Row:
     """Each agent's records, and a sample of all scores. A point is an attempt's id, agent, time and score."""
-    sign = 1 if ledger.run(run)["direction"] == "maximize" else -1
+    sign = 1 if queries.run(ledger, run)["direction"] == "maximize" else -1
     query = """SELECT id, agent, time, score FROM attempts
         WHERE run = ? AND score IS NOT NULL AND budget_class = 'real' AND NOT archived ORDER BY seq"""
     points = ledger.database.execute(query, (run,)).fetchall()
@@ -65,7 +65,7 @@ def attempt(ledger: Reader, name: str) -> Row:
     """By id, or by the start of its commit. `parent` is the attempt that it was built on."""
     query = """SELECT *, (SELECT id FROM attempts WHERE run = own.run AND "commit" = own.base) AS parent
         FROM attempts AS own WHERE id = ?"""
-    if row := ledger.row(query, ledger.story(name)[0]["data"]["id"]):
+    if row := ledger.row(query, queries.story(ledger, name)[0]["data"]["id"]):
         return row
     raise BadInput(f"{name} is not an attempt")
 
@@ -76,7 +76,7 @@ def bases_of(ledger: Reader, run: str) -> dict[str, str]:
 
 def family(ledger: Reader, run: str, limit: int, only_best: bool) -> list[Row]:
     """Newest first. `leads_to_best` marks the best attempt and those that it was built on."""
-    best = [each["commit"] for each in ledger.attempts(run, limit=1) if each["score"] is not None]
+    best = [each["commit"] for each in queries.attempts(ledger, run, limit=1) if each["score"] is not None]
     line = {*best, *lineage.ancestors(bases_of(ledger, run), best[0])} if best else set()
     query = """SELECT id, agent, "commit", base, title, time, status, score, archived, budget_class FROM attempts
         WHERE run = ? ORDER BY seq DESC"""
@@ -122,7 +122,7 @@ def turn(ledger: Reader, name: str) -> Row:
 
 def notes(ledger: Reader, run: str, limit: int) -> list[Row]:
     """The latest version of each note and shared skill, newest first."""
-    ledger.run(run)
+    queries.run(ledger, run)
     query = """SELECT agent, island, kind, path, blob, size, time, number, max(seq) AS seq FROM shared WHERE run = ?
         GROUP BY island, kind, agent, path HAVING blob IS NOT NULL ORDER BY seq DESC, number LIMIT ?"""
     return list(ledger.rows(query, run, limit))

@@ -12,6 +12,7 @@ from aiohttp import web
 from appliance import workers
 from appliance.caller import Caller
 from appliance.door.environment import FORWARD
+from appliance.door.events import DoorDenied
 from appliance.egress import mirror
 from appliance.egress.proxy import Proxy
 from appliance.errors import Failure
@@ -117,7 +118,7 @@ class Door:
 
 async def _unknown(caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
     reason = f"this door does not serve {request.method} {request.path[:100]!a}"
-    await caller.refuse("door.denied", reason=reason)
+    await caller.refuse(DoorDenied(reason=reason))
     return web.json_response({"error": reason}, status=403)
 
 

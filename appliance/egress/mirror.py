@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 
 from appliance import workers
 from appliance.caller import Caller
+from appliance.egress.events import PackageDenied, PackageServed
 from appliance.errors import NotFound
 from appliance.network import Network
 from appliance.policy.decide import Grant
@@ -76,8 +77,8 @@ class Mirror:
         cached = await self._in_thread(caller, self._index.fetch, name, replace(file, url=urljoin(page.url, file.url)))
         # Installers read a wheel in several ranges. That is one download.
         if cached.name not in (recorded := self._recorded.setdefault(caller, set())):
-            download = {"package": project, "file": name, "sha256": cached.name, "bytes": cached.stat().st_size}
-            await caller.record("package.served", download)
+            size = cached.stat().st_size
+            await caller.record(PackageServed(package=project, file=name, sha256=cached.name, bytes=size))
             recorded.add(cached.name)
         return web.FileResponse(cached)
 
@@ -102,7 +103,7 @@ class Mirror:
         return await asyncio.shield(work)
 
     async def _refuse(self, caller: Caller, project: str, reason: str) -> web.Response:
-        await caller.refuse("package.denied", package=project, reason=reason)
+        await caller.refuse(PackageDenied(package=project, reason=reason))
         return web.Response(status=403, text=f"{reason}\n")
 
 

@@ -10,6 +10,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from appliance.caller import Caller
+from appliance.egress.events import EgressClosed, EgressDenied, EgressOpened
 from appliance.egress.routing import Ask, Denied, Router
 from appliance.egress.tunnels import CONNECT_SECONDS, Reader, Traffic, Writer, dial, splice
 from appliance.errors import Failure
@@ -50,20 +51,20 @@ class Proxy:
                 async with caller.lookups:
                     route = await self._router.route(host, port, caller.grant, question)
             except OSError:
-                await caller.refuse("egress.denied", via=via, host=host, port=port, reason="the name did not resolve")
+                await caller.refuse(EgressDenied(via=via, host=host, port=port, reason="the name did not resolve"))
                 raise
-            egress, traffic = new_id("egress", 8), Traffic(route)
+            egress = new_id("egress", 8)
+            traffic = Traffic(route)
             with caller.only_while(lambda grant: question(grant, route.private).allowed):
-                await caller.record(
-                    "egress.opened", {"id": egress, "via": via, "host": host, "port": port, "rule": route.rule}
-                )
+                await caller.record(EgressOpened(id=egress, via=via, host=host, port=port, rule=route.rule))
                 try:
                     yield traffic
                 finally:
-                    counts = {"address": traffic.address, "sent": traffic.sent, "received": traffic.received}
-                    await caller.record("egress.closed", {"id": egress, **counts})
+                    await caller.record(
+                        EgressClosed(id=egress, address=traffic.address, sent=traffic.sent, received=traffic.received)
+                    )
         except Denied as denial:
-            await caller.refuse("egress.denied", via=via, host=host, port=port, reason=str(denial))
+            await caller.refuse(EgressDenied(via=via, host=host, port=port, reason=str(denial)))
             raise
 
     async def connect(self, caller: Caller, target: str, reader: Reader, writer: Writer) -> None:
@@ -83,9 +84,7 @@ class Proxy:
 
     async def forward(self, caller: Caller, name: str, reader: Reader, writer: Writer) -> None:
         if not (rule := caller.grant.envelope.forwards.get(name)):
-            return await caller.refuse(
-                "egress.denied", via="forward", host=None, port=None, reason=f"there is no forward {name[:40]!a}"
-            )
+            return await caller.refuse(EgressDenied(via="forward", reason=f"there is no forward {name[:40]!a}"))
 
         def ask(grant: Grant, private: bool) -> Verdict:
             key = f"{grant.role}.forwards.{name}"

@@ -26,6 +26,7 @@ from appliance.gateway.admission import Refused, Request
 from appliance.gateway.budgets import Budgets, Hold, OutOfBudget
 from appliance.gateway.costs import FREE, Charge, Quote
 from appliance.gateway.dialects import Dialect
+from appliance.gateway.events import CallDenied, CallEnded, CallStarted
 from appliance.gateway.exchange import Exchange, error_response
 from appliance.gateway.prompts import Counts
 from appliance.gateway.providers import Provider, Providers
@@ -76,8 +77,16 @@ class Call:
 class KeptBody(NamedTuple):
     """What an event holds of a request or an answer."""
 
-    data: dict[str, Any]
+    size: int
+    digest: str | None
+    """Only if the body is not kept."""
     blobs: Blobs
+
+
+class Orphan(NamedTuple):
+    principal: str
+    timer: asyncio.Task[None]
+    """It ends the call at a halt or a deadline."""
 
 
 def _log_if_unexpected(task: asyncio.Task[Any]) -> None:
@@ -94,15 +103,14 @@ class Gateway:
         self.providers = providers
         self._ledger = ledger
         self._network = network
-        self._host = host
         self._budgets = Budgets(ledger, host)
         self._counts = Counts()
         self._counted: WeakSet[Caller] = WeakSet()
         """Those whose prompts are large enough for the provider's counts to be worth keeping."""
         self._room = bodies.Room()
         self._relaying: dict[asyncio.Task[Any], Exchange] = {}
-        self._orphans: set[asyncio.Task[None]] = set()
-        """Each waits for the end of an answer whose sandbox has ended."""
+        self._orphans: dict[asyncio.Task[Any], Orphan] = {}
+        """By the task that relays it, each call whose sandbox has ended."""
         self._last_call = 0
         self._has_prices = False
         self._route = lru_cache(256)(self._find_route)
@@ -115,8 +123,15 @@ class Gateway:
     async def close(self) -> None:
         for task in self._relaying:
             task.cancel()
-        await asyncio.gather(*self._orphans)
+        await asyncio.gather(*(orphan.timer for orphan in self._orphans.values()))
         await self._session.close()
+
+    async def cut_off_orphans(self, scope: str) -> None:
+        """End the calls that have outlived their sandboxes, and wait until they are recorded."""
+        ending = {task: orphan for task, orphan in self._orphans.items() if within(orphan.principal, scope)}
+        for task in ending:
+            task.cancel()
+        await asyncio.gather(*(orphan.timer for orphan in ending.values()))
 
     async def serve(self, caller: Caller, client: web.BaseRequest) -> web.StreamResponse:
         guess = dialects.MESSAGES if "anthropic-version" in client.headers else dialects.CHAT
@@ -134,7 +149,7 @@ class Gateway:
         except Refused as refusal:
             if isinstance(refusal, OutOfBudget):
                 caller.out_of_budget = str(refusal)
-            await caller.refuse("call.denied", model=refusal.model, status=refusal.status, reason=str(refusal))
+            await caller.refuse(CallDenied(model=refusal.model, status=refusal.status, reason=str(refusal)))
             return error_response(dialect or guess, refusal.status, str(refusal))
         except Failure as failure:
             return error_response(dialect or guess, 503, str(failure))
@@ -169,8 +184,9 @@ class Gateway:
         exchange = self._relaying.get(task)
         is_unfinished = exchange is not None and not exchange.meter.final
         if is_unfinished and len(self._orphans) < MAX_ORPHANS and not self._is_halted(caller):
-            self._orphans.add(orphan := asyncio.create_task(self._see_out(caller, task)))
-            orphan.add_done_callback(self._orphans.discard)
+            timer = asyncio.create_task(self._see_out(caller, task))
+            self._orphans[task] = Orphan(caller.principal, timer)
+            timer.add_done_callback(lambda _: self._orphans.pop(task))
         else:
             caller.adopt(task)
 
@@ -261,18 +277,25 @@ class Gateway:
         task = cast(asyncio.Task[Any], asyncio.current_task())
         # 5.
         call.id = self._new_call()
-        route: dict[str, Any] = {
-            "api": request.dialect.name,
-            "model": request.model,
-            "provider": call.provider.name,
-            "key": key.fingerprint,
-            "rule": call.caller.grant.model(request.model).reason,
-        }
         if hold and hold.lowered_cap is not None:
-            route["lowered_cap"] = hold.lowered_cap
             exchange.on_reaching_cap = call.note_cut_off
         charge = hold.charge if hold else FREE
-        started = self._record(call, "call.started", route, charge, await self._keep("request", call.body))
+        kept = await self._keep("request", call.body)
+        event = CallStarted(
+            id=call.id,
+            api=request.dialect.name,
+            model=request.model,
+            provider=call.provider.name,
+            key=key.fingerprint,
+            rule=call.caller.grant.model(request.model).reason,
+            lowered_cap=hold.lowered_cap if hold else None,
+            usage=charge.usage,
+            usd=charge.usd,
+            bytes=kept.size,
+            request_sha256=kept.digest,
+        )
+        started = call.caller.record(event, kept.blobs)
+        del kept  # so that a large body can be freed once it is sent
         try:
             await started
             # 6.
@@ -297,31 +320,29 @@ class Gateway:
             if not estimated:
                 usage = call.charge.usage
                 self._counts.remember(call.owner, call.request.prefixes, usage.tokens - usage.output)
-        ending = {
-            "status": exchange.status,
-            "problem": exchange.problem or (None if exchange.received else "the call was cut off"),
-            "estimated": estimated,
-            "reported": meter.report,
-            "stored": sorted(meter.stored),
-        }
         answer = b"".join(exchange.received)
         try:
             kept = await self._keep("response", answer)
         except asyncio.CancelledError:  # the call is over, and this is all that is left of it
             kept = await self._keep("response", answer)
-        await self._record(call, "call.ended", ending, call.charge, kept)
+        event = CallEnded(
+            id=call.id,
+            status=exchange.status,
+            problem=exchange.problem or (None if exchange.received else "the call was cut off"),
+            estimated=estimated,
+            reported=meter.report,
+            stored=sorted(meter.stored),
+            usage=call.charge.usage,
+            usd=call.charge.usd,
+            bytes=kept.size,
+            response_sha256=kept.digest,
+        )
+        await call.caller.record(event, kept.blobs)
 
     async def _keep(self, name: str, body: bytes) -> KeptBody:
-        host = self._host()
-        if host and host.bodies == "digests":
-            return KeptBody({"bytes": len(body), f"{name}_sha256": await bodies.digest(body)}, {})
-        return KeptBody({"bytes": len(body)}, {name: await self._ledger.keep(body)})
-
-    def _record(
-        self, call: Call, kind: str, data: dict[str, Any], charge: Charge, body: KeptBody
-    ) -> asyncio.Future[None]:
-        data |= {"id": call.id, "usage": vars(charge.usage), "usd": charge.usd, **body.data}
-        return call.caller.record(kind, data, body.blobs)
+        if not self._ledger.keeps_bodies:
+            return KeptBody(len(body), await bodies.digest(body), {})
+        return KeptBody(len(body), None, {name: await self._ledger.keep(body)})
 
     def _new_call(self) -> str:
         """Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over."""

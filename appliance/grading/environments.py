@@ -7,16 +7,19 @@ from collections import defaultdict
 from typing import Literal
 
 from appliance.errors import Failure
+from appliance.grading.events import EnvironmentBuilt
 from appliance.ids import new_id
 from appliance.launch import runtime
+from appliance.launch.controls import Controls
 from appliance.launch.images import Say
 from appliance.launch.launcher import Job, Launcher
-from appliance.ledger.writer import Fact
+from appliance.ledger.writer import Fact, Ledger
 from appliance.policy.model import Policy
 from appliance.tasks.snapshot import GRADER, SEED, Snapshot
 from graders import archive, places
 from sandbox.live import Stream
 from sandbox.spec import Command, Mount
+from sandbox.volumes import Volumes
 
 Side = Literal["workspace", "grader"]
 """The workspace's environment is for harnesses and candidates. A grader's is built apart, with more in it."""
@@ -30,8 +33,12 @@ def use(environment: Mount | None) -> tuple[tuple[Mount, ...], dict[str, str]]:
 
 
 class Environments:
-    def __init__(self, launcher: Launcher, code: Mount) -> None:
-        self._launcher, self._code = launcher, code
+    def __init__(self, ledger: Ledger, controls: Controls, launcher: Launcher, volumes: Volumes, code: Mount) -> None:
+        self._ledger = ledger
+        self._controls = controls
+        self._launcher = launcher
+        self._volumes = volumes
+        self._code = code
         self._building: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ensure(
@@ -46,13 +53,13 @@ class Environments:
         if not any(commands.values()):
             return None
         inputs = (SEED, GRADER) if commands["grader"] else (SEED,)
-        access = self._launcher.controls.effective(policy).setup.model_dump(mode="json", exclude={"limits"})
+        access = self._controls.effective(policy).setup.model_dump(mode="json", exclude={"limits"})
         recipe = [side, image, commands, [task.digests[name] for name in inputs], access]
         key = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()
 
         async with self._building[key]:
-            name = self._launcher.ledger.setting(f"environment/{key}")
-            if not name or not self._launcher.volumes.exists(name):
+            name = self._ledger.setting(f"environment/{key}")
+            if not name or not self._volumes.exists(name):
                 say(f"installing the {side}'s dependencies")
                 name = new_id("environment")
                 files = {"checkout": task.folder / SEED} | (
@@ -61,17 +68,17 @@ class Environments:
                 command = Command(
                     runtime.python("graders.environment"), inputs={"job.json": json.dumps(commands).encode(), **files}
                 )
-                volume = self._launcher.volumes.open(name, places.ENVIRONMENT)
+                volume = self._volumes.open(name, places.ENVIRONMENT)
                 job = Job(f"{principal}/setup", "setup", policy, image, command, volume=volume, read_only=(self._code,))
                 try:
                     log = await self._install(job, say)
                 except BaseException:
-                    await self._launcher.volumes.remove(name)
+                    await self._volumes.remove(name)
                     raise
-                data = {"id": key, "side": side, "volume": name, "commands": commands}
-                kept = await self._launcher.ledger.keep_all({"log": log})
-                await self._launcher.ledger.append(Fact("environment.built", job.principal, data, blobs=kept))
-        return Mount(self._launcher.volumes.open(name, places.ENVIRONMENT).mounts[0].source, places.ENVIRONMENT)
+                built = EnvironmentBuilt(id=key, side=side, volume=name, commands=commands)
+                kept = await self._ledger.keep_all({"log": log})
+                await self._ledger.append(Fact(built, job.principal, blobs=kept))
+        return Mount(self._volumes.open(name, places.ENVIRONMENT).mounts[0].source, places.ENVIRONMENT)
 
     async def _install(self, job: Job, say: Say) -> bytes:
         log = bytearray()

@@ -14,14 +14,17 @@ from appliance.grading.link import Link
 from appliance.grading.results import Result
 from appliance.home import Home
 from appliance.launch import runtime
+from appliance.launch.controls import Controls
 from appliance.launch.images import Images, Say
 from appliance.launch.launcher import Job, Launcher, Session
+from appliance.ledger.writer import Ledger
 from appliance.policy.model import Policy, Role
 from appliance.tasks.snapshot import GRADER, PRIVATE, SEED, Snapshot
 from appliance.workers import jsontext
 from graders import archive
 from sandbox.live import Capture
 from sandbox.spec import Command, Mount, Outcome
+from sandbox.volumes import Volumes
 
 GRACE_SECONDS = 2
 """Beyond `grader.timeout`, so that a grader which times its own child can still say so."""
@@ -76,10 +79,15 @@ class Bench:
 
 
 class Grading:
-    def __init__(self, home: Home, launcher: Launcher, images: Images) -> None:
-        self._home, self._launcher, self._images = home, launcher, images
+    def __init__(
+        self, home: Home, ledger: Ledger, controls: Controls, launcher: Launcher, volumes: Volumes, images: Images
+    ) -> None:
+        self._home = home
+        self._controls = controls
+        self._launcher = launcher
+        self._images = images
         self._code = runtime.for_grading(home.cache / "code")
-        self._environments = Environments(launcher, self._code)
+        self._environments = Environments(ledger, controls, launcher, volumes, self._code)
 
     async def prepare(self, task: Snapshot, policy: Policy, principal: str, say: Say) -> Bench:
         self._check_allowed(task, policy)
@@ -99,7 +107,7 @@ class Grading:
         )
 
     def _check_allowed(self, task: Snapshot, policy: Policy) -> None:
-        rules = self._launcher.controls
+        rules = self._controls
         if task.config.grader.separation == "shared" and not rules.effective(policy).grader.allow_shared:
             raise BadInput(
                 "the task asks for grader.separation: shared, where a candidate can forge its score. "

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from appliance.errors import BadInput, Failure
+from appliance.gateway import calls
 from appliance.ledger.reader import Reader
 
 PREDICATE = "urn:sandbox-appliance:score:v1"
@@ -19,9 +20,10 @@ def subject(ledger: Reader, name: str) -> dict[str, Any]:
     if not graded or graded["data"]["score"] is None:
         raise Failure(f"{name} has no score to attest")
     run, result = submitted["run"], graded["data"]
+    if ledger.setting(f"erased/{run}"):
+        raise Failure(f"{run} has been purged, and with it the grader's settings that a receipt names")
     task = ledger.story(run)[0]["data"]["task"]
     grader = ledger.story(result["sandboxes"][0])[0]["data"]
-    calls = "SELECT count(*) AS count, max(seq) AS last_event FROM calls WHERE principal = ? AND seq < ?"
     return {
         "attempt": result["id"],
         "run": run,
@@ -42,7 +44,7 @@ def subject(ledger: Reader, name: str) -> dict[str, Any]:
         },
         "ledger": {
             "event": graded["seq"],
-            "model_calls": ledger.row(calls, submitted["actor"], submitted["seq"]),
+            "model_calls": calls.made_before(ledger, submitted["actor"], submitted["seq"]),
             "checkpoint": ledger.checkpoint(),
         },
     }

@@ -19,6 +19,7 @@ from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.live import Capture
 from sandbox.sandboxes import AttestationFailed
 from sandbox.spec import Command
+from sandbox.volumes import Volumes
 
 PRELUDE = """\
 import ctypes, errno, os, socket, sys, time, urllib.error, urllib.request
@@ -183,7 +184,7 @@ def _checks(policy: Policy, host: HostPolicy | None) -> list[Check]:
 
 
 async def examine(
-    launcher: Launcher, policy: Policy, image: str, scratch: Path, principal: str, say: Say
+    launcher: Launcher, host: HostPolicy | None, policy: Policy, image: str, scratch: Path, principal: str, say: Say
 ) -> list[dict[str, Any]]:
     touched: list[object] = []
 
@@ -199,7 +200,7 @@ async def examine(
     ):
         arguments = [str(canary), str(server.sockets[0].getsockname()[1]), abstract]
         findings = []
-        for check in _checks(policy, launcher.controls.host):
+        for check in _checks(policy, host):
             say(check.claim)
             touched.clear()
             command = Command(["python3", "-c", PRELUDE + check.code, *arguments])
@@ -218,17 +219,17 @@ async def examine(
         return findings
 
 
-def notes(launcher: Launcher, policy: Policy) -> list[dict[str, str]]:
+def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[dict[str, str]]:
     """Return what this host does less well than it could, though no check fails for it."""
     found = []
-    if why_soft := launcher.volumes.why_soft:
+    if why_soft := volumes.why_soft:
         finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
         found.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
     run_memory = sum(envelope.limits.memory for envelope in (policy.harness, policy.grader, policy.candidate))
-    if run_memory > launcher.queue.capacity:
+    if run_memory > capacity:
         finding = (
             f"A graded run under this policy needs {run_memory >> 20} MiB, "
-            f"and the host can promise {launcher.queue.capacity >> 20} MiB"
+            f"and the host can promise {capacity >> 20} MiB"
         )
         found.append({"finding": finding, "remedy": "add memory, or lower limits.memory in the policy"})
     if not landlock.is_available():

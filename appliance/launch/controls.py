@@ -5,8 +5,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from appliance import workers
+from appliance.documents import Model
 from appliance.errors import Failure, NotFound
 from appliance.ids import within
+from appliance.launch.events import HaltReleased, PolicyApplied, PolicyRecorded
 from appliance.ledger.writer import DISK_FULL, Fact, Ledger
 from appliance.policy import ceiling, compare, files
 from appliance.policy.host import HostPolicy
@@ -21,10 +24,16 @@ class Interrupted(Failure):
     """The operator or a full disk cut this work short. It has no outcome, and may be done again."""
 
 
+class PolicyChoice(Model):
+    policy: str | None = None
+    """A preset, or an absolute path."""
+
+
 class Controls:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.host = ceiling.stored(ledger)
+        ledger.keeps_bodies = not self.host or self.host.bodies == "keep"
         self.halts = {row["scope"] for row in ledger.rows("SELECT scope FROM halts")}
         self._effective: dict[str, Policy] = {}
         self._requested: dict[str | None, Policy] = {}
@@ -39,9 +48,10 @@ class Controls:
         """Whether a harness may use its provider's web search."""
         return ceiling.grant(self.effective(policy), "harness", None).provider_tool("web_search").allowed
 
-    def requested(self, name: str | None) -> Policy:
-        if name and name not in files.PRESETS:  # a file may have changed
-            return ceiling.requested(name, self.host)
+    async def requested(self, name: str | None) -> Policy:
+        """Return the policy that a request names: a file, a preset, or with None the host's."""
+        if name and name not in files.PRESETS:
+            return await workers.run(files.load, name)
         if name not in self._requested:
             self._requested[name] = ceiling.requested(name, self.host)
         return self._requested[name]
@@ -50,18 +60,28 @@ class Controls:
         """What must go before an event that names this policy by its digest."""
         if self._ledger.setting(f"policy/{policy.digest}"):
             return []
-        return [Fact("policy.recorded", "appliance", {"id": policy.digest, "policy": policy.model_dump(mode="json")})]
+        return [Fact(PolicyRecorded(id=policy.digest, policy=policy), "appliance")]
 
     async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
         found = compare.changes(self.host or files.load_host("default"), host)
-        data = {"id": host.digest, "policy": host.model_dump(mode="json"), "changes": [vars(c) for c in found]}
-        await self._ledger.append(Fact("policy.applied", actor, data))
-        self.host, self._effective, self._requested = host, {}, {}
+        await self._ledger.append(Fact(PolicyApplied(id=host.digest, policy=host, changes=found), actor))
+        self.host = host
+        self._ledger.keeps_bodies = host.bodies == "keep"
+        self._effective = {}
+        self._requested = {}
         self._notify()
         return found
 
     def is_halted(self, principal: str) -> bool:
         return any(within(principal, scope) for scope in self.halts)
+
+    def touches(self, work: str) -> bool:
+        """Return whether all or any part of a piece of work is halted."""
+        return self.is_halted(work) or any(within(scope, work) for scope in self.halts)
+
+    def must_wait(self, principal: str) -> bool:
+        """Return whether a halt or a full disk keeps it from working."""
+        return self.is_halted(principal) or not self._ledger.has_room()
 
     def check(self, principal: str) -> None:
         if self.is_halted(principal):
@@ -73,13 +93,13 @@ class Controls:
         if scope not in self.halts:
             others = f"; halted: {', '.join(sorted(self.halts))}" if self.halts else ""
             raise NotFound(f"there is no halt on {'everything' if scope == EVERYTHING else scope}{others}")
-        await self._ledger.append(Fact("halt.released", actor, {"scope": scope}))
+        await self._ledger.append(Fact(HaltReleased(scope=scope), actor))
         self.halts.discard(scope)
         self._notify()
 
     async def until_released(self, principal: str) -> None:
         """Until `check` would pass."""
-        while self.is_halted(principal) or not self._ledger.has_room():
+        while self.must_wait(principal):
             with suppress(TimeoutError):  # the disk gives no notice
                 await asyncio.wait_for(self.changed(), 1)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from appliance import documents
 from appliance.errors import BadInput, NotFound
 from appliance.launch import recipes
+from appliance.launch.events import ImageAdded, ImageBuilt
 from appliance.launch.recipes import Blend
 from appliance.ledger.writer import Fact, Ledger
 from sandbox.engines import HostEngine
@@ -49,9 +50,12 @@ class Images:
             raise BadInput(f"{name!r} is not an image name: use lower-case letters, digits and hyphens")
         image = await self.find(reference)
         if image != self._own(name):
-            data = {"name": name, "engine": self._engine.name, "image": image, "reference": reference}
-            await self._ledger.append(Fact("image.added", actor, data))
+            added = ImageAdded(name=name, engine=self._engine.name, image=image, reference=reference)
+            await self._ledger.append(Fact(added, actor))
         return image
+
+    async def exists(self, image: str) -> bool:
+        return await self._engine.image_id(image) is not None
 
     async def find(self, reference: str) -> str:
         if image := await self._engine.image_id(reference):
@@ -86,5 +90,5 @@ class Images:
             say(f"importing the image {name} into {self._engine.name}")
             await self._engine.import_image(archive, tag)
             image = await self.find(tag)
-            await self._ledger.append(Fact("image.built", "appliance", {"name": name, "image": image}))
+            await self._ledger.append(Fact(ImageBuilt(name=name, image=image), "appliance"))
             return image

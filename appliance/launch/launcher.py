@@ -9,7 +9,7 @@ from appliance.caller import Caller
 from appliance.door import environment
 from appliance.door.door import Door, Routes, Services
 from appliance.ids import within
-from appliance.launch import notices, placement, rooms
+from appliance.launch import events, notices, placement, rooms
 from appliance.launch.controls import HALTED, Controls, Interrupted
 from appliance.launch.memory import Claim
 from appliance.launch.queue import AdmissionQueue, Ticket
@@ -96,12 +96,15 @@ class Session:
 
 class Launcher:
     def __init__(
-        self, sandboxes: Sandboxes, ledger: Ledger, rules: Controls, services: Services, network: Network
+        self, sandboxes: Sandboxes, ledger: Ledger, controls: Controls, services: Services, network: Network
     ) -> None:
-        self.ledger, self.controls, self.volumes = ledger, rules, sandboxes.volumes
-        self.engine, self._engine_for = sandboxes.engine, sandboxes.engine_for
-        self._services, self.network = services, network
-        self.providers = services.gateway.providers
+        self._ledger = ledger
+        self._controls = controls
+        self._services = services
+        self._network = network
+        self._engine_for = sandboxes.engine_for
+        self._paused: dict[str, list[asyncio.Event]] = {}
+        """By a volume's name, what must be set before a sandbox may write to it again."""
         self.pool = Pool(sandboxes)
         self.queue = AdmissionQueue()
         self.sessions: set[Session] = set()
@@ -112,18 +115,18 @@ class Launcher:
         """The sandbox lives for as long as the block. Raises: Interrupted, SandboxError, LedgerError."""
         if self.draining and job.role == "harness":
             await asyncio.Future()  # the supervisor is stopping, and will cancel this
-        self.controls.check(job.principal)
+        self._controls.check(job.principal)
         async with AsyncExitStack() as stack:
             ticket = stack.enter_context(self.queue.enter(job.work, job.principal, job.role, self._claim(job)))
             await self._until_admitted(job, ticket)
-            self.controls.check(job.principal)
+            self._controls.check(job.principal)
             sandbox = await self._prepare(job)
             stack.callback(self.pool.discard, sandbox)
 
-            policy = self.controls.effective(job.policy)
-            grant = ceiling.grant(policy, job.role, self.controls.host)
+            policy = self._controls.effective(job.policy)
+            grant = ceiling.grant(policy, job.role, self._controls.host)
             caller = Caller(
-                self.ledger,
+                self._ledger,
                 job.principal,
                 grant,
                 sandbox.name,
@@ -143,6 +146,8 @@ class Launcher:
             started = self._record_start(session, policy)
             stack.push_async_callback(self._record_end, session)
             await started
+            while job.volume and (pauses := self._paused.get(job.volume.path.name)):
+                await pauses[0].wait()
             if not sandbox.ended:
                 await sandbox.start(await self._connect(session), output)
             yield session
@@ -153,14 +158,34 @@ class Launcher:
             await session.sandbox.close_stdin()
             return await session.wait()
 
+    @asynccontextmanager
+    async def paused(self, volume: str) -> AsyncIterator[None]:
+        """Keep every sandbox from writing to a volume during the block, so that a copy of it is of one moment."""
+        over = asyncio.Event()
+        pauses = self._paused.setdefault(volume, [])
+        pauses.append(over)
+        writers = [each.sandbox for each in self.sessions if each.job.volume and each.job.volume.path.name == volume]
+        try:
+            for sandbox in writers:
+                await sandbox.pause()
+            yield
+        finally:
+            pauses.remove(over)
+            over.set()
+            if not pauses:
+                del self._paused[volume]
+                for sandbox in writers:
+                    sandbox.unpause()
+
     async def halt(self, scope: str, actor: str) -> int:
         """Kill first and record after, so that a full disk cannot keep anything running."""
-        self.controls.halts.add(scope)
+        self._controls.halts.add(scope)
         hit = [session for session in self.sessions if within(session.job.principal, scope)]
         self.queue.turn_away(lambda ticket: within(ticket.principal, scope), Interrupted(HALTED))
         self.enforce()
         self.pool.drain(lambda owner: within(owner, scope))
-        await self.ledger.append(Fact("halt.engaged", actor, {"scope": scope, "killed": [s.sandbox.name for s in hit]}))
+        killed = [session.sandbox.name for session in hit]
+        await self._ledger.append(Fact(events.HaltEngaged(scope=scope, killed=killed), actor))
         return len(hit)
 
     def enforce(self) -> None:
@@ -168,10 +193,10 @@ class Launcher:
             self._enforce(session)
 
     def _enforce(self, session: Session) -> None:
-        job, host = session.job, self.controls.host
-        policy, had = self.controls.effective(job.policy), session.sandbox.spec
+        job, host = session.job, self._controls.host
+        policy, had = self._controls.effective(job.policy), session.sandbox.spec
         limits, allowed = asdict(had.limits), asdict(placement.limits(policy, job.role))
-        if self.controls.is_halted(job.principal):
+        if self._controls.is_halted(job.principal):
             session.end("halted")
         elif (
             any(allowed[name] < value for name, value in limits.items())
@@ -195,7 +220,7 @@ class Launcher:
 
     def _claim(self, job: Job, own_memory: int | None = None) -> Claim:
         """`own_memory` is its sandbox's limit, once that is fixed."""
-        policy = self.controls.effective(job.policy)
+        policy = self._controls.effective(job.policy)
 
         def memory(role: Role) -> int:
             return 0 if self._pod(job, role) else policy.envelope(role).limits.memory
@@ -219,13 +244,14 @@ class Launcher:
             pause = min(2 * pause, LONGEST_NOTICE_SECONDS)
         ticket.admitted.result()
 
-    def _queued(self, job: Job, reason: str, **more: object) -> None:
-        self.ledger.append(Fact("sandbox.queued", job.principal, {"role": job.role, "reason": reason, **more}, job.run))
+    def _queued(self, job: Job, reason: str, place: int | None = None, detail: str | None = None) -> None:
+        queued = events.SandboxQueued(role=job.role, reason=reason, place=place, detail=detail)
+        self._ledger.append(Fact(queued, job.principal, job.run))
 
     def _pod(self, job: Job, role: Role) -> Placement | None:
         """A job that needs folders of this host's stays with them."""
         return (
-            None if job.host_folders else placement.pod(self.controls.effective(job.policy), role, self.controls.host)
+            None if job.host_folders else placement.pod(self._controls.effective(job.policy), role, self._controls.host)
         )
 
     async def _say_why_pending(self, job: Job, spec: Spec) -> None:
@@ -237,11 +263,11 @@ class Launcher:
                 self._queued(job, f"the cluster: {reason}")
 
     async def _prepare(self, job: Job) -> Sandbox:
-        policy, host = self.controls.effective(job.policy), self.controls.host
+        policy, host = self._controls.effective(job.policy), self._controls.host
         for folder in job.host_folders:
             if not host or not host.may_mount(folder.source):
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
-            if self.network.listeners.are_in(folder.source):
+            if self._network.listeners.are_in(folder.source):
                 raise LaunchRefused(f"{folder.source} holds the appliance's own socket, so no sandbox may mount it")
         spec = Spec(
             job.image,
@@ -257,36 +283,30 @@ class Launcher:
         try:
             return await self.pool.take(spec, (owner, job.role) if owner else None)
         except AttestationFailed as failure:
-            data = {
-                "role": job.role,
-                "policy": policy.digest,
-                "reason": str(failure),
-                "observed": asdict(failure.observation),
-            }
-            await self.ledger.append(Fact("sandbox.refused", job.principal, data, job.run))
+            observed = asdict(failure.observation)
+            refused = events.SandboxRefused(role=job.role, policy=policy.digest, reason=str(failure), observed=observed)
+            await self._ledger.append(Fact(refused, job.principal, job.run))
             raise
         finally:
             reporter.cancel()
 
     def _stored_for(self, job: Job) -> int:
         """Bytes that the host has kept for the owner of the job's volume, in earlier turns."""
-        return int(self.ledger.setting(f"stored/volumes/{job.volume.path.name}") or 0) if job.volume else 0
+        return int(self._ledger.setting(f"stored/volumes/{job.volume.path.name}") or 0) if job.volume else 0
 
     def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
         job, sandbox = session.job, session.sandbox
-        data = {
-            "id": sandbox.name,
-            "role": job.role,
-            "turn": job.turn,
-            "engine": self._engine_for(sandbox.spec).name,
-            "image": job.image,
-            "policy": policy.digest,
-            "argv": [word[:200] for word in job.command.argv[:32]],
-            "observed": sandbox.observation.summary(),
-        }
-        return self.ledger.append(
-            *self.controls.recording(policy), Fact("sandbox.started", job.principal, data, job.run)
+        started = events.SandboxStarted(
+            id=sandbox.name,
+            role=job.role,
+            turn=job.turn,
+            engine=self._engine_for(sandbox.spec).name,
+            image=job.image,
+            policy=policy.digest,
+            argv=[word[:200] for word in job.command.argv[:32]],
+            observed=sandbox.observation.summary(),
         )
+        return self._ledger.append(*self._controls.recording(policy), Fact(started, job.principal, job.run))
 
     async def _connect(self, session: Session) -> Command:
         """Open the job's sockets, and return its command with what it needs to find them."""
@@ -298,26 +318,27 @@ class Launcher:
             return command
         await session.sandbox.listen(environment.SOCKET, session.door.accept)
         env, inputs = environment.variables(envelope), dict(command.inputs)
-        if self.network.ca:
-            inputs["ca.pem"] = self.network.certificates
+        if self._network.ca:
+            inputs["ca.pem"] = self._network.certificates
             env |= dict.fromkeys(environment.CERTIFICATE_VARIABLES, f"{INPUTS}/ca.pem")
         return replace(command, env={**env, **command.env}, inputs=inputs, relays=environment.relays(envelope))
 
     async def _record_end(self, session: Session) -> None:
         session.end("stopped")
+        job, name = session.job, session.sandbox.name
         try:
-            ending = asdict(await session.sandbox.wait())
+            outcome = await session.sandbox.wait()
+            ended = events.SandboxEnded(id=name, cause=outcome.cause, exit_code=outcome.exit_code)
         except SandboxError as error:
-            ending = {"cause": "lost", "exit_code": None, "problem": str(error)}
-        job, fact = session.job, {"id": session.sandbox.name, **ending}
+            ended = events.SandboxEnded(id=name, cause="lost", problem=str(error))
         try:
             with suppress(LedgerError):
                 await session.door.close()
         finally:  # even when cancelled again: the end of a sandbox is never left off the record
-            self.ledger.append(*self._charges(session), Fact("sandbox.ended", job.principal, fact, job.run))
+            self._ledger.append(*self._charges(session), Fact(ended, job.principal, job.run))
 
     def _charges(self, session: Session) -> list[Fact]:
         job, space = session.job, session.sandbox.space
         if not job.volume or not space or space.stored == self._stored_for(job):
             return []
-        return [Fact("disk.charged", job.principal, {"volume": job.volume.path.name, "total": space.stored}, job.run)]
+        return [Fact(events.DiskCharged(volume=job.volume.path.name, total=space.stored), job.principal, job.run)]

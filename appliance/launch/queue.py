@@ -136,6 +136,9 @@ class AdmissionQueue:
         for ticket in filter(is_meant, self._still_waiting()):
             ticket.admitted.set_exception(error)
 
+    def has_waiting(self, work: str) -> bool:
+        return any(ticket.work == work for ticket in self._waiters)
+
     def waiting(self) -> list[Waiting]:
         """In the order that they will be served."""
         return list(self._described().values())

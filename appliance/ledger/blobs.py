@@ -40,6 +40,8 @@ class Kept:
     digest: str
     size: int
     ids: list[int]
+    is_stored: bool = True
+    """If not, only its digest is known."""
 
     def __len__(self) -> int:
         return self.size

@@ -3,27 +3,13 @@
 import json
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from appliance.ledger import blobs, export
-from appliance.ledger.reader import Reader, Row
+from appliance.ledger.reader import snapshot
 from appliance.ledger.verify import Report, verify_home
 from appliance.workers import chunks
-
-
-@contextmanager
-def snapshot(folder: Path) -> Iterator[Reader]:
-    ledger = Reader.snapshot(folder)
-    with closing(ledger.database):
-        yield ledger
-
-
-def search(folder: Path, text: str, filters: Mapping[str, Any], limit: int) -> list[Row]:
-    with snapshot(folder) as ledger:
-        return list(islice(ledger.calls(grep=text, **filters), limit))
 
 
 def of(folder: Path, subject: str, until: int | None = None) -> dict[str, bytes]:

@@ -3,29 +3,26 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from appliance.errors import Failure, NotFound
-from appliance.ledger import blobs, transcript
-from appliance.ledger.tables import FORMAT, shape
+from appliance.ledger import blobs, schema, texts
+from appliance.ledger.schema import FORMAT, OLDEST_FORMAT
 
 Row = dict[str, Any]
 DATABASE = "ledger.db"
 PAGE_BYTES = 1 << 20
-GROUPS = {name: name for name in ("run", "turn", "model", "provider", "verdict")} | {
-    "agent": "principal",
-    "day": "substr(time, 1, 10)",
-}
-USAGE = ("input", "output", "cache_read", "cache_write")
 
 
 def check_format(database: sqlite3.Connection, path: Path) -> int:
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
     if found > FORMAT:
         raise Failure(f"{path} has ledger format {found} and this version reads up to {FORMAT}; upgrade it")
+    if 0 < found < OLDEST_FORMAT:
+        raise Failure(f"{path} has ledger format {found}, which no release wrote; start with a new home")
     return found
 
 
@@ -49,33 +46,6 @@ def where(conditions: Mapping[str, Any]) -> tuple[str, list[Any]]:
     return " WHERE " + (" AND ".join(given) or "1"), list(given.values())
 
 
-def call_filter(
-    *,
-    call: str | None = None,
-    run: str | None = None,
-    agent: str | None = None,
-    turn: str | None = None,
-    model: str | None = None,
-    verdict: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    after: int | None = None,
-) -> tuple[str, list[Any]]:
-    return where(
-        {
-            "id = ?": call,
-            "run = ?": run,
-            "instr('/' || principal || '/', ?)": agent and f"/{agent}/",
-            "turn = ?": turn,
-            "model GLOB ?": model,
-            "verdict = ?": verdict,
-            "time >= ?": since,
-            "time < ?": until,
-            "seq > ?": after,
-        }
-    )
-
-
 class Reader:
     def __init__(self, database: sqlite3.Connection) -> None:
         self.database = database
@@ -87,8 +57,8 @@ class Reader:
         if not path.exists():
             raise Failure(f"there is no ledger in {folder.parent} yet; `appliance start` makes one")
         database = begin_reading(path)
-        if check_format(database, path) and not shape.is_current(database):
-            shape.rebuild(database, in_place=False)
+        if check_format(database, path) and not schema.is_current(database):
+            schema.rebuild(database, in_place=False)
         return cls(database)
 
     def rows(self, query: str, *parameters: Any) -> Iterator[Row]:
@@ -122,8 +92,17 @@ class Reader:
         return str(self.setting("public-key"))
 
     def event(self, seq: int) -> Row:
-        event: Row = json.loads(self.value("SELECT line FROM events WHERE seq = ?", seq))
-        return event
+        [found] = self.events_where("WHERE seq = ?", seq)
+        return found
+
+    def events_where(self, clause: str, *parameters: Any) -> list[Row]:
+        """Return the events that an SQL clause picks, with their texts."""
+        found = self.database.execute(f"SELECT line, content FROM {texts.EVENTS} {clause}", parameters)
+        return [texts.decode(line, content) for line, content in found]
+
+    def signed_lines(self) -> Iterator[bytes]:
+        """Yield every event exactly as it was signed."""
+        return (line for (line,) in self.database.execute("SELECT line FROM events ORDER BY seq"))
 
     def lines(
         self,
@@ -134,15 +113,16 @@ class Reader:
         after: int = 0,
         until: int | None = None,
     ) -> Iterator[bytes]:
-        """Events exactly as they were signed. `kind` is a pattern such as `call.*`."""
-        return (line for _, line in self._numbered(run, kind, subject, after, until))
+        """Yield events as JSON, with their texts. `kind` is a pattern such as `call.*`."""
+        found = self._numbered(run, kind, subject, after, until)
+        return (texts.restored_line(line, content) for _, line, content in found)
 
     def page(self, *, run: str | None, kind: str | None, after: int, until: int) -> tuple[bytes, int]:
         """The first MiB or so of `lines`, each with its newline, and the position to go on from."""
         page = bytearray()
         with closing(self._numbered(run, kind, None, after, until)) as lines:
-            for seq, line in lines:
-                page += line + b"\n"
+            for seq, line, content in lines:
+                page += texts.restored_line(line, content) + b"\n"
                 if len(page) >= PAGE_BYTES:
                     return bytes(page), seq
         return bytes(page), until
@@ -153,7 +133,7 @@ class Reader:
         clause, parameters = where(
             {"run = ?": run, "type GLOB ?": kind, "subject = ?": subject, "seq > ?": after, "seq <= ?": until}
         )
-        return self.database.execute(f"SELECT seq, line FROM events{clause} ORDER BY seq", parameters)
+        return self.database.execute(f"SELECT seq, line, content FROM {texts.EVENTS}{clause} ORDER BY seq", parameters)
 
     def events(self, **filters: Any) -> Iterator[Row]:
         return map(json.loads, self.lines(**filters))
@@ -161,72 +141,6 @@ class Reader:
     def blob(self, digest: str) -> bytes | None:
         """None once it has been purged."""
         return blobs.load(self.database, digest)
-
-    def run(self, run: str) -> Row:
-        if found := self.row("SELECT * FROM runs WHERE id = ?", run):
-            return found
-        raise NotFound(f"there is no run {run}; `appliance runs list` shows them")
-
-    def attempts(
-        self,
-        run: str,
-        *,
-        agent: str | None = None,
-        search: str | None = None,
-        recent: bool = False,
-        limit: int = -1,
-        among: Sequence[str] | None = None,
-        archived: bool = False,
-    ) -> list[Row]:
-        """Best first, unless `recent`. Tune attempts may have had an easier test, so they rank below the rest."""
-        best = "score DESC" if self.run(run)["direction"] == "maximize" else "score"
-        order = "seq DESC" if recent else f"score IS NULL, budget_class = 'tune', {best}, seq"
-        text = "instr(lower(title || ' ' || feedback), lower(?))"
-        clause, parameters = where(
-            {
-                "run = ?": run,
-                "agent = ?": agent,
-                text: search,
-                "archived <= ?": archived,
-                "agent IN (SELECT value FROM json_each(?))": None if among is None else json.dumps(among),
-            }
-        )
-        return list(self.rows(f"SELECT * FROM attempts{clause} ORDER BY {order} LIMIT ?", *parameters, limit))
-
-    def runs(self) -> list[Row]:
-        scored = "FROM attempts WHERE run = runs.id AND budget_class = 'real' AND NOT archived"
-        return list(
-            self.rows(f"""SELECT *, (SELECT count(*) FROM attempts WHERE run = runs.id AND NOT archived) AS attempts,
-                iif(direction = 'maximize', (SELECT max(score) {scored}), (SELECT min(score) {scored})) AS best
-                FROM runs ORDER BY seq""")
-        )
-
-    def agents(self, run: str) -> list[Row]:
-        """`head` is the last commit that an agent submitted or checked out."""
-        own = "FROM attempts WHERE run = agents.run AND agent = agents.agent AND NOT archived"
-        best = "max" if self.run(run)["direction"] == "maximize" else "min"
-        query = f"""SELECT agent, island, state, reason, last_turn, head, (SELECT count(*) {own}) AS attempts,
-            (SELECT {best}(score) {own} AND budget_class = 'real') AS best FROM agents WHERE run = ? ORDER BY rowid"""
-        return list(self.rows(query, run))
-
-    def calls(self, *, grep: str | None = None, **filters: Any) -> Iterator[Row]:
-        """`filters` are those of `call_filter`. `grep` is text to find in a kept body, in any case."""
-        clause, parameters = call_filter(**filters)
-        for call in self.rows(f"SELECT * FROM calls{clause} ORDER BY seq", *parameters):
-            if grep is None or self._mentions(call["id"], grep):
-                call["usage"] = {name: call.pop(name) for name in USAGE}
-                call["estimated"] = bool(call["estimated"])
-                yield call
-
-    def _mentions(self, call: str, text: str) -> bool:
-        bodies = self.blobs_of(call)
-        spellings = {text, json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
-        # A stream splits words between events, so the answer is searched as it reads too.
-        texts = [
-            *(body.decode(errors="replace") for body in bodies.values()),
-            transcript.answer(bodies.get("response", b"")),
-        ]
-        return any(spelling.lower() in each.lower() for each in texts for spelling in spellings)
 
     def blobs_of(self, subject: str) -> dict[str, bytes]:
         """The bodies or logs of the thing with this id that have not been purged."""
@@ -237,21 +151,18 @@ class Reader:
         clause, parameters = where({"subject = ?": subject, "seq <= ?": until})
         return dict(self.database.execute(f"SELECT name, digest FROM blob_uses{clause} ORDER BY seq", parameters))
 
-    def usage(self, by: Sequence[str], **filters: Any) -> list[Row]:
-        """Totals for each group of calls. `by` are keys of GROUPS."""
-        clause, parameters = call_filter(**filters)
-        totals = ", ".join(f"sum({name}) AS {name}" for name in USAGE)
-        counts = "sum(verdict = 'allowed') AS calls, sum(iif(verdict = 'denied', count, 0)) AS denied"
-        unsure = "sum(estimated) AS estimated, sum(verdict = 'allowed' AND usd IS NULL) AS unpriced"
-        groups, numbers = ", ".join(f"{GROUPS[name]} AS {name}" for name in by), ", ".join(by)
-        query = f"SELECT {groups}, {counts}, {totals}, sum(usd) AS usd, {unsure} FROM calls{clause} GROUP BY {numbers}"
-        return list(self.rows(query, *parameters))
+    def has_subject(self, name: str) -> bool:
+        return bool(self.value("SELECT 1 FROM events WHERE subject = ? LIMIT 1", name))
 
     def story(self, name: str) -> list[Row]:
-        """Every event about the thing with this id. An attempt also answers to the start of its commit."""
-        if not (events := list(self.events(subject=name))) and len(name) >= 7:
-            found = list(self.rows('SELECT id FROM attempts WHERE substr("commit", 1, ?) = ?', len(name), name))
-            events = list(self.events(subject=found[0]["id"])) if len(found) == 1 else []
-        if not events:
+        """Return every event about the thing with this id."""
+        if not (events := list(self.events(subject=name))):
             raise NotFound(f"nothing in the ledger has the id {name}")
         return events
+
+
+@contextmanager
+def snapshot(folder: Path) -> Iterator[Reader]:
+    ledger = Reader.snapshot(folder)
+    with closing(ledger.database):
+        yield ledger

@@ -16,6 +16,8 @@ from appliance.ledger.blobs import SLICE_BYTES, SLICE_ROWS, Kept
 
 Write = Callable[[Callable[[sqlite3.Connection], None]], Awaitable[None]]
 """Makes a change that is no event, and waits until it is durable."""
+PURGED_TEXTS = """SELECT seq FROM settings CROSS JOIN texts ON work = substr(name, 8) AND seq < CAST(value AS INTEGER)
+    WHERE name GLOB 'erased/*' LIMIT ?"""
 
 
 class Storage:
@@ -42,6 +44,9 @@ class Storage:
             await self._keep_slice(content, pieces, batch, kept)
         return kept
 
+    async def digest_only(self, content: bytes) -> Kept:
+        return Kept(await workers.run(blobs.sha256, content), len(content), [], is_stored=False)
+
     async def _keep_slice(self, content: bytes, pieces: list[blobs.Piece], batch: range, kept: Kept) -> None:
         def insert(database: sqlite3.Connection) -> None:
             for at, data in zip(missing, compressed, strict=True):
@@ -63,8 +68,10 @@ class Storage:
             await self._write(insert)
 
     async def sweep(self) -> None:
-        """Delete the blobs that no event needs, and then the chunks that no blob needs."""
+        """Delete the texts that were purged, the blobs that no event needs, and the chunks that no blob needs."""
         async with self._sweeping:
+            while purged := self._database.execute(PURGED_TEXTS, (SLICE_ROWS,)).fetchall():
+                await self._write(partial(_delete_texts, purged))
             digests, ids = self._spared = set[str](), set[int]()
             try:
                 await self._write(lambda _: None)  # so that the snapshot has all that was stored before now
@@ -75,6 +82,10 @@ class Storage:
                         await self._write(partial(blobs.delete, set(dead_blobs) - digests, unwanted))
             finally:
                 self._spared = None
+
+
+def _delete_texts(numbers: list[tuple[int]], database: sqlite3.Connection) -> None:
+    database.executemany("DELETE FROM texts WHERE seq = ?", numbers)
 
 
 def _slices(pieces: Sequence[blobs.Piece]) -> Iterator[range]:

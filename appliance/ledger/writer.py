@@ -16,14 +16,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from appliance.errors import Failure
 from appliance.ids import new_id
-from appliance.ledger import blobs, keys, merkle, tables
+from appliance.ledger import blobs, events, keys, merkle, schema, texts
 from appliance.ledger.blobs import Kept
 from appliance.ledger.checkpoint import Checkpoint
 from appliance.ledger.disk import LOG_BYTES, Disk
+from appliance.ledger.events import Event
 from appliance.ledger.reader import DATABASE, Reader, check_format
 from appliance.ledger.reserve import STEP_BYTES, Reserve
 from appliance.ledger.storing import Storage
-from appliance.ledger.tables import shape
 
 DISK_FULL = "the disk is full, so work is paused until there is room; `appliance gc --dry-run` shows what can go"
 PRAGMAS = f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
@@ -43,10 +43,10 @@ class LedgerError(Failure):
 
 @dataclass(frozen=True)
 class Fact:
-    type: str
+    """An event, with who caused it and the piece of work that it is part of."""
+
+    event: Event
     actor: str
-    data: Mapping[str, Any]
-    """`id`, where there is one, names the thing that the fact is about."""
     run: str | None = None
     blobs: Blobs = field(default_factory=dict)
     """Pass one that may be large through `Ledger.keep` first."""
@@ -70,6 +70,12 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def _data_of(event: Event) -> dict[str, Any]:
+    if events.MODELS.get(getattr(event, "TYPE", "")) is not type(event):
+        raise TypeError(f"{event!r:.100} is not an event of a known type")
+    return event.model_dump(mode="json", by_alias=True)
+
+
 def _when_done(work: Future[None], callback: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     work.add_done_callback(lambda _: loop.call_soon_threadsafe(callback))
@@ -91,6 +97,8 @@ class Ledger(Reader):
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
         self.write_error: str | None = None
         """Why a commit failed, if one has since the start."""
+        self.keeps_bodies = True
+        """If not, an event gets the digests of its blobs and the blobs are not stored."""
         self._batch: list[tuple[Change, asyncio.Future[None]]] = []
         self._syncing: Commit | None = None
         self._is_copying = False
@@ -121,15 +129,15 @@ class Ledger(Reader):
 
     async def keep(self, content: bytes) -> bytes | Kept:
         """Get a body ready for `Fact.blobs`, so that recording it takes no time. A small one is returned as it is."""
+        if not self.keeps_bodies:
+            return content if len(content) <= blobs.QUICK_BYTES else await self._storage.digest_only(content)
         return content if blobs.is_quick_to_store(self.database, content) else await self._storage.keep(content)
 
     async def keep_all(self, contents: Blobs) -> Blobs:
         if sum(map(len, contents.values())) <= blobs.QUICK_BYTES:
             return dict(contents)
-        return {
-            name: content if isinstance(content, Kept) else await self._storage.keep(content)
-            for name, content in contents.items()
-        }
+        prepare = self._storage.keep if self.keeps_bodies else self._storage.digest_only
+        return {name: body if isinstance(body, Kept) else await prepare(body) for name, body in contents.items()}
 
     async def settled(self) -> None:
         """Wait until other processes can read all that has been appended."""
@@ -147,7 +155,7 @@ class Ledger(Reader):
         public = keys.to_pem(successor.public_key())
         endorsement = self.key.sign(keys.handover(self._previous, public)).hex()
         try:
-            rotated = Fact("key.rotated", actor, {"key": public, "endorsement": endorsement})
+            rotated = Fact(events.KeyRotated(key=public, endorsement=endorsement), actor)
             self._stage(partial(self._add_events, [rotated], timestamp()))
             self.key = successor
             self._sign_and_commit()
@@ -169,7 +177,7 @@ class Ledger(Reader):
         return self.reserve.has_room()
 
     async def sweep(self) -> None:
-        """Delete the bodies that have been purged, from the write-ahead log too."""
+        """Delete the bodies and texts that have been purged, from the write-ahead log too."""
         await self._storage.sweep()
         for _ in range(EMPTYING_TRIES):
             with suppress(sqlite3.Error):  # so that next to nothing is left for the loop to wait for
@@ -206,26 +214,28 @@ class Ledger(Reader):
 
     def _open(self, found: int, restorer: str | None) -> None:
         """Create, restore or upgrade the ledger in one transaction, so that a crash leaves it as it was."""
-        is_current = found == tables.FORMAT and shape.is_current(self.database)
+        is_current = found == schema.FORMAT and schema.is_current(self.database)
         if not is_current:
-            storage = "" if found else tables.STORAGE
-            self.database.executescript(f"BEGIN; {storage} PRAGMA user_version = {tables.FORMAT};")
-            shape.rebuild(self.database, in_place=True)
+            storage = "" if found else schema.STORAGE
+            self.database.executescript(f"BEGIN; {storage} PRAGMA user_version = {schema.FORMAT};")
+            schema.rebuild(self.database, in_place=True)
         named = self.public_key() if found else None
         self.key = keys.signing_key(self._key_folder, named, or_new=bool(restorer or not found))
         origin = f"sandbox-appliance/{new_id('log', 8)}"
-        birth = {"format": tables.FORMAT, "origin": origin, "key": keys.to_pem(self.key.public_key())}
+        birth = events.LedgerCreated(format=schema.FORMAT, origin=origin, key=keys.to_pem(self.key.public_key()))
         facts = []
         if named is None:
-            self._origin, self._tree, self._previous = origin, merkle.Tree(), None
-            facts.append(Fact("ledger.created", "appliance", birth))
+            self._origin = origin
+            self._tree = merkle.Tree()
+            self._previous = None
+            facts.append(Fact(birth, "appliance"))
         else:
             self._load_head(keys.from_pem(named))
             if restorer:
                 self._origin = origin
-                facts.append(Fact("ledger.restored", restorer, birth | {"checkpoint": self._head()}))
+                facts.append(Fact(events.LedgerRestored(**dict(birth), checkpoint=self._head()), restorer))
             if not is_current:
-                facts.append(Fact("ledger.upgraded", "appliance", {"format": tables.FORMAT, "from": found}))
+                facts.append(Fact(events.LedgerUpgraded(format=schema.FORMAT, earlier_format=found), "appliance"))
         if facts:
             self._stage(partial(self._add_events, facts, timestamp()))
             self._sign_and_commit()
@@ -252,22 +262,40 @@ class Ledger(Reader):
 
     def _add_events(self, facts: Sequence[Fact], time: str, database: sqlite3.Connection) -> None:
         for fact in facts:
+            data = _data_of(fact.event)
+            public, content = texts.split(data, fact.event.text_paths())
             event = {
                 "seq": self._tree.size + 1,
                 "time": time,
-                "type": fact.type,
+                "type": fact.event.TYPE,
+                "version": fact.event.VERSION,
                 "actor": fact.actor,
                 "run": fact.run,
-                "data": fact.data,
-                "blobs": {name: self._storage.store(content) for name, content in fact.blobs.items()},
+                "data": public,
+                **self._store_blobs(fact.blobs),
                 "prev": self._previous,
             }
+            if content:
+                event["texts"] = blobs.sha256(content)
+                database.execute("INSERT INTO texts VALUES (?, ?, ?)", (event["seq"], fact.run, content))
             line = _encode(event).encode()
-            database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (*tables.index_columns(event), line))
-            tables.apply(database, event)
+            database.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", (*schema.index_columns(event), line))
+            schema.apply(database, event | {"data": data})
             leaf = merkle.leaf_hash(line)
             self._tree.add(leaf)
             self._previous = leaf.hex()
+
+    def _store_blobs(self, contents: Blobs) -> dict[str, dict[str, str]]:
+        """Return the event's `blobs`, and its `digests` if some are not kept."""
+        stored, dropped = {}, {}
+        for name, content in contents.items():
+            if isinstance(content, Kept) and not (self.keeps_bodies and content.is_stored):
+                dropped[name] = content.digest
+            elif isinstance(content, bytes) and not self.keeps_bodies:
+                dropped[name] = blobs.sha256(content)
+            else:
+                stored[name] = self._storage.store(content)
+        return {"blobs": stored, "digests": dropped} if dropped else {"blobs": stored}
 
     def _sign_and_commit(self) -> None:
         note = Checkpoint(self._origin, self._tree.size, self._tree.root()).sign(self.key)

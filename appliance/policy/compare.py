@@ -129,12 +129,17 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
         if isinstance(new, BaseModel) and name not in PLACES:
             yield from _changes(f"{key}.", old, new)
             continue
-        old_text, new_text = (side.model_dump(mode="json", include={name})[name] for side in (before, after))
+        old_text, new_text = (_as_written(side, name) for side in (before, after))
         if isinstance(new, tuple | dict) and name not in PLACES:
             yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
             yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
         else:
             yield Change(key, "wider" if _is_wider(name, old, new) else "narrower", old_text, new_text)
+
+
+def _as_written(model: BaseModel, name: str) -> Any:
+    """A field that has its default may be left out of the dump."""
+    return model.model_dump(mode="json", include={name}).get(name, getattr(model, name))
 
 
 def _is_wider(name: str, old: Any, new: Any) -> bool:

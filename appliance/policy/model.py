@@ -17,6 +17,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 DOOR_PORT = 4000
 
 Pattern = Annotated[str, AfterValidator(globs.check)]
+SILENCE_SECONDS = 1200
 Port = Annotated[int, Field(ge=1, le=65535)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]+$", max_length=316, coerce_numbers_to_str=True)]
 Count = Annotated[int, Field(gt=0, le=10**15)]
@@ -173,6 +174,8 @@ class Policy(Model):
     # Left out when empty, so that a policy that was stored without it keeps its digest.
     default_budget: DefaultBudget = Field(DefaultBudget(), exclude_if=lambda budget: budget.usd is None)
     """For one piece of work, unless `run_budget.usd` is set or `harness.models.budget.usd` is at least as large."""
+    silence: Duration = Field(SILENCE_SECONDS, exclude_if=lambda seconds: seconds == SILENCE_SECONDS)
+    """How long a harness may print nothing and call no model before its turn is ended. A run has `agents.timeout`."""
     swarm: SwarmLimits = SwarmLimits()
 
     def envelope(self, role: Role) -> Envelope:

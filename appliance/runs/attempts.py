@@ -16,6 +16,7 @@ from appliance.ledger.writer import Blobs, Fact
 from appliance.parts import Parts
 from appliance.repos.store import Store
 from appliance.runs import heartbeats, islands, prompts, standing
+from appliance.runs.events import AttemptGraded, AttemptSubmitted
 from appliance.runs.plan import Plan
 from appliance.turns.mail import Mail
 from sandbox.errors import SandboxError
@@ -26,9 +27,14 @@ log = logging.getLogger(__name__)
 
 class Attempts:
     def __init__(self, plan: Plan, parts: Parts, changed: asyncio.Event) -> None:
-        self._plan, self._parts, self._changed = plan, parts, changed
-        self._ledger, self._direction = parts.launcher.ledger, plan.task.config.grader.direction
-        self.scratch = parts.skills.home.scratch / plan.id
+        self._plan = plan
+        self._changed = changed
+        self._ledger = parts.ledger
+        self._controls = parts.controls
+        self._grading = parts.grading
+        self._mailboxes = parts.mailboxes
+        self._direction = plan.task.config.grader.direction
+        self.scratch = parts.home.scratch / plan.id
         self.store = Store(plan.task.folder / "git", self.scratch)
         self.pending: dict[str, tuple[Row, asyncio.Event]] = {}
         self._queue = FairQueue()
@@ -51,7 +57,9 @@ class Attempts:
     def pending_of(self, agent: str) -> list[asyncio.Event]:
         return [graded for attempt, graded in self.pending.values() if attempt["agent"] == agent]
 
-    def add(self, attempt: Row) -> asyncio.Future[None]:
+    def add(self, submitted: AttemptSubmitted) -> asyncio.Future[None]:
+        attempt = submitted.model_dump()
+
         def forget_if_unrecorded(recorded: asyncio.Future[None]) -> None:
             if recorded.exception():
                 del self.pending[attempt["id"]]
@@ -59,7 +67,7 @@ class Attempts:
                 self._queue.put(attempt["agent"], attempt["id"])
 
         self.pending[attempt["id"]] = attempt, asyncio.Event()
-        recorded = self._ledger.append(Fact("attempt.submitted", self._principal(attempt), attempt, self._plan.id))
+        recorded = self._ledger.append(Fact(submitted, self._principal(attempt), self._plan.id))
         recorded.add_done_callback(forget_if_unrecorded)
         return recorded
 
@@ -88,7 +96,7 @@ class Attempts:
         async def requeue() -> None:
             await asyncio.sleep(seconds)
             for role in ("grader", "candidate"):
-                await self._parts.launcher.controls.until_released(f"{self._principal(attempt)}/{role}")
+                await self._controls.until_released(f"{self._principal(attempt)}/{role}")
             self._queue.put(attempt["agent"], attempt["id"])
 
         self._held.add(task := asyncio.create_task(requeue()))
@@ -99,9 +107,9 @@ class Attempts:
         workers.charge_to(self._principal(attempt))
         for pause in (*RETRY_SECONDS, None):
             try:
-                self._parts.launcher.controls.check(self._principal(attempt))
+                self._controls.check(self._principal(attempt))
                 digest = await workers.run(self.store.check_out, attempt["commit"], checkout, limits=workers.BULK)
-                result = await self._parts.grading.grade(
+                result = await self._grading.grade(
                     bench, checkout, self._principal(attempt), run=self._plan.id, tune=tune
                 )
                 logs = await self._ledger.keep_all(result.logs)
@@ -133,7 +141,9 @@ class Attempts:
         mail = [
             Mail(self._principal(attempt), "heartbeat", prompts.heartbeat(beat.name, beat.prompt)) for beat in fired
         ]
-        moves, notices = islands.migrate(self._parts.launcher, self._plan, self.standings) if was_real else ([], [])
+        moves, notices = (
+            islands.migrate(self._ledger, self._controls, self._plan, self.standings) if was_real else ([], [])
+        )
 
         result = replace(result, private=result.private | {"heartbeats": [beat.name for beat in fired]})
         try:
@@ -149,13 +159,16 @@ class Attempts:
     ) -> None:
         run, author = self._plan.id, self._principal(attempt)
         attempt = attempt | {"score": result.score, "feedback": result.feedback}
-        data = {key: attempt[key] for key in ("id", "status", "score", "feedback", "budget_class")}
-        data |= {"separation": self._plan.task.config.grader.separation, **result.private}
-        graded = Fact("attempt.graded", f"{author}/grader", data, run, logs)
+        event = AttemptGraded(
+            **{key: attempt[key] for key in ("id", "status", "score", "feedback", "budget_class")},
+            separation=self._plan.task.config.grader.separation,
+            **result.private,
+        )
+        graded = Fact(event, f"{author}/grader", run, logs)
         mail = [Mail(author, "result", prompts.result(attempt)), *mail]
         entry = self.pending.pop(attempt["id"])
         try:
-            await self._parts.turns.mailboxes.post(mail, "appliance", run, [graded, *also])
+            await self._mailboxes.post(mail, "appliance", run, [graded, *also])
         except Failure:
             self.pending[attempt["id"]] = entry
             raise

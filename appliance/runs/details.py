@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from appliance.ledger import bodies
-from appliance.ledger.reader import Row
+from appliance.ledger.reader import Row, snapshot
 from appliance.repos.store import Store
+from appliance.runs import queries
 
 SHOWN = ("id", "commit", "base", "agent", "title", "time", "status", "score", "feedback", "budget_class", "separation")
 
@@ -15,8 +16,8 @@ def shown(attempt: Row) -> Row:
 
 
 def listing(ledger: Path, run: str, filters: Row) -> bytes:
-    with bodies.snapshot(ledger) as reader:
-        return json.dumps([shown(attempt) for attempt in reader.attempts(run, **filters)]).encode()
+    with snapshot(ledger) as reader:
+        return json.dumps([shown(attempt) for attempt in queries.attempts(reader, run, **filters)]).encode()
 
 
 def as_json(attempt: Row, store: Store | None, ledger: Path | None, is_hidden: bool) -> bytes:

@@ -8,6 +8,7 @@ from appliance.errors import BadInput, NotFound
 from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact, Ledger
 from appliance.runs import prompts
+from appliance.runs.events import HeartbeatsChanged
 from appliance.runs.plan import Plan
 from appliance.tasks.config import Heartbeat
 
@@ -50,7 +51,7 @@ async def apply(ledger: Ledger, plan: Plan, agents: list[str], change: Change, a
     if change.action == "remove" and after == before:
         raise NotFound(f"there is no heartbeat {str(change.name)[:64]}")
     facts = [
-        Fact("heartbeats.changed", actor, {"agent": agent, "heartbeats": as_json(beats)}, plan.id)
+        Fact(HeartbeatsChanged(agent=agent, heartbeats=beats), actor, plan.id)
         for agent, beats in after.items()
         if beats != before[agent]
     ]

@@ -12,8 +12,10 @@ from appliance.grading.queue import MAX_PENDING_PER_AGENT
 from appliance.ids import new_id
 from appliance.ledger.reader import Row
 from appliance.runs.attempts import Attempts
+from appliance.runs.events import AttemptSubmitted
 from appliance.runs.view import View
 from appliance.tasks import editable
+from appliance.turns import mail
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def check_open(attempts: Attempts, view: View, tune: bool) -> None:
     limit = min(config.grader.max_pending_per_agent or MAX_PENDING_PER_AGENT, MAX_PENDING_PER_AGENT)
     if len(attempts.pending_of(view.agent)) >= limit:
         raise Failure(f"you have {limit} attempt{'s' * (limit > 1)} waiting to be graded; `coral wait` first")
-    if view.ledger.value("SELECT 1 FROM mail WHERE recipient = ? AND kind = 'research'", view.principal):
+    if mail.count_waiting(view.ledger, view.principal, "research"):
         raise Failure("this turn is for research; write what you learn in /notes")
     real = attempts.real + sum(attempt["budget_class"] == "real" for attempt, _ in attempts.pending.values())
     if attempts.stop_reason or (not tune and real >= (view.plan.stop.max_real_attempts or real + 1)):
@@ -50,11 +52,18 @@ async def accept(caller: Caller, attempts: Attempts, view: View, submission: Sub
         return view.attempt(commit)
 
     check_open(attempts, view, submission.tune)  # again, with no await between it and the record
-    title, budget_class = " ".join(submission.title.split())[:200], "tune" if submission.tune else "real"
     notes = view.ledger.value("SELECT max(seq) FROM shared WHERE run = ? AND island = ?", view.plan.id, view.island)
-    attempt = {"id": new_id("attempt"), "agent": view.agent, "commit": commit, "base": base, "title": title}
-    await asyncio.shield(attempts.add(attempt | {"budget_class": budget_class, "shared_state": notes}))
-    return view.attempt(attempt["id"])
+    attempt = AttemptSubmitted(
+        id=new_id("attempt"),
+        agent=view.agent,
+        commit=commit,
+        base=base,
+        title=" ".join(submission.title.split())[:200],
+        budget_class="tune" if submission.tune else "real",
+        shared_state=notes,
+    )
+    await asyncio.shield(attempts.add(attempt))
+    return view.attempt(attempt.id)
 
 
 def _by_commit(view: View, commit: str) -> Row | None:

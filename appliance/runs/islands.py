@@ -1,18 +1,23 @@
 """Migration as facts and mail. Where an agent lives is one column, so a move is one event."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from random import Random
 
-from appliance.launch.launcher import Launcher
+from appliance.launch.controls import Controls
+from appliance.ledger.reader import Reader
 from appliance.ledger.writer import Fact
 from appliance.runs import migration, prompts
+from appliance.runs.events import AgentsMigrated
 from appliance.runs.migration import Resident
 from appliance.runs.plan import Plan
 from appliance.runs.standing import Standing
 from appliance.turns.mail import Mail
 
 
-def migrate(launcher: Launcher, plan: Plan, standings: Mapping[str, Standing]) -> tuple[list[Fact], list[Mail]]:
+def migrate(
+    ledger: Reader, controls: Controls, plan: Plan, standings: Mapping[str, Standing]
+) -> tuple[list[Fact], list[Mail]]:
     """What to record along with the real attempt that has just been counted."""
     config = plan.task.config
     rules, real = config.islands.migration, sum(len(each.real) for each in standings.values())
@@ -25,9 +30,9 @@ def migrate(launcher: Launcher, plan: Plan, standings: Mapping[str, Standing]) -
             row["island"],
             [score and sign * score for score in standings.get(row["agent"], Standing()).real],
             row["moved_at"] and real - row["moved_at"],
-            row["state"] in ("paused", "failed") or launcher.controls.is_halted(row["principal"]),
+            row["state"] in ("paused", "failed") or controls.is_halted(row["principal"]),
         )
-        for row in launcher.ledger.rows("SELECT * FROM agents WHERE run = ? ORDER BY rowid", plan.id)
+        for row in ledger.rows("SELECT * FROM agents WHERE run = ? ORDER BY rowid", plan.id)
     ]
     cycle = real // rules.every - 1
     moves = migration.choose(residents, config.islands.count, rules, cycle, Random(f"{plan.id} {cycle}"))
@@ -44,5 +49,5 @@ def migrate(launcher: Launcher, plan: Plan, standings: Mapping[str, Standing]) -
         for each in residents
         if rules.notify_island and each.island == move.destination and each.agent not in moving
     ]
-    data = {"cycle": cycle, "at": real, "moves": [vars(move) | {"score": sign * move.score} for move in moves]}
-    return [Fact("agents.migrated", "appliance", data, plan.id)], mail
+    moves = [replace(move, score=sign * move.score) for move in moves]
+    return [Fact(AgentsMigrated(cycle=cycle, at=real, moves=moves), "appliance", plan.id)], mail

@@ -1,6 +1,5 @@
 """Shared notes and skills. Each file is filed under the door that it came through, so its author is certain."""
 
-from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -10,6 +9,7 @@ from appliance.errors import BadInput, NotFound
 from appliance.ledger.reader import Row
 from appliance.repos.store import Store
 from appliance.runs import notes
+from appliance.runs.events import SharedPublished
 from appliance.runs.view import View
 
 Kind = Literal["notes", "skills"]
@@ -41,8 +41,7 @@ class Knowledge:
             return
         if kept.island != self._view.island:
             raise BadInput("you have just moved to another island; try again")
-        files = list(map(asdict, kept.files))
-        await caller.record("shared.published", {"agent": self._view.agent, "island": kept.island, "files": files})
+        await caller.record(SharedPublished(agent=self._view.agent, island=kept.island, files=kept.files))
 
     async def listing(self, kind: Kind, search: str | None) -> list[Row]:
         """Newest first. Each has the first line of its text, or the first that holds `search`."""

@@ -9,7 +9,7 @@ from appliance.errors import BadInput
 from appliance.launch.images import Say
 from appliance.ledger.reader import Reader
 from appliance.policy.model import Policy
-from appliance.runs import prompts
+from appliance.runs import prompts, queries
 from appliance.tasks.config import Heartbeat, Stop
 from appliance.tasks.loading import Task, override
 from appliance.tasks.snapshot import Snapshot
@@ -49,7 +49,7 @@ class Plan(Model):
 
 
 def stored(ledger: Reader, run: str) -> Plan:
-    row = ledger.run(run)
+    row = queries.run(ledger, run)
     data = ledger.event(row["seq"])["data"] | ledger.event(row["resumed"])["data"]
     return Plan.model_validate({key: data[key] for key in Plan.model_fields})
 
@@ -84,7 +84,10 @@ def with_models(seats: dict[str, Seat], policy: Policy, models: Models, say: Say
     """The same seats, each with a model that it may call. Raises: BadInput."""
     wanted = dict.fromkeys((seat.runtime, seat.model) for seat in seats.values())
     chosen = {(runtime, model): models.choose(runtime, model, policy, say) for runtime, model in wanted}
-    return {name: _with_model(seat, chosen[seat.runtime, seat.model]) for name, seat in seats.items()}
+    seats = {name: _with_model(seat, chosen[seat.runtime, seat.model]) for name, seat in seats.items()}
+    for seat in seats.values():
+        models.check(seat.runtime, seat.model, seat.options, policy)
+    return seats
 
 
 def _role(task: Task, options: Options) -> str:

@@ -15,6 +15,7 @@ from appliance.ledger.reader import Row
 from appliance.runs import details, heartbeats, intake, notes
 from appliance.runs.attempts import Attempts
 from appliance.runs.details import shown
+from appliance.runs.events import CommitFetched, SubmissionRefused
 from appliance.runs.knowledge import Kind, Knowledge
 from appliance.runs.view import View
 
@@ -83,7 +84,7 @@ class AgentApi:
                 submission = intake.Submission(asked.commit, asked.base, asked.title, asked.tune)
                 return shown(await intake.accept(caller, self._attempts, self._view, submission, folder))
         except Failure as refusal:
-            await caller.refuse("submission.refused", reason=str(refusal))
+            await caller.refuse(SubmissionRefused(reason=str(refusal)))
             raise
 
     async def _list(self, caller: Caller, request: web.BaseRequest) -> web.Response:
@@ -110,13 +111,13 @@ class AgentApi:
 
     async def _parent(self, caller: Caller, request: web.BaseRequest) -> str:
         parent = self._view.parent(parsed(Pack, request).commit)
-        await caller.record("commit.fetched", {"commit": parent})
+        await caller.record(CommitFetched(commit=parent))
         return parent
 
     async def _pack(self, caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         asked = parsed(Pack, request)
         commit, have = self._view.commit(asked.commit), asked.have and self._view.commit(asked.have)
-        await caller.record("commit.fetched", {"commit": commit})
+        await caller.record(CommitFetched(commit=commit))
         return await packs.send(request, self._store, commit, have)
 
     async def _published(self, _caller: Caller, _request: web.BaseRequest) -> Row:

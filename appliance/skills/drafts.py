@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 
@@ -14,10 +13,11 @@ from appliance.door.serving import save_body
 from appliance.errors import Failure, NotFound
 from appliance.ids import new_id
 from appliance.launch.launcher import Job
-from appliance.ledger.reader import Row, where
+from appliance.ledger.reader import Reader, Row, where
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.skills import examining, staging
+from appliance.skills.events import CheckResult, DraftApproved, DraftChecked, DraftRejected, DraftSubmitted
 from appliance.skills.graphs import Reading, Skill
 from appliance.skills.staging import Staged
 from appliance.skills.store import Change, Skills, clashes
@@ -31,7 +31,7 @@ OPEN = ("unchecked", "failed", "ready")
 
 
 @dataclass(frozen=True)
-class Bench:
+class CheckSetup:
     """Where a draft's checks run."""
 
     policy: Policy
@@ -57,7 +57,7 @@ async def stage(store: Skills, request: web.BaseRequest, author: str, run: str) 
     data = {"skills": [each.model_dump(mode="json") for each in sound], "faults": staged.faults}
     if (last := last_of(store, author)) and data.items() <= last.items():
         return []
-    return [Fact("draft.submitted", author, {"id": new_id("draft", 4), **data}, run)]
+    return [Fact(DraftSubmitted(id=new_id("draft", 4), skills=sound, faults=staged.faults), author, run)]
 
 
 def last_of(store: Skills, author: str) -> Row | None:
@@ -83,25 +83,27 @@ def _skills(draft: Row) -> list[Skill]:
     return [Skill.model_validate(each) for each in draft["skills"]]
 
 
-async def check(store: Skills, name: str, bench: Bench, actor: str) -> None:
+async def check(store: Skills, name: str, setup: CheckSetup, actor: str) -> None:
     """Each check gets a sandbox to itself, so that none can speak for another."""
     draft = named(store, name, *OPEN)
     inputs = {f"skills/{skill.name}": store.folder_of(skill) for skill in _skills(draft)}
-    command = Command((), {"SOURCE": f"{INPUTS}/source"}, inputs=inputs | {"source": bench.source})
-    results, logs = [], {}
+    command = Command((), {"SOURCE": f"{INPUTS}/source"}, inputs=inputs | {"source": setup.source})
+    results = []
+    logs = {}
     for skill in _skills(draft):
         checks = await workers.run(examining.checks_in, store.folder_of(skill))
         for path, argv in checks.items():
             each = replace(command, argv=["sh", "-c", IN_A_COPY, skill.name, *argv])
-            job = Job(f"{draft['run']}/{name}", "script", bench.policy, bench.image, each, draft["run"])
-            result, logs[f"{skill.name}/{path}"] = await _run(store, job)
-            results.append({"name": f"{skill.name}/{path}", **result})
-    data = {"id": name, "checks": results, "passed": all(each["passed"] for each in results)}
+            job = Job(f"{draft['run']}/{name}", "script", setup.policy, setup.image, each, draft["run"])
+            label = f"{skill.name}/{path}"
+            result, logs[label] = await _run(store, job, label)
+            results.append(result)
+    checked = DraftChecked(id=name, checks=results, passed=all(each.passed for each in results))
     kept = await store.ledger.keep_all(logs)
-    await store.ledger.append(Fact("draft.checked", actor, data, draft["run"], kept))
+    await store.ledger.append(Fact(checked, actor, draft["run"], kept))
 
 
-async def _run(store: Skills, job: Job) -> tuple[dict[str, Any], bytes]:
+async def _run(store: Skills, job: Job, label: str) -> tuple[CheckResult, bytes]:
     async with store.launcher.launch(job, output := Capture()) as session:
         await session.sandbox.close_stdin()
         deadline = asyncio.get_running_loop().call_later(CHECK_SECONDS, session.end, "time")
@@ -109,16 +111,24 @@ async def _run(store: Skills, job: Job) -> tuple[dict[str, Any], bytes]:
             outcome = await session.wait()
         finally:
             deadline.cancel()
-    result = {"passed": outcome.succeeded, "detail": f"it {outcome}", "sandbox": session.sandbox.name}
+    result = CheckResult(name=label, passed=outcome.succeeded, detail=f"it {outcome}", sandbox=session.sandbox.name)
     return result, bytes(output.stdout[-MAX_LOG:] + output.stderr[-MAX_LOG:])
 
 
-async def approve(store: Skills, name: str, actor: str, *, overwrite: bool) -> None:
+async def approve(store: Skills, name: str, actor: str, *, overwrite: bool, as_of: int | None) -> None:
+    """Replace no skill that has changed since the event `as_of`, or without one since the draft was made."""
+
     def decide(live: Mapping[str, Skill]) -> Change:
         draft = named(store, name, "ready")
-        Reading(faults=clashes(live, _skills(draft), overwrite=overwrite)).sound()
-        data = {"id": name, "skills": {each["name"]: each["digest"] for each in draft["skills"]}}
-        return Change(_skills(draft), along_with=[Fact("draft.approved", actor, data, draft["run"])])
+        skills = _skills(draft)
+        Reading(faults=clashes(live, skills, overwrite=overwrite)).sound()
+        query = "SELECT 1 FROM skill_versions WHERE name = ? AND seq > ?"
+        for replaced in _replaced(live, skills):
+            if store.ledger.value(query, replaced, draft["seq"] if as_of is None else as_of):
+                since = "this draft was made" if as_of is None else "your review"
+                raise Failure(f"{replaced} has changed since {since}; see `appliance skills review {name}`")
+        approved = DraftApproved(id=name, skills={each.name: each.digest for each in skills})
+        return Change(skills, along_with=[Fact(approved, actor, draft["run"])])
 
     await store.change(decide, actor)
 
@@ -126,21 +136,40 @@ async def approve(store: Skills, name: str, actor: str, *, overwrite: bool) -> N
 async def reject(store: Skills, name: str, reason: str, actor: str) -> None:
     def decide(_live: Mapping[str, Skill]) -> Change:
         run = named(store, name, "invalid", *OPEN)["run"]
-        return Change(along_with=[Fact("draft.rejected", actor, {"id": name, "reason": reason}, run)])
+        return Change(along_with=[Fact(DraftRejected(id=name, reason=reason), actor, run)])
 
     await store.change(decide, actor)
 
 
+def _replaced(live: Mapping[str, Skill], skills: list[Skill]) -> list[str]:
+    return [each.name for each in skills if live.get(each.name, each).digest != each.digest]
+
+
+async def discard(store: Skills, run: str) -> None:
+    """Remove the files of the drafts of work that has been purged."""
+    submitted = store.ledger.events(run=run, kind=DraftSubmitted.TYPE)
+    await store.unshelve([skill["digest"] for event in submitted for skill in event["data"]["skills"]])
+
+
+def of_work(ledger: Reader, run: str) -> list[Row]:
+    return list(ledger.rows("SELECT id, state FROM drafts WHERE run = ? AND state != 'superseded' ORDER BY seq", run))
+
+
 async def describe(store: Skills, name: str) -> Row:
     """With all that approving it would change."""
-    draft, live = named(store, name), store.select().skills
-
+    draft = named(store, name)
+    live = store.select().skills
+    as_of = store.ledger.value("SELECT coalesce(max(seq), 0) FROM skill_versions")
+    replaces = _replaced(live, _skills(draft))
+    command = f"appliance skills approve {name}" + (f" --overwrite --as-of {as_of}" if replaces else "")
     versions = [
         (each.name, store.folder_of(live[each.name]) if each.name in live else None, store.folder_of(each))
         for each in _skills(draft)
     ]
     return draft | {
-        "replaces": [each.name for each in _skills(draft) if live.get(each.name, each).digest != each.digest],
+        "replaces": replaces,
+        "as_of": as_of,
+        "command": command,
         "diff": (await workers.run(examining.diff, versions)).decode(errors="replace"),
         "logs": {check: log.decode(errors="replace") for check, log in store.ledger.blobs_of(name).items()},
     }

@@ -5,32 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from appliance import workers
-from appliance.documents import Model
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.launch.images import Say
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.skills import fetching, staging
+from appliance.skills.events import Library, LibraryInstalled, LibraryRemoved
 from appliance.skills.graphs import Skill
 from appliance.skills.store import Change, Skills, clashes
 from appliance.workers import scratch
 
-NAME = r"^[a-z0-9][a-z0-9-]{0,63}$"
 Digests = Mapping[str, str]
-
-
-class Library(Model):
-    name: str = Field(pattern=NAME)
-    source: str
-    ref: str = "HEAD"
-    path: str = ""
-    """The folder of the repository that holds the skills."""
-    commit: str | None = None
-    skills: dict[str, str] = {}
-    """Their digests at that commit."""
 
 
 def name_for(source: str) -> str:
@@ -135,7 +121,7 @@ async def _replace(
             lines = [f"{name} {reason}" for name, reason in found.items()]
             raise Failure("\n".join([*lines, "Nothing was changed. --force takes the library's, and keeps a backup."]))
         backup.update({name: live[name].digest for name in found if name in live})
-        fact = Fact("library.installed", actor, {"library": library.model_dump(), "backup": backup})
+        fact = Fact(LibraryInstalled(library=library, backup=backup), actor)
         return Change(
             [each for each in incoming if live.get(each.name) != each],
             [name for name in recorded if name in live and name not in library.skills],
@@ -152,7 +138,7 @@ async def uninstall(store: Skills, name: str, actor: str) -> list[str]:
         own = [
             each for each, digest in named(store, name).skills.items() if each in live and live[each].digest == digest
         ]
-        return Change(removed=own, along_with=[Fact("library.removed", actor, {"name": name})])
+        return Change(removed=own, along_with=[Fact(LibraryRemoved(name=name), actor)])
 
     return list((await store.change(decide, actor)).removed)
 

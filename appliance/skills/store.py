@@ -17,8 +17,9 @@ from appliance.errors import BadInput, NotFound
 from appliance.home import Home
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
-from appliance.ledger.writer import Fact
+from appliance.ledger.writer import Fact, Ledger
 from appliance.skills import graphs, reading, shelves, sources
+from appliance.skills.events import RouterSwitched, SkillsChanged, SkillsSelected
 from appliance.skills.graphs import Skill
 from appliance.skills.index import Index
 from appliance.skills.selection import ROLES, Mode, Selection
@@ -51,8 +52,11 @@ def clashes(live: Mapping[str, Skill], incoming: Iterable[Skill], *, overwrite: 
 
 
 class Skills:
-    def __init__(self, home: Home, launcher: Launcher, images: Images) -> None:
-        self.home, self.launcher, self.images, self.ledger = home, launcher, images, launcher.ledger
+    def __init__(self, home: Home, ledger: Ledger, launcher: Launcher, images: Images) -> None:
+        self.home = home
+        self.ledger = ledger
+        self.launcher = launcher
+        self.images = images
         self._cache = home.cache / "skills"
         [self._own] = graphs.read([sources.of_folder(OWN)], reserved=()).sound()
         self._shelves = shelves.Shelves(self._cache / "mounted", home.skills, self._own)
@@ -121,7 +125,7 @@ class Skills:
         return skill
 
     async def set_router(self, actor: str, *, enabled: bool) -> None:
-        await self.change(lambda _: Change(along_with=[Fact("router.switched", actor, {"enabled": enabled})]), actor)
+        await self.change(lambda _: Change(along_with=[Fact(RouterSwitched(enabled=enabled), actor)]), actor)
 
     async def change(
         self, decide: Callable[[Mapping[str, Skill]], Change], actor: str, staging: Path | None = None
@@ -132,8 +136,8 @@ class Skills:
         """
 
         async def record(change: Change) -> None:
-            data = {"added": [skill.model_dump() for skill in change.added], "removed": change.removed}
-            facts = [Fact("skills.changed", actor, data)] if change.added or change.removed else []
+            changed = SkillsChanged(added=list(change.added), removed=list(change.removed))
+            facts = [Fact(changed, actor)] if change.added or change.removed else []
             recorded = self.ledger.append(*facts, *change.along_with)
             self._selections = {}
             recorded.add_done_callback(lambda _: self._selections.clear())  # it may have been rolled back
@@ -151,6 +155,15 @@ class Skills:
         """Put versions on the disk without making them live."""
         async with self._writing:
             await self._keep(staging, skills)
+
+    async def unshelve(self, digests: Iterable[str]) -> None:
+        """Remove versions from the disk, unless they have been live or are in a draft."""
+        in_use = """SELECT 1 FROM skill_versions WHERE digest = ?1
+            UNION SELECT 1 FROM drafts, json_each(skills) WHERE value ->> 'digest' = ?1"""
+        async with self._writing:
+            for digest in digests:
+                if not self.ledger.value(in_use, digest):
+                    await scratch.remove(self.home.skills / digest)
 
     async def _keep(self, staging: Path, skills: Sequence[Skill]) -> None:
         digests = [skill.digest for skill in skills]
@@ -199,9 +212,7 @@ class Skills:
     @asynccontextmanager
     async def mounted(self, selection: Selection) -> AsyncIterator[Mount]:
         """A read-only folder of exactly these skills. The ledger has their digests under the selection's id."""
-        if not self.ledger.value("SELECT 1 FROM events WHERE subject = ?", selection.id):
-            await self.ledger.append(
-                Fact("skills.selected", "appliance", {"id": selection.id, "skills": selection.digests})
-            )
+        if not self.ledger.has_subject(selection.id):
+            await self.ledger.append(Fact(SkillsSelected(id=selection.id, skills=dict(selection.digests)), "appliance"))
         async with self._shelves.hold(selection, map(self.select, ROLES)) as folder:
             yield Mount(folder, shelves.TARGET)

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from appliance import workers
 from appliance.errors import Failure
+from appliance.ids import new_id
 from appliance.ledger import revisions
 from appliance.ledger.reader import Row
-from appliance.ledger.revisions import ACTIVATED, Quorum
+from appliance.ledger.revisions import Quorum
 from appliance.ledger.writer import Fact, Ledger
-from appliance.swarms import messages, testing
+from appliance.swarms import events, messages, testing
 from appliance.swarms.definition import Definition
 from appliance.swarms.journal import Journal
 from appliance.swarms.workspaces import Step, Workspaces
 
-SIGNED, DECIDED = "swarm.signature.recorded", "swarm.decision.recorded"
 Reapplied = Mapping[str, tuple[str, Sequence[Step]]]
 """By agent: its head once the Fork is Main, and the commits made to get there."""
 
@@ -45,7 +46,7 @@ class Ballot:
             "tests": testing.evidence(fork, definition.tests),
         }
         approvals: list[Row] = []
-        for event in fork.find(SIGNED, scope=fork.scope):
+        for event in fork.find(events.SignatureRecorded.TYPE, scope=fork.scope):
             note, approval = event["data"]["checkpoint"], event["data"]["approval"]
             try:
                 revisions.check_checkpoint(ledger.database, note, made["frontier"])
@@ -70,7 +71,10 @@ def check_open(fork: Journal, frontier: object) -> None:
     if made["status"] != "open":
         raise Failure(f"{fork.scope} has already been {made['status']}")
     if frontier is not None and frontier != made["frontier"]:
-        raise Failure(f"{fork.scope} has moved on from event {frontier} to {made['frontier']}; inspect it again")
+        raise Failure(
+            f"{fork.scope}, or what it would replace, has moved on from event {frontier} to {made['frontier']}; "
+            "inspect it again"
+        )
 
 
 def cast(fork: Journal, statement: Row, signature: str, signer: Row) -> Ballot:
@@ -96,14 +100,26 @@ def cast(fork: Journal, statement: Row, signature: str, signer: Row) -> Ballot:
 
 
 def signed(fork: Journal, ballot: Ballot, actor: str) -> Fact:
-    data = {"forkId": fork.scope, "checkpoint": ballot.statement["checkpoint"], "approval": ballot.approvals[-1]}
-    return fork.fact(SIGNED, actor, data, [fork.scope])
+    checkpoint = ballot.statement["checkpoint"]
+    event = events.SignatureRecorded(fork_id=fork.scope, checkpoint=checkpoint, approval=ballot.approvals[-1])
+    return fork.fact(event, actor, [fork.scope])
 
 
-def decided(fork: Journal, verdict: str, actor: str, reason: str | None = None) -> Fact:
-    made = fork.fork(fork.scope)
-    data = {"verdict": verdict, "forkId": fork.scope, "forkFrontier": made["frontier"], "reason": reason}
-    return fork.fact(DECIDED, actor, data | {"bootstrap": fork.row["revision"] is None}, [fork.scope])
+def decided(
+    fork: Journal,
+    verdict: Literal["approved", "denied"],
+    actor: str,
+    reason: str | None = None,
+    name: str | None = None,
+) -> Fact:
+    event = events.DecisionRecorded(
+        verdict=verdict,
+        fork_id=fork.scope,
+        fork_frontier=fork.fork(fork.scope)["frontier"],
+        reason=reason,
+        bootstrap=fork.row["revision"] is None,
+    )
+    return fork.fact(event, actor, [fork.scope], name=name)
 
 
 async def reapply(workspaces: Workspaces, statement: Row, current: Mapping[str, str]) -> Reapplied:
@@ -136,16 +152,13 @@ def activation(ledger: Ledger, main: Journal, ballot: Ballot, heads: Reapplied, 
     except ValueError as error:
         raise Failure(f"this Revision would not verify: {error}") from None
 
-    decision = decided(Journal(ledger, main.swarm, statement["fork"]), "approved", actor)
-    causes = [decision.data["id"]]
-    reapplied = [
-        main.fact(
-            "agent.workspace.reapplied",
-            "workspace/runtime",
-            {"agentId": agent, "commit": step.commit, "parentCommit": step.parent, "sourceCommit": step.source},
-            causes,
-        )
-        for agent, (_, steps) in heads.items()
-        for step in steps
-    ]
-    return [decision, *reapplied, main.fact(ACTIVATED, "swarm/runtime", revision, causes, name=revision["id"])]
+    causes = [new_id("event")]
+    facts = [decided(Journal(ledger, main.swarm, statement["fork"]), "approved", actor, name=causes[0])]
+    for agent, (_, steps) in heads.items():
+        for step in steps:
+            reapplied = events.AgentWorkspaceReapplied(
+                agent_id=agent, commit=step.commit, parent_commit=step.parent, source_commit=step.source
+            )
+            facts.append(main.fact(reapplied, "workspace/runtime", causes))
+    activated = events.RevisionActivated.model_validate(revision)
+    return [*facts, main.fact(activated, "swarm/runtime", causes, name=activated.id)]

@@ -22,13 +22,15 @@ class Line(BaseModel):
     at: str
 
 
-async def send(scope: Scope, text: str, agents: Sequence[str], actor: str) -> None:
+async def send(scope: Scope, text: str, agents: Sequence[str], actor: str) -> list[str]:
+    """Return the agents that it goes to."""
     definition = scope.setup.definition
     if not agents and scope.journal.scope == MAIN and definition.ingress_of(PLUGIN):
         await scope.plugins[PLUGIN].ask(op="handle", given=["send", {"conversationId": "main", "text": text}])
-    else:
-        sender = f"human/{actor.partition('/')[2]}"
-        await scope.post(actor, [Message.saying(text, sender, agents or [definition.agents[0].id])])
+        return list(definition.ingress_of(PLUGIN))
+    recipients = list(agents or [definition.agents[0].id])
+    await scope.post(actor, [Message.saying(text, f"human/{actor.partition('/')[2]}", recipients)])
+    return recipients
 
 
 async def read(plugin: Plugin) -> list[Line]:

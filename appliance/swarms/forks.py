@@ -12,11 +12,9 @@ from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.swarms import plugins
 from appliance.swarms.definition import Definition
+from appliance.swarms.events import ForkCreated, RevisionProposed
 from appliance.swarms.journal import Journal
-from appliance.swarms.proposals import PROPOSED
 from appliance.swarms.resources import NODE, Resources, Setup
-
-CREATED = "swarm.fork.created"
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Source:
 def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> Source:
     """By default, the newest proposal or Revision or, before there is any, the Snapshot."""
     active = main.last(ACTIVATED)
-    kinds = (PROPOSED, ACTIVATED) if active or name else (CREATED,)
+    kinds = (RevisionProposed.TYPE, ACTIVATED) if active or name else (ForkCreated.TYPE,)
     if not (found := [event for kind in kinds if (event := main.last(kind, name=name))]):
         raise NotFound(f"{main.swarm} has no proposal or Revision {name}; `appliance swarm show` lists them")
     event = max(found, key=lambda each: each["seq"])
@@ -46,33 +44,31 @@ def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> S
     heads = data["agentHeads"]
     if not active:
         return Source("snapshot", data["sourceId"], setup.definition, setup.policy, heads, heads, 0)
-    kind = "proposal" if event["type"] == PROPOSED else "revision"
+    kind = "proposal" if event["type"] == RevisionProposed.TYPE else "revision"
     keeps = kind == "proposal" or event["id"] == active["id"] if keep_edits is None else keep_edits
     return Source(
         kind, event["id"], setup.definition, setup.policy, heads, heads if keeps else main.heads("agent"), event["seq"]
     )
 
 
-async def created(resources: Resources, source: Source, actor: str, say: Say) -> list[Fact]:
-    """The last is the Fork's own event. Images are built, and pinned, now."""
+async def created(resources: Resources, source: Source, actor: str, say: Say) -> tuple[str, list[Fact]]:
+    """Return a new Fork's id, and the facts that make it. Images are built, and pinned, now."""
     definition, workspaces, policy = source.definition, resources.workspaces, source.policy
     languages = [await plugins.language(workspaces, each) for each in definition.plugins]
     needs_node = "mjs" in languages or await workers.run(workspaces.any_has, [*source.heads.values()], "context.ts")
     names = {BASE, *(member.image for member in definition.agents), *([NODE] if needs_node else [])}
     name = new_id("fork", 4)
-    data = {
-        "forkId": name,
-        "sourceKind": source.kind,
-        "sourceId": source.id,
-        "sourceFrontier": source.frontier,
-        "definition": definition.as_json(),
-        "agentHeads": dict(source.heads),
-        "editsSince": dict(source.edits_since),
-        "policy": policy.digest,
-        "images": {image: await resources.parts.images.resolve(image, say) for image in sorted(names)},
-    }
+    event = ForkCreated(
+        fork_id=name,
+        source_kind=source.kind,
+        source_id=source.id,
+        source_frontier=source.frontier,
+        definition=definition.as_json(),
+        agent_heads=dict(source.heads),
+        edits_since=dict(source.edits_since),
+        policy=policy.digest,
+        images={image: await resources.images.resolve(image, say) for image in sorted(names)},
+    )
     causes = [] if source.kind == "snapshot" else [source.id]
-    return [
-        *resources.controls.recording(policy),
-        Journal(resources.ledger, resources.swarm, name).fact(CREATED, actor, data, causes, name=name),
-    ]
+    fact = Journal(resources.ledger, resources.swarm, name).fact(event, actor, causes, name=name)
+    return name, [*resources.controls.recording(policy), fact]

@@ -14,6 +14,7 @@ from appliance.door.door import Routes
 from appliance.door.serving import body_of, one_at_a_time, parsed
 from appliance.errors import BadInput, Failure
 from appliance.swarms.definition import Binding, Message
+from appliance.swarms.events import IngressRefused
 from sandbox.live import Stream
 
 MAX_ANSWER, MAX_LOG = 8 << 20, 16 << 10
@@ -82,7 +83,7 @@ class Instance:
             if not answer.done():
                 answer.set_result(Answer(number=number, error=self.ended))
 
-    async def hear(self, _stream: Stream, data: bytes) -> None:
+    async def on_output(self, _stream: Stream, data: bytes) -> None:
         self.log += data
         del self.log[:-MAX_LOG]
 
@@ -112,5 +113,5 @@ class Instance:
             data = scrubbed({"from": draft.actor, **draft.data}, self.secrets)
             await self._deliver(Document(data, {(): "the event"}).validate(Message))
         except Failure as refusal:
-            await caller.refuse("ingress.refused", reason=str(refusal)[:300])
+            await caller.refuse(IngressRefused(reason=str(refusal)[:300]))
             raise

@@ -1,7 +1,6 @@
 """A swarm's events in the ledger: making them, finding them, and showing them as Coral's envelopes."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from appliance.errors import NotFound
 from appliance.ids import new_id
 from appliance.ledger.reader import Reader, Row, where
 from appliance.ledger.writer import Fact
+from appliance.swarms.events import JournalEvent, MessageSent
 
 MAIN = "main"
 _ENVELOPE = ("id", "scope", "causation", "swarmRevision", "ref", "concerns")
@@ -30,10 +30,10 @@ def envelope(event: Row) -> Row:
     }
 
 
-def _concerned(actor: str, data: Mapping[str, Any]) -> list[str]:
-    """The agents that an event is by, to or about."""
-    named = {actor, *data["to"]} if "to" in data else {actor, f"agent/{data.get('agentId', '')}"}
-    return sorted({name.removeprefix("agent/") for name in named if name.startswith("agent/")} - {""})
+def _concerned(actor: str, event: JournalEvent) -> list[str]:
+    """Return the agents that an event is by, to or about."""
+    others = event.to if isinstance(event, MessageSent) else [f"agent/{getattr(event, 'agent_id', None) or ''}"]
+    return sorted({name.removeprefix("agent/") for name in (actor, *others) if name.startswith("agent/")} - {""})
 
 
 def shown_scope(scope: str) -> Row:
@@ -57,18 +57,23 @@ class Journal:
 
     def fact(
         self,
-        kind: str,
+        event: JournalEvent,
         actor: str,
-        data: Mapping[str, Any],
         causes: Sequence[str] = (),
         *,
         name: str | None = None,
         ref: str | None = None,
     ) -> Fact:
         """An event that makes a thing, such as a Fork, has that thing's `name` as its id. `ref` is to find it by."""
-        revision = self.ledger.value("SELECT revision FROM swarms WHERE id = ?", self.swarm)
-        around = name or new_id("event"), self.scope, list(causes), revision, ref, _concerned(actor, data)
-        return Fact(kind, actor, {**data, **dict(zip(_ENVELOPE, around, strict=True))}, self.swarm)
+        around = {
+            "id": name or new_id("event"),
+            "scope": self.scope,
+            "causation": list(causes),
+            "swarm_revision": self.ledger.value("SELECT revision FROM swarms WHERE id = ?", self.swarm),
+            "ref": ref,
+            "concerns": _concerned(actor, event),
+        }
+        return Fact(event.model_copy(update=around), actor, self.swarm)
 
     def find(
         self,
@@ -106,9 +111,8 @@ class Journal:
         if agent is not None:
             source = "swarm_concerns CROSS JOIN swarm_events found USING (swarm, seq)"
         order = "DESC" if after is None else "ASC"
-        query = f"SELECT line FROM {source} CROSS JOIN events USING (seq){clause} ORDER BY seq {order} LIMIT ?"
-        found = [envelope(json.loads(row["line"])) for row in self.ledger.rows(query, *parameters, limit)]
-        return found[::-1] if after is None else found
+        query = f"SELECT seq FROM {source}{clause} ORDER BY seq {order} LIMIT ?"
+        return list(map(envelope, self.ledger.events_where(f"WHERE seq IN ({query}) ORDER BY seq", *parameters, limit)))
 
     def last(self, kind: str | None = None, **filters: Any) -> Row | None:
         return next(iter(self.find(kind, limit=1, **filters)), None)
@@ -126,10 +130,3 @@ class Journal:
             raise NotFound(f"{self.swarm} has no Fork {name}; `appliance swarm show` lists them")
         event = self.ledger.event(row["seq"])
         return dict(event["data"]) | row | {"time": event["time"]}
-
-    def spent(self, scope: str, after: int = 0) -> Row:
-        """On model calls by the principals within `scope`."""
-        query = """SELECT round(total(usd), 6) AS usd,
-            CAST(total(input + output + cache_read + cache_write) AS INTEGER) AS tokens
-            FROM calls WHERE principal > ? AND principal < ? AND seq > ?"""
-        return next(self.ledger.rows(query, f"{scope}/", f"{scope}0", after))  # "0" follows "/"

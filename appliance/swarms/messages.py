@@ -6,11 +6,13 @@ from appliance.errors import BadInput, Failure
 from appliance.ids import new_id
 from appliance.ledger.writer import Fact
 from appliance.swarms.definition import Message
+from appliance.swarms.events import MessageSent
 from appliance.swarms.journal import Journal
 from appliance.turns.loop import Effects
-from appliance.turns.mail import Mail
+from appliance.turns.mail import Mail, count_waiting
 
-SENT = "communication.sent"
+RESERVED = {"from", *MessageSent.model_fields, *(field.alias for field in MessageSent.model_fields.values())}
+"""The keys that a sender cannot add to a message."""
 MAX_WAITING = 1000
 
 
@@ -19,7 +21,7 @@ class MailboxFull(Failure):
 
 
 def waiting(journal: Journal, agent: str) -> int:
-    return int(journal.ledger.value("SELECT count(*) FROM mail WHERE recipient = ?", journal.principal(agent)))
+    return count_waiting(journal.ledger, journal.principal(agent))
 
 
 def check_deliverable(journal: Journal, message: Message) -> None:
@@ -45,11 +47,19 @@ def sent(
     ref: str | None = None,
 ) -> Effects:
     """Without an `origin`, the first of them begins an exchange."""
-    facts, mail = list[Fact](), list[Mail]()
+    facts: list[Fact] = []
+    mail: list[Mail] = []
     for message in messages:
         name = new_id("message")
         origin = origin or name
-        data = {"from": actor, **message.as_json(), "to": [f"agent/{each}" for each in message.recipients]}
-        facts.append(journal.fact(SENT, actor, data | {"origin": origin}, [cause] if cause else [], name=name, ref=ref))
+        written = message.as_json()
+        event = MessageSent(
+            sender=message.sender or actor,
+            to=[f"agent/{each}" for each in message.recipients],
+            content=written["content"],
+            origin=origin,
+            **{key: value for key, value in written.items() if key not in RESERVED},
+        )
+        facts.append(journal.fact(event, actor, [cause] if cause else [], name=name, ref=ref))
         mail += [Mail(journal.principal(each), "message", name) for each in message.recipients]
     return Effects(facts, mail)

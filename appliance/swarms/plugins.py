@@ -17,6 +17,7 @@ from appliance.ledger.writer import Fact
 from appliance.policy.model import Envelope, Policy
 from appliance.swarms import messages
 from appliance.swarms.definition import Binding, Message
+from appliance.swarms.events import PluginEnded
 from appliance.swarms.instance import Instance, scrubbed
 from appliance.swarms.journal import MAIN, Journal
 from appliance.swarms.resources import NODE, Resources, Setup
@@ -66,7 +67,7 @@ class Plugin:
         """`after` is the stopping of whatever had its state before."""
         if not self._task:
             self.state, self._instance = "starting", self._new_instance()
-            self._task = self.resources.parts.background.start("swarm plugin", lambda: self._keep_running(after))
+            self._task = self.resources.background.start("swarm plugin", lambda: self._keep_running(after))
 
     async def stop(self) -> None:
         if not (task := self._task):
@@ -120,11 +121,9 @@ class Plugin:
             log = scrubbed(instance.log.decode(errors="replace"), instance.secrets)
             self.state, self.reason = "failed", f"{ending}\n{log[-500:]}".strip()
             instance.end(self.reason)
-            data = {"id": f"{self.principal}/log", "reason": ending}
+            ended = PluginEnded(id=f"{self.principal}/log", reason=ending)
             with suppress(Failure):
-                await resources.ledger.append(
-                    Fact("plugin.ended", self.principal, data, self.journal.swarm, {"log": log.encode()})
-                )
+                await resources.ledger.append(Fact(ended, self.principal, self.journal.swarm, {"log": log.encode()}))
             pause = 1 if time.monotonic() - began > 60 else min(2 * pause, LONGEST_PAUSE)
             await asyncio.sleep(pause)
             self._instance = instance = self._new_instance()
@@ -143,14 +142,14 @@ class Plugin:
                 await resources.image(self.setup, BASE if is_python else NODE),
                 Command(argv, {"PYTHONDONTWRITEBYTECODE": "1"}, STATE),
                 self.journal.swarm,
-                volume=resources.launcher.volumes.open(volume_of(self.principal), STATE),
+                volume=resources.volumes.open(volume_of(self.principal), STATE),
                 read_only=(resources.code, Mount(code, CODE)),
                 routes=instance.routes(),
                 room=self.principal,
                 keeps={rooms.MEMBERS: ("harness",)},
                 lasting=True,
             )
-            async with resources.launcher.launch(job, instance.hear) as session:
+            async with resources.launcher.launch(job, instance.on_output) as session:
                 await session.sandbox.close_stdin()
                 session.door.caller.spawn(self._greet(instance))
                 return f"it {await session.wait()}"

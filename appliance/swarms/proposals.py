@@ -12,10 +12,10 @@ from appliance.ids import new_id
 from appliance.ledger.writer import Fact
 from appliance.swarms import plugins
 from appliance.swarms.definition import Camel, Commit, Definition, Name
+from appliance.swarms.events import AgentWorkspaceInitialized, PluginWorkspaceInitialized, RevisionProposed
 from appliance.swarms.journal import Journal
 from appliance.swarms.resources import Resources
 
-PROPOSED = "swarm.revision.proposed"
 Roots = Mapping[str, str]
 """The first commits of new workspaces, by `agent/ID` or `plugin/ID`."""
 
@@ -34,22 +34,21 @@ def pin_plugins(definition: object, roots: Roots) -> None:
 
 
 def initialized(journal: Journal, roots: Roots, causes: Sequence[str] = ()) -> list[Fact]:
-    return [
-        journal.fact(
-            f"{kind}.workspace.initialized",
-            "workspace/runtime",
-            {f"{kind}Id": name, "commit": commit},
-            causes,
-            ref=f"{kind}/{name}@{commit}",
+    facts = []
+    for path, commit in roots.items():
+        kind, name = path.split("/")
+        event = (
+            AgentWorkspaceInitialized(agent_id=name, commit=commit)
+            if kind == "agent"
+            else PluginWorkspaceInitialized(plugin_id=name, commit=commit)
         )
-        for path, commit in roots.items()
-        for kind, name in [path.split("/")]
-    ]
+        facts.append(journal.fact(event, "workspace/runtime", causes, ref=f"{path}@{commit}"))
+    return facts
 
 
 async def check_runnable(resources: Resources, definition: Definition) -> None:
     """Every commit in it is in the store. Raises: BadInput."""
-    images = resources.parts.images.names()
+    images = resources.images.names()
     for member in definition.agents:
         if member.image not in images:
             raise BadInput(f"there is no image named {member.image}; {documents.suggest(member.image, images)}")
@@ -96,10 +95,10 @@ class Proposal:
 
     def facts(self, main: Journal, author: str, heads: Mapping[str, str], causes: Sequence[str] = ()) -> list[Fact]:
         heads = {**self.added, **heads}
-        data = {
-            "authoredBy": author,
-            "baseRevision": main.row["revision"],
-            "definition": self.definition.as_json(),
-            "agentHeads": {name: heads[name] for name in self.definition.members},
-        }
-        return [*initialized(main, self.roots, causes), main.fact(PROPOSED, author, data, causes, name=self.id)]
+        proposed = RevisionProposed(
+            authored_by=author,
+            base_revision=main.row["revision"],
+            definition=self.definition.as_json(),
+            agent_heads={name: heads[name] for name in self.definition.members},
+        )
+        return [*initialized(main, self.roots, causes), main.fact(proposed, author, causes, name=self.id)]

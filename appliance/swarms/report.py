@@ -3,19 +3,46 @@
 from dataclasses import replace
 
 from appliance import workers
+from appliance.gateway import calls
 from appliance.ledger.reader import Row
 from appliance.ledger.revisions import ACTIVATED
 from appliance.swarms import changes, messages, testing
 from appliance.swarms.approval import Ballot
 from appliance.swarms.definition import Definition
+from appliance.swarms.events import CommitsKept, Limited, RevisionProposed
 from appliance.swarms.journal import MAIN
-from appliance.swarms.proposals import PROPOSED
 from appliance.swarms.resources import Setup
-from appliance.swarms.scope import LIMITED
 from appliance.swarms.swarm import Swarm
 from appliance.swarms.workspaces import NOTHING
+from appliance.work.driver import Work
 
 RECENT = 50
+
+
+class SwarmHeading(Work):
+    state: str  # type: ignore[assignment]
+    """As for any work, or `unapproved` until it has a Revision."""
+    name: str
+    description: str
+    revision: str | None
+    created: str
+
+
+class SwarmSummary(SwarmHeading):
+    agents: int
+
+
+class SwarmDetails(SwarmHeading):
+    port: int | None
+    definition: Row
+    agents: list[Row]
+    plugins: list[Row]
+    proposals: list[Row]
+    forks: list[Row]
+    limits: list[Row]
+    kept: list[Row]
+    tokens: int
+    usd: float
 
 
 def _definition(swarm: Swarm) -> Definition:
@@ -23,24 +50,21 @@ def _definition(swarm: Swarm) -> Definition:
     return scope.setup.definition if scope else Definition()
 
 
-def summary(swarm: Swarm) -> Row:
-    row = swarm.journal.row
-    created = swarm.journal.ledger.event(row["seq"])
-    return {
+def summary(swarm: Swarm, work: Work) -> Row:
+    return dict(work) | {
         "name": swarm.name,
-        "id": row["id"],
-        "description": created["data"]["description"],
-        "state": "stopped" if row["stopped"] else "running" if swarm.main else "unapproved",
-        "revision": row["revision"],
+        "description": swarm.journal.ledger.event(work.seq)["data"]["description"],
+        "state": "unapproved" if work.state == "running" and not swarm.main else work.state,
+        "revision": swarm.journal.row["revision"],
         "agents": len(_definition(swarm).agents),
-        "created": created["time"],
+        "created": work.started,
     }
 
 
-def whole(swarm: Swarm) -> Row:
+def whole(swarm: Swarm, work: Work) -> Row:
     journal = swarm.journal
     forks = journal.ledger.rows("SELECT id FROM forks WHERE swarm = ? ORDER BY seq DESC LIMIT ?", journal.swarm, RECENT)
-    return summary(swarm) | {
+    return summary(swarm, work) | {
         "port": swarm.hooks.port,
         "definition": _definition(swarm).as_json(),
         "agents": _agents(swarm),
@@ -52,14 +76,19 @@ def whole(swarm: Swarm) -> Row:
                 "time": each["recordedAt"],
                 "base": each["data"]["baseRevision"],
             }
-            for each in journal.find(PROPOSED, limit=RECENT)
+            for each in journal.find(RevisionProposed.TYPE, limit=RECENT)
         ],
         "forks": [_fork(swarm, row["id"]) for row in list(forks)[::-1]],
         "limits": [
             {"time": each["recordedAt"], "scope": each["scope"].get("forkId", MAIN), **each["data"]}
-            for each in journal.find(LIMITED, limit=10)
+            for each in journal.find(Limited.TYPE, limit=10)
         ],
-        **journal.spent(journal.swarm),
+        "kept": [
+            {"time": each["recordedAt"], "agent": each["data"]["agentId"], "turn": each["data"]["turnId"]}
+            | {"commits": each["data"]["commits"]}
+            for each in journal.find(CommitsKept.TYPE, limit=10)
+        ],
+        **calls.spent(journal.ledger, journal.swarm)._asdict(),
     }
 
 

@@ -11,6 +11,7 @@ from appliance.launch import runtime
 from appliance.ledger.reader import Reader
 from appliance.parts import Parts
 from appliance.policy.model import Policy
+from appliance.swarms import SWARM
 from appliance.swarms.checkouts import Checkouts
 from appliance.swarms.definition import Definition
 from appliance.swarms.workspaces import Workspaces
@@ -37,24 +38,34 @@ class Secrets:
     """They are kept with the appliance's keys, and never in the ledger."""
 
     def __init__(self, home: Home, swarm: str) -> None:
-        self._folder = home.keys / "plugins" / swarm
+        self.folder = home.keys / "plugins" / swarm
 
     def of(self, plugin: str) -> dict[str, str]:
-        path = self._folder / f"{plugin}.json"
+        path = self.folder / f"{plugin}.json"
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
     def change(self, plugin: str, name: str, value: str | None) -> None:
         kept = {key: each for key, each in (self.of(plugin) | {name: value}).items() if each is not None}
-        write_private(self._folder / f"{plugin}.json", json.dumps(kept).encode())
+        write_private(self.folder / f"{plugin}.json", json.dumps(kept).encode())
 
 
 class Resources:
-    def __init__(self, home: Home, parts: Parts, swarm: str) -> None:
-        self.home, self.parts, self.swarm = home, parts, swarm
+    def __init__(self, parts: Parts, swarm: str) -> None:
+        home = parts.home
+        self.swarm = swarm
+        self.home = home
+        self.ledger = parts.ledger
+        self.controls = parts.controls
+        self.launcher = parts.launcher
+        self.volumes = parts.volumes
+        self.images = parts.images
+        self.listeners = parts.listeners
+        self.background = parts.background
+        self.mailboxes = parts.mailboxes
+        self.turns = parts.turns
+        self.grading = parts.grading
         self.code = runtime.for_agents(home.cache / "code", "appliance.swarms.guest.main")
-        self.launcher, self.ledger, self.controls = parts.launcher, parts.launcher.ledger, parts.launcher.controls
-        self.mailboxes = parts.turns.mailboxes
-        self.folder = home.swarms / swarm
+        self.folder = home.folder_of(SWARM, swarm)
         self.graders = self.folder / "graders"
         self.workspaces = Workspaces(self.folder / "git")
         self.checkouts = Checkouts(self.workspaces, home.scratch / swarm)
@@ -63,7 +74,7 @@ class Resources:
     async def image(self, setup: Setup, name: str) -> str:
         """The one that was pinned. Only Node can lack a pin: an agent may write its first context.ts at any time."""
         if name not in setup.images:
-            return await self.parts.images.resolve(name, lambda _: None)
-        if not await self.launcher.engine.image_id(setup.images[name]):
+            return await self.images.resolve(name, lambda _: None)
+        if not await self.images.exists(setup.images[name]):
             raise Failure(f"the engine no longer has the pinned image {name}; approve a new Fork to pin today's")
         return setup.images[name]

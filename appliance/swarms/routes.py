@@ -1,6 +1,6 @@
 """What a swarm's `coral` asks for at a harness's door. A mistake is refused at once, so the agent can correct it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
@@ -13,14 +13,12 @@ from appliance.door.serving import Answerer, body_of, one_at_a_time, parsed
 from appliance.errors import BadInput, Failure, NotFound
 from appliance.ledger import bodies
 from appliance.ledger.reader import Row
-from appliance.swarms import messages, written
+from appliance.swarms import commands, events, messages, written
 from appliance.swarms.definition import Commit, Message
 from appliance.swarms.journal import MAIN
+from appliance.swarms.pending import PendingTurn
 from appliance.swarms.proposals import Proposal
-from appliance.swarms.work import RECORDED, Work
-
-if TYPE_CHECKING:
-    from appliance.swarms.scope import Scope
+from appliance.swarms.surroundings import Surroundings
 
 MAX_REQUEST, MAX_EXCERPT = 1 << 20, 32 << 10
 
@@ -50,22 +48,23 @@ class Review(BaseModel):
     number: int = Field(30, ge=0, le=30)
 
 
-class Call(BaseModel):
-    plugin: str
-    arguments: list[str]
-    stdin: str
-
-
 class Handover(BaseModel):
     restored: list[str]
     problem: str | None
 
 
 class AgentApi:
-    def __init__(self, scope: "Scope", work: Work) -> None:
-        self._scope, self._work, self._journal = scope, work, scope.journal
-        self._resources, self._workspaces = scope.resources, scope.resources.workspaces
-        self._definition, self._agent = scope.setup.definition, work.member.id
+    def __init__(self, around: Surroundings, work: PendingTurn) -> None:
+        self._around = around
+        self._work = work
+        self._journal = around.journal
+        self._resources = around.resources
+        self._workspaces = around.resources.workspaces
+        self._definition = around.setup.definition
+        self._agent = work.member.id
+
+    def rescue_routes(self) -> Routes:
+        return one_at_a_time({"POST commits": self._commits})
 
     def routes(self) -> Routes:
         return one_at_a_time(
@@ -73,10 +72,10 @@ class AgentApi:
                 "GET pack": self._pack,
                 "GET review": self._review,
                 "GET definition": self._show_definition,
-                "POST commits": _on_the_record("commits", self._commits),
-                "POST send": _on_the_record("message", self._send),
-                "POST propose": _on_the_record("proposal", self._propose),
-                "POST plugin": _on_the_record("command", self._plugin),
+                "POST commits": _on_the_record(events.CommitsRefused, self._commits),
+                "POST send": _on_the_record(events.MessageRefused, self._send),
+                "POST propose": _on_the_record(events.ProposalRefused, self._propose),
+                "POST plugin": _on_the_record(events.CommandRefused, self._plugin),
                 "POST handover": self._handover,
             }
         )
@@ -116,7 +115,7 @@ class AgentApi:
                 f"you have no route to {strangers[0][:60]}; you can write to {', '.join(routes) or 'nobody'}"
             )
         messages.check_deliverable(self._journal, message)
-        await self._scope.admit(self._work, message)
+        await self._around.admit(self._work, message)
 
     async def _propose(self, _caller: Caller, request: web.BaseRequest) -> str:
         work = self._work
@@ -131,12 +130,14 @@ class AgentApi:
         return self._definition.as_json()
 
     async def _review(self, _caller: Caller, request: web.BaseRequest) -> Any:
-        asked, horizon = parsed(Review, request), self._scope.horizon
+        asked, horizon = parsed(Review, request), self._around.horizon
         if not (name := asked.event or asked.turn):
             agent = {"all": None, "self": self._agent}.get(asked.agent, asked.agent)
             found = self._journal.find(agent=agent, after=asked.after, limit=asked.number, horizon=horizon)
             return [{key: value for key, value in event.items() if key != "data"} for event in found]
-        if not (event := self._journal.last(RECORDED if asked.turn else None, name=name, horizon=horizon)):
+        if not (
+            event := self._journal.last(events.TurnRecorded.TYPE if asked.turn else None, name=name, horizon=horizon)
+        ):
             raise NotFound(f"you can see no {'turn' if asked.turn else 'event'} {name[:60]}")
         if not asked.turn:
             return event
@@ -145,27 +146,22 @@ class AgentApi:
         return {"event": event, "trajectory": {"available": bool(log), "excerpt": log.decode(errors="replace")}}
 
     async def _plugin(self, caller: Caller, request: web.BaseRequest) -> Any:
-        asked = parsed(Call, request, await body_of(request, MAX_REQUEST))
+        asked = parsed(commands.Command, request, await body_of(request, MAX_REQUEST))
         if asked.plugin not in [each.id for each in self._definition.exposed_to(self._agent)]:
             raise BadInput(f"the plugin {asked.plugin[:60]} is not exposed to you")
-        await caller.record(
-            "plugin.called", {"plugin": asked.plugin, "arguments": [word[:200] for word in asked.arguments[:32]]}
-        )
-        return await self._scope.plugins[asked.plugin].ask(
-            op="run", agent=self._agent, arguments=asked.arguments, stdin=asked.stdin
-        )
+        return (await commands.run(caller, self._around.plugins[asked.plugin], self._work, asked)).model_dump()
 
     async def _handover(self, _caller: Caller, request: web.BaseRequest) -> None:
         asked = parsed(Handover, request, await body_of(request, MAX_REQUEST))
         self._work.restored, self._work.problem = asked.restored, asked.problem and asked.problem[:1000]
 
 
-def _on_the_record(kind: str, answerer: Answerer) -> Answerer:
+def _on_the_record(refused: type[events.RequestRefused], answerer: Answerer) -> Answerer:
     async def answer(caller: Caller, request: web.BaseRequest) -> Any:
         try:
             return await answerer(caller, request)
         except Failure as refusal:
-            await caller.refuse(f"{kind}.refused", reason=str(refusal)[:300])
+            await caller.refuse(refused(reason=str(refusal)[:300]))
             raise
 
     return answer

@@ -1,11 +1,10 @@
 """Main, or one Fork, at work: each agent takes a turn when it has mail, within the swarm's limits."""
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
 from appliance.background import cancel_all
@@ -14,16 +13,15 @@ from appliance.launch.images import Say
 from appliance.policy.model import SwarmLimits
 from appliance.swarms import messages
 from appliance.swarms.definition import Member, Message
+from appliance.swarms.events import Limited, MessageSent
 from appliance.swarms.journal import MAIN, Journal
+from appliance.swarms.pending import PendingTurn
 from appliance.swarms.plugins import Plugin
 from appliance.swarms.resources import Resources, Setup
+from appliance.swarms.surroundings import Surroundings
 from appliance.swarms.turn import AgentTurn
-from appliance.swarms.work import Work
-from sandbox.errors import SandboxError
-
-LIMITED = "swarm.limited"
-LONGEST_PAUSE = 600
-log = logging.getLogger(__name__)
+from appliance.turns.loop import Turn
+from appliance.work.agents import AgentLoop, Blocked
 
 
 class Scope:
@@ -41,7 +39,7 @@ class Scope:
         self.plugins = {each.id: Plugin(resources, journal, setup, each) for each in setup.definition.plugins}
         self.states: dict[str, tuple[str, str]] = {}
         """Of each agent that is not idle: its state, and why."""
-        self._working: dict[str, Work] = {}
+        self._working: dict[str, PendingTurn] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._retiring: list[asyncio.Task[None]] = []
         self._starts: deque[float] = deque()
@@ -54,8 +52,8 @@ class Scope:
         return self.resources.controls.effective(self.setup.policy).swarm
 
     def start(self) -> None:
-        background, members = self.resources.parts.background, self.setup.definition.agents
-        self._tasks = [background.start("swarm agent", partial(self._mind, member)) for member in members]
+        background, members = self.resources.background, self.setup.definition.agents
+        self._tasks = [background.start("swarm agent", partial(self._keep_working, member)) for member in members]
         for plugin in self.plugins.values() if self.journal.scope == MAIN else ():  # a Fork's start when called
             plugin.start(after=self._retiring)
 
@@ -88,9 +86,9 @@ class Scope:
             messages.check_deliverable(self.journal, message)
         effects = messages.sent(self.journal, actor, sent)
         await self.resources.mailboxes.post(effects.mail, actor, self.journal.swarm, effects.facts)
-        return [fact.data["id"] for fact in effects.facts]
+        return [fact.event.id for fact in effects.facts if isinstance(fact.event, MessageSent)]
 
-    async def admit(self, work: Work, message: Message) -> None:
+    async def admit(self, work: PendingTurn, message: Message) -> None:
         """Add a message to a turn's work, unless its exchange has run away."""
         pending = [each for other in self._working.values() if other.origin == work.origin for each in other.sent]
         count = messages.exchanged(self.journal, work.origin) + sum(
@@ -99,7 +97,7 @@ class Scope:
         if count <= (budget := self.limits.messages):
             return work.sent.append(message)
         reason = f"the exchange that began with {work.origin} has used its {budget} messages"
-        if not self.journal.last(LIMITED, ref=work.origin):
+        if not self.journal.last(Limited.TYPE, ref=work.origin):
             await self._limit("swarm.messages", reason, work.origin)
         raise Failure(f"{reason}; no more can be sent until a message comes from outside")
 
@@ -133,43 +131,40 @@ class Scope:
             self._held = False
             self._notify()
 
-    async def _mind(self, member: Member) -> None:
-        name, controls, setbacks = member.id, self.resources.controls, 0
+    async def _keep_working(self, member: Member) -> None:
+        name, controls, mailboxes = member.id, self.resources.controls, self.resources.mailboxes
         principal = self.journal.principal(name)
+        loop = AgentLoop(principal, controls, mailboxes, partial(self._take_turn, member))
         while True:
-            await self.resources.mailboxes.until_urgent(principal, 0)
-            if controls.is_halted(principal):
-                self._enter(name, "halted", "`appliance release` lifts that")
-            await controls.until_released(principal)
+            await mailboxes.until_urgent(principal, 0)
+            self._note_halt(name)
             try:
-                await self._until_its_turn(name)
-                setback = await self._take_turn(member)
-            except (Failure, SandboxError, OSError) as error:
-                setback = str(error)
-            except Exception as error:
-                if self.resources.ledger.has_room():
-                    log.exception("a turn of %s failed", principal)
-                setback = f"the appliance failed with {error!r}; see its log"
-            setbacks = setbacks + 1 if setback and not controls.is_halted(principal) else 0
-            if setbacks > 1:  # one may be chance
-                self._enter(name, "paused", str(setback))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(controls.changed(), min(2 ** min(setbacks, 20) / 4, LONGEST_PAUSE))
+                await controls.despite_a_full_disk(loop.next_turn)
+            except Blocked as blocked:
+                self._enter(name, "paused", str(blocked))
+                await loop.until_unblocked(blocked)
             self._enter(name, None)
             if self.journal.scope != MAIN and self.is_idle:
                 await self._stop_plugins()
 
-    async def _take_turn(self, member: Member) -> str | None:
-        """Returns why its mail is still there, if it is."""
-        turn = AgentTurn(self, member)
+    async def _take_turn(self, member: Member) -> Turn:
+        await self._until_its_turn(member.id)
+        around = Surroundings(
+            self.resources, self.journal, self.setup, self.source, self.horizon, self.plugins, self.admit
+        )
+        turn = AgentTurn(around, member)
         self._working[member.id] = turn.work
         self._enter(member.id, "working")
         try:
-            ended = await turn.take()
-            return None if ended.consumes_mail else ended.out_of_budget or ended.detail
+            return await turn.take()
         finally:
             del self._working[member.id]
+            self._note_halt(member.id)
             self._notify()
+
+    def _note_halt(self, agent: str) -> None:
+        if self.resources.controls.is_halted(self.journal.principal(agent)):
+            self._enter(agent, "halted", "`appliance release` lifts that")
 
     async def _until_its_turn(self, agent: str) -> None:
         while True:
@@ -189,9 +184,9 @@ class Scope:
                 await asyncio.sleep(wake - now)
 
     async def _limit(self, limit: str, reason: str, origin: str | None = None) -> None:
-        data = {"limit": limit, "reason": reason}
+        event = Limited(limit=limit, reason=reason)
         await self.resources.ledger.append(
-            self.journal.fact(LIMITED, "swarm/runtime", data, [origin] if origin else [], ref=origin)
+            self.journal.fact(event, "swarm/runtime", [origin] if origin else [], ref=origin)
         )
 
     def _enter(self, agent: str, state: str | None, reason: str = "") -> None:

@@ -122,7 +122,7 @@ async def _receive_bundle(resources: Resources, bundle: Path, commit: str, polic
         pack = temporary / "p.pack"
         await workers.run(transfer.unbundle, bundle, pack)
         command, output = Command(["sh", "-c", INDEX], inputs={pack.name: pack}), Capture()
-        image = await resources.parts.images.resolve(BASE, say)
+        image = await resources.images.resolve(BASE, say)
         job = Job(f"{resources.swarm}/plugins", "script", policy, image, command)
         if not (await resources.launcher.run(job, output)).succeeded:
             reason = output.stderr[-300:].decode(errors="replace")

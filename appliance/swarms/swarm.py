@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from appliance.documents import Document
 from appliance.errors import Failure, NotFound
 from appliance.launch.images import Say
+from appliance.ledger.events import Event
 from appliance.ledger.reader import Row
 from appliance.ledger.revisions import ACTIVATED
 from appliance.ledger.writer import Fact
@@ -18,6 +20,7 @@ from appliance.policy.model import Policy
 from appliance.swarms import approval, forks, snapshots, testing
 from appliance.swarms.approval import Ballot
 from appliance.swarms.definition import Definition
+from appliance.swarms.events import CommitsKept, SecretChanged, SwarmListening
 from appliance.swarms.hooks import Hooks
 from appliance.swarms.journal import Journal
 from appliance.swarms.plugins import Plugin
@@ -34,7 +37,7 @@ class Swarm:
         self.resources, self._ledger = resources, resources.ledger
         self.journal = Journal(resources.ledger, resources.swarm)
         self.name = resources.swarm.removeprefix("swarm-")
-        self.hooks = Hooks(resources.launcher.network.listeners, self.plugin)
+        self.hooks = Hooks(resources.listeners, self.plugin)
         self.main = self._recorded_main()
         self.forks: dict[str, Scope] = {}
         self._busy: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -71,12 +74,19 @@ class Swarm:
             for name in (*scope.setup.definition.members, *(f"plugins/{plugin}" for plugin in scope.plugins))
         ]
 
-    def start(self) -> None:
+    async def run(self) -> NoReturn:
+        """Work until cancelled."""
         self.running = True
         for scope in self._scopes:
             scope.start()
         if port := self.journal.row["port"]:
             self._tasks.add(asyncio.create_task(self._listen_again(port)))
+        try:
+            while True:
+                await asyncio.Future()
+        finally:
+            async with self._busy["running"]:
+                await self._close()
 
     async def _listen_again(self, port: int) -> None:
         try:
@@ -84,26 +94,18 @@ class Swarm:
         except Failure as error:
             log.warning("%s takes no webhooks: %s", self.resources.swarm, error)
 
-    async def close(self) -> None:
-        self.running, tasks, self._tasks = False, self._tasks, set()
+    async def _close(self) -> None:
+        self.running = False
+        tasks, self._tasks = self._tasks, set()
         await asyncio.gather(*tasks)
         await self.hooks.close()
         await asyncio.gather(*(scope.stop() for scope in self._scopes))
-        self.resources.launcher.pool.drain(lambda owner: owner == self.resources.swarm)
-        await self.resources.launcher.pool.settle()
 
-    async def set_running(self, running: bool, actor: str) -> None:
-        async with self._busy["running"]:
-            if running == self.running:
-                raise Failure(f"{self.name} is already {'running' if running else 'stopped'}")
-            await self.record("swarm.resumed" if running else "swarm.stopped", actor)
-            self.start() if running else await self.close()
-
-    def record(self, kind: str, actor: str, **data: object) -> asyncio.Future[None]:
-        return self._ledger.append(Fact(kind, actor, {"id": self.resources.swarm, **data}, self.resources.swarm))
+    def _record(self, event: Event, actor: str) -> asyncio.Future[None]:
+        return self._ledger.append(Fact(event, actor, self.resources.swarm))
 
     def scope(self, fork: str | None = None) -> Scope:
-        """One that is at work."""
+        """Return the running Main or Fork. Raises: Failure, if it is stopped or closed."""
         if fork:
             approval.check_open(self.of_fork(fork), None)
         if not self.running:
@@ -125,26 +127,43 @@ class Swarm:
             self.scope()
             if port != self.hooks.port:
                 await (self.hooks.close() if port is None else self.hooks.open(port))
-            await self.record("swarm.listening", actor, port=self.hooks.port)
+            await self._record(SwarmListening(id=self.resources.swarm, port=self.hooks.port), actor)
 
     async def change_secret(self, plugin: str, name: str, value: str | None, actor: str) -> None:
         if not any(plugin in scope.plugins for scope in self._scopes) and name not in self.resources.secrets.of(plugin):
             raise NotFound(f"neither {self.name} nor an open Fork of it has a plugin {plugin}")
         async with self._busy["main"], self._busy["running"]:
-            await self.record("plugin.secret.changed", actor, plugin=plugin, name=name, removed=value is None)
+            changed = SecretChanged(id=self.resources.swarm, plugin=plugin, name=name, removed=value is None)
+            await self._record(changed, actor)
             self.resources.secrets.change(plugin, name, value)
             if self.running and self.main and (holder := self.main.plugins.get(plugin)):
                 await holder.stop()
                 holder.start()
 
     def contents(self, name: str | None) -> tuple[Definition, Mapping[str, str]]:
-        """The Definition and heads of a Revision, a proposal or a Fork, or else of Main as it is now."""
+        """Return the Definition and heads of a Revision, a proposal, a Fork or a turn's kept commits, or else of Main."""
         if name is None:
             return self._approved().setup.definition, self.journal.heads("agent")
         if name.startswith("fork-"):
             return Definition.model_validate(self.journal.fork(name)["definition"]), self.of_fork(name).heads("agent")
+        if name.startswith("turn-"):
+            return self._with_kept_commits(name)
         source = forks.source(self.journal, name)
         return source.definition, source.heads
+
+    def _with_kept_commits(self, turn: str) -> tuple[Definition, Mapping[str, str]]:
+        if not (event := self.journal.last(CommitsKept.TYPE, ref=turn)):
+            raise NotFound(
+                f"no commits were kept from {turn}; `appliance swarm show {self.name}` lists those that were"
+            )
+        kept = event["data"]["commits"]
+        definition, heads = self.contents(event["scope"].get("forkId"))
+        plugins = [
+            each.model_copy(update={"commit": kept.get(f"plugin/{each.id}", each.commit)})
+            for each in definition.plugins
+        ]
+        heads = {agent: kept.get(f"agent/{agent}", head) for agent, head in heads.items()}
+        return definition.model_copy(update={"plugins": tuple(plugins)}), heads
 
     async def propose(self, document: Document, folders: Mapping[str, Path], actor: str, say: Say) -> str:
         self._approved()
@@ -155,8 +174,7 @@ class Swarm:
 
     async def fork(self, name: str | None, policy: Policy | None, keep_edits: bool | None, actor: str, say: Say) -> str:
         source = forks.source(self.journal, name, keep_edits)
-        facts = await forks.created(self.resources, replace(source, policy=policy or source.policy), actor, say)
-        fork: str = facts[-1].data["id"]
+        fork, facts = await forks.created(self.resources, replace(source, policy=policy or source.policy), actor, say)
         recorded = self._ledger.append(*facts)
         recorded.add_done_callback(lambda done: None if done.exception() else self._open_fork(fork))
         await asyncio.shield(recorded)
@@ -205,7 +223,7 @@ class Swarm:
                 return
             self._tasks.add(closing := asyncio.create_task(self.forks.pop(fork).stop()))
             closing.add_done_callback(self._tasks.discard)
-            if facts[-1].type == ACTIVATED and (main := self._recorded_main()):
+            if facts[-1].event.TYPE == ACTIVATED and (main := self._recorded_main()):
                 if self.main:
                     main.succeed(self.main)
                 self.main = main

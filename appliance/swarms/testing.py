@@ -4,26 +4,28 @@ import json
 from collections.abc import Collection, Sequence
 
 from appliance import workers
+from appliance.gateway import calls
 from appliance.launch.images import Say
 from appliance.ledger.reader import Row
 from appliance.swarms.definition import Grader, Test
+from appliance.swarms.events import Limited, MessageSent, TestRecorded, TurnRecorded
 from appliance.swarms.journal import Journal
-from appliance.swarms.scope import LIMITED, Scope
-from appliance.swarms.work import RECORDED
+from appliance.swarms.scope import Scope
 from appliance.tasks import importing
 from appliance.workers import scratch
 from graders.archive import FILE, Entry
 
-TESTED = "swarm.test.recorded"
 EVENTS_FILE = ".swarm/events.json"
 
 
 def consequences(inputs: Collection[str], events: Sequence[Row]) -> list[Row]:
     """What the inputs caused, directly or not. Nothing counts that came of a turn which did not complete."""
-    failed = {each["id"] for each in events if each["type"] == RECORDED and each["data"]["outcome"] != "completed"}
+    failed = {
+        each["id"] for each in events if each["type"] == TurnRecorded.TYPE and each["data"]["outcome"] != "completed"
+    }
     causes, found = set(inputs), []
     for event in events:
-        turn = None if event["type"] == "communication.sent" else event["data"].get("turnId")
+        turn = None if event["type"] == MessageSent.TYPE else event["data"].get("turnId")
         if causes.intersection(event["causation"]) and turn not in failed:
             causes.add(event["id"])
             found.append(event)
@@ -32,11 +34,13 @@ def consequences(inputs: Collection[str], events: Sequence[Row]) -> list[Row]:
 
 def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str | None:
     """Why it did not pass. `events` are all that followed its inputs."""
-    if runaway := [each for each in events if each["type"] == LIMITED and each["causation"]]:
+    if runaway := [each for each in events if each["type"] == Limited.TYPE and each["causation"]]:
         return str(runaway[0]["data"]["reason"])
     if any(each["type"] == test.expect.event_type for each in consequences(inputs, events)):
         return None
-    failures = [each["data"]["failure"] for each in events if each["type"] == RECORDED and each["data"]["failure"]]
+    failures = [
+        each["data"]["failure"] for each in events if each["type"] == TurnRecorded.TYPE and each["data"]["failure"]
+    ]
     return f"no {test.expect.event_type} followed from it" + (
         f"; a turn failed: {failures[0][:500]}" if failures else ""
     )
@@ -44,7 +48,7 @@ def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str
 
 def evidence(journal: Journal, tests: Sequence[Test]) -> list[Row]:
     """Each test's latest result, and how often it was run, so that one lucky pass cannot pose as more."""
-    results = journal.find(TESTED, scope=journal.scope)
+    results = journal.find(TestRecorded.TYPE, scope=journal.scope)
     blank = dict.fromkeys(("event", "passed", "detail", "score", "direction", "grader", "usd", "tokens"))
     return [
         {"id": test.id, "runs": len(own), **blank, **({"event": own[-1]["id"]} | own[-1]["data"] if own else {})}
@@ -63,14 +67,14 @@ async def run(scope: Scope, test: Test, say: Say) -> None:
     events = journal.find(scope=journal.scope, after=start)
     detail = objection(test, inputs, events)
     data = {
-        "testId": test.id,
+        "test_id": test.id,
         "passed": not detail,
         "detail": detail,
-        **journal.spent(journal.principal("")[:-1], start),
+        **calls.spent(ledger, journal.principal("")[:-1], start)._asdict(),
     }
     if test.grader and not detail:
         data |= await _grade(scope, test.grader, events, say)
-    await ledger.append(journal.fact(TESTED, actor, data, inputs))
+    await ledger.append(journal.fact(TestRecorded.model_validate(data), actor, inputs))
 
 
 async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) -> Row:
@@ -83,8 +87,8 @@ async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) 
         taken = (await importing.take(task, folder)).snapshot
         checkout = folder / "checkout"
         await workers.run(resources.workspaces.write_archive, head, events_file, checkout, limits=workers.BULK)
-        bench = await resources.parts.grading.prepare(taken, policy, principal, say)
-        result = await resources.parts.grading.grade(bench, checkout, principal)
+        bench = await resources.grading.prepare(taken, policy, principal, say)
+        result = await resources.grading.grade(bench, checkout, principal)
     return {
         "passed": result.score is not None,
         "detail": result.feedback[:1000] or None,

@@ -1,52 +1,56 @@
 """One agent's turn in a swarm: its mail, its composer, its mounts, and then the common turn loop."""
 
 import json
-from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from appliance import workers
 from appliance.ids import new_id, volume_of
 from appliance.launch import rooms
 from appliance.launch.launcher import Job
-from appliance.swarms import context, plugins
+from appliance.swarms import commands, context, plugins, rescue
 from appliance.swarms.definition import Member
+from appliance.swarms.events import CommitsKept, TurnRecorded
 from appliance.swarms.guest import turn as guest
 from appliance.swarms.journal import MAIN, shown_scope
+from appliance.swarms.pending import PendingTurn
 from appliance.swarms.routes import AgentApi
-from appliance.swarms.work import RECORDED, Work
+from appliance.swarms.surroundings import Surroundings
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
 from appliance.turns.loop import Agent, Delivery, Turn
-from appliance.turns.mail import Mail
+from appliance.turns.mail import REDELIVERED
 from sandbox.spec import Command, Mount
 
-if TYPE_CHECKING:
-    from appliance.swarms.scope import Scope
-
 MAX_BATCH = 50
-STALL_SECONDS = 1200
 
 
 class AgentTurn:
     """Making one fixes all that it will see."""
 
-    def __init__(self, scope: "Scope", member: Member) -> None:
-        self._scope, self._member, self._resources, journal = scope, member, scope.resources, scope.journal
+    def __init__(self, scope: Surroundings, member: Member) -> None:
+        journal = scope.journal
+        self._scope = scope
+        self._member = member
+        self._resources = scope.resources
         self._principal = journal.principal(member.id)
-        self._mail: Sequence[Mail] = self._resources.mailboxes.waiting(self._principal)[
-            : 1 if member.turn_policy == "single-event" else MAX_BATCH
-        ]
-        self._heads, drafts = journal.heads("agent"), journal.heads("plugin")
+        batch = 1 if member.turn_policy == "single-event" else MAX_BATCH
+        self._mail = self._resources.mailboxes.waiting(self._principal)[:batch]
+        self._heads = journal.heads("agent")
+        drafts = journal.heads("plugin")
         self._exposed = scope.setup.definition.exposed_to(member.id)
         bases = {f"agent/{member.id}": self._heads[member.id]}
         bases |= {f"plugin/{each.id}": drafts[each.id] for each in self._exposed if journal.scope == MAIN}
-        inputs = [event for mail in self._mail for event in journal.find(name=mail.text)]
-        self.work = Work(new_id("turn"), member, inputs, bases)
+        inputs = [
+            event | {"redelivered": True} if mail.deliveries else event
+            for mail in self._mail
+            for event in journal.find(name=mail.text)
+        ]
+        self.work = PendingTurn(new_id("turn"), member, inputs, bases)
 
     async def take(self) -> Turn:
         """Raises: Failure or SandboxError, if it could not begin. Its mail then stays."""
-        scope, resources, work, turns = self._scope, self._resources, self.work, self._resources.parts.turns
+        scope, resources, work, turns = self._scope, self._resources, self.work, self._resources.turns
         head, image = work.bases[work.actor], await resources.image(scope.setup, self._member.image)
         command = Command((), {"PATH": f"{guest.COMMANDS}:$PATH"})
         job = Job(
@@ -60,6 +64,7 @@ class AgentTurn:
             await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, brief.conversation), {})
             return turn
 
+        prompt = "".join(f"{notice}\n\n" for notice in self._notices()) + prompt
         adapter = self._member.adapter(brief)
         plan = {"bases": work.bases, "commands": {each.command: each.id for each in self._exposed}}
         async with AsyncExitStack() as stack:
@@ -70,21 +75,36 @@ class AgentTurn:
             agent = Agent(
                 replace(
                     job,
-                    volume=resources.launcher.volumes.open(volume_of(self._principal), WORKTREE, HOME),
+                    volume=resources.volumes.open(volume_of(self._principal), WORKTREE, HOME),
                     read_only=tuple(mounts),
                     routes=AgentApi(scope, work).routes(),
                     keeps={scope.plugins[each.id].principal: ("plugin",) for each in self._exposed},
                 ),
                 head,
                 files={"swarm.json": json.dumps(plan).encode(), "events.json": json.dumps(work.inputs).encode()},
-                stall_seconds=STALL_SECONDS,
                 delivery=Delivery(self._mail, prompt),
                 settle=lambda turn: work.effects(
                     scope.journal, turn, adapter.conversation and turns.conversation_of(self._principal)
                 ),
                 code=resources.code,
             )
-            return await turns.take(agent, adapter)
+            turn = await turns.take(agent, adapter)
+        if not work.has_counted and turn.outcome != "interrupted" and not turn.could_not_start:
+            await rescue.keep_commits(scope, work, agent.job, agent.files)
+        return turn
+
+    def _notices(self) -> list[str]:
+        """Return what it must be told of earlier turns, whatever its own composer leaves out."""
+        journal = self._scope.journal
+        notices = []
+        if any(mail.deliveries for mail in self._mail):
+            notices.append(REDELIVERED)
+        if earlier := commands.already_run(journal.ledger, self._principal):
+            notices.append(commands.NOTICE.format(commands="\n".join(earlier)))
+        last = journal.last(TurnRecorded.TYPE, ref=self.work.actor, scope=journal.scope)
+        if last and (kept := journal.last(CommitsKept.TYPE, ref=last["id"])):
+            notices.append(f"[{kept['data']['message']}]")
+        return notices
 
     def _read_only(self) -> dict[str, str]:
         agent = self._member.id
@@ -98,7 +118,7 @@ class AgentTurn:
     def _brief(self) -> Brief:
         """A conversation goes on, and branches wherever the agent or the swarm has changed."""
         journal, member = self._scope.journal, self._member
-        last = journal.last(RECORDED, ref=self.work.actor, scope=journal.scope)
+        last = journal.last(TurnRecorded.TYPE, ref=self.work.actor, scope=journal.scope)
         before = last["data"] if last else {}
         trajectory = before.get("trajectory") or {}
         has_changed = last is not None and (

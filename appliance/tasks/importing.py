@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from appliance import workers
+from appliance.documents import Document
 from appliance.policy import files
 from appliance.policy.model import Policy
 from appliance.repos.store import Commit, Store
@@ -29,8 +30,21 @@ async def load(path: Path, overrides: Sequence[str], policy: Policy) -> tuple[Ta
     """The task, and `policy` as the task narrows it. No worker decides that."""
     task = await workers.run(loading.load, path, overrides)
     if task.config.policy:
-        policy = files.narrow(policy, task.document.section("policy"))
+        section = task.document.section("policy")
+        policy = _within_default_budget(policy, files.narrow(policy, section), section)
     return task, policy
+
+
+def _within_default_budget(given: Policy, narrowed: Policy, section: Document) -> Policy:
+    """A budget takes the place of the default one. Only the operator, by an override, can raise it that way."""
+    default = given.default_budget_in_force.usd
+    keys = (("run_budget", "usd"), ("harness", "models", "budget", "usd"))
+    if default is None or narrowed.default_budget_in_force.usd is not None:
+        return narrowed
+    if any(loading.is_overridden(section, key) for key in keys):
+        return narrowed
+    usd = default if narrowed.run_budget.usd is None else min(default, narrowed.run_budget.usd)
+    return narrowed.having(run_budget=narrowed.run_budget.model_copy(update={"usd": usd}))
 
 
 async def take(

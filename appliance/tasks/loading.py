@@ -20,6 +20,9 @@ UNUSED = {
     "islands.migration": ("resync_bystanders",),
 }
 
+OVERRIDE = "the override "
+"""How the place of a key starts if it is not from a file."""
+
 
 @dataclass(frozen=True)
 class Task:
@@ -73,10 +76,15 @@ def override(text: str) -> Document:
     data: Any = source
     # Plain words stay text, even where YAML would see a mapping or a comment in them.
     if source.lstrip().startswith(("[", "{", '"', "'")) or not set(source.strip()) & set(" \n*"):
-        data, _ = documents.parse(source.encode(errors="replace"), f"the override {dotted}")
+        data, _ = documents.parse(source.encode(errors="replace"), OVERRIDE + dotted)
     for part in reversed(parts):
         data = {part: data}
-    return Document(data, {tuple(parts): f"the override {dotted}"})
+    return Document(data, {tuple(parts): OVERRIDE + dotted})
+
+
+def is_overridden(document: Document, key: documents.Key) -> bool:
+    """Return whether an override set this key, or a mapping that holds it."""
+    return any(document.places.get(key[:length], "").startswith(OVERRIDE) for length in range(1, len(key) + 1))
 
 
 def _without_unused(document: Document, unused: list[str]) -> Document:

@@ -18,9 +18,13 @@ MAX_LOG = 8 << 20
 
 
 class Conversation:
-    def __init__(self, adapter: Adapter, on_named: Callable[[str], object]) -> None:
-        """`on_named` is told the harness's id for the conversation as soon as there is one."""
-        self._adapter, self._on_named = adapter, on_named
+    def __init__(
+        self, adapter: Adapter, on_named: Callable[[str], object], on_mailed: Callable[[list[Mail]], object]
+    ) -> None:
+        """`on_named` is told the harness's id for the conversation, and `on_mailed` of mail that joins the turn."""
+        self._adapter = adapter
+        self._on_named = on_named
+        self._on_mailed = on_mailed
         self.logs = {"stdout": bytearray(), "stderr": bytearray()}
         self.given: list[Mail] = []
         self._last_heard = time.monotonic()
@@ -37,7 +41,7 @@ class Conversation:
     def printed(self) -> dict[str, bytes]:
         return {name: bytes(log) for name, log in self.logs.items() if log}
 
-    async def hear(self, stream: Stream, data: bytes) -> None:
+    async def on_output(self, stream: Stream, data: bytes) -> None:
         adapter, log = self._adapter, self.logs[stream]
         self._last_heard = time.monotonic()
         log += data
@@ -66,7 +70,8 @@ class Conversation:
 
     async def speak(self, session: Session, mailboxes: Mailboxes, prompt: str | None) -> None:
         """Send what the adapter has to say and, unless the driver wrote the `prompt`, mail as it comes."""
-        adapter, arrival = self._adapter, None
+        adapter = self._adapter
+        arrival = None
         adapter.begin(prompt or as_prompt(self.given))
         try:
             while True:
@@ -76,6 +81,7 @@ class Conversation:
                 self._stirred.clear()
                 if arrival and arrival.done() and not adapter.finished and adapter.deliver(as_prompt(arrival.result())):
                     self.given += arrival.result()
+                    self._on_mailed(arrival.result())
                     arrival = None
                 if adapter.takes_mail and not prompt and not arrival:
                     arrival = asyncio.create_task(mailboxes.until_urgent(session.job.principal, self.given[-1].seq))
@@ -95,7 +101,7 @@ class Conversation:
         self._last_heard = time.monotonic()
         while seconds:
             await asyncio.sleep(seconds / 10)
-            if is_waiting() or session.door.caller.held_bytes:
+            if is_waiting() or session.door.caller.is_calling_a_model:
                 self._last_heard = time.monotonic()
             elif time.monotonic() - self._last_heard >= seconds:
                 return session.end("silence")

@@ -5,26 +5,32 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.ids import new_id, volume_of
 from appliance.launch import runtime
+from appliance.launch.controls import Controls
 from appliance.launch.launcher import Job, Launcher, Session
-from appliance.ledger.writer import Blobs, Fact
+from appliance.ledger.events import Event
+from appliance.ledger.writer import Blobs, Fact, Ledger
 from appliance.turns.conversation import Conversation
+from appliance.turns.events import ConversationNamed, TurnEnded, TurnMailed, TurnOutcome, TurnStarted
 from appliance.turns.harnesses.adapter import HOME, WORKTREE, Adapter
 from appliance.turns.mail import Mail, Mailboxes
-from appliance.turns.preflight import Models
 from sandbox.errors import LaunchRefused, SandboxError
 from sandbox.spec import Mount, Outcome
+from sandbox.volumes import Volumes
+
+CANNOT_RUN = (126, 127)
+"""How a shell, and our own wrapper, exit when a program is missing or is not one."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    outcome: Literal["completed", "failed", "interrupted"]
+    outcome: TurnOutcome
     """An interrupted turn is no fault of the agent's, and its mail is delivered again."""
     detail: str
     budget_refusal: str | None = None
@@ -39,7 +45,7 @@ class Turn:
 
     @property
     def consumes_mail(self) -> bool:
-        return self.outcome != "interrupted" and not self.out_of_budget
+        return self.outcome != "interrupted" and not self.out_of_budget and not self.could_not_start
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,8 @@ class Agent:
     """A `commit` to move the worktree to, unless the rewind numbered `seq` has been done."""
     files: Mapping[str, Path | bytes] = field(default_factory=dict)
     """Inputs beside the loop's own."""
-    stall_seconds: float = 0
+    silence: float | None = None
+    """The seconds for which it may be silent, or 0 for ever. By default, the policy's."""
     is_waiting: Callable[[], bool] = lambda: False
     """Whether it has a reason to be silent."""
     delivery: Delivery | None = None
@@ -76,39 +83,35 @@ class Agent:
     settle: Callable[[Turn], Effects] = lambda _: Effects()
     code: Mount | None = None
     """A driver's own `coral` command."""
-    on_record: Mapping[str, object] = field(default_factory=dict)
-    """What else it was given, to be recorded with the start of the turn."""
+    skills: Mapping[str, str] | None = None
+    """The digests of those that it is given, for the record."""
+    selection: str | None = None
+    """The id under which the ledger has those digests."""
 
 
 class Turns:
-    def __init__(self, home: Home, launcher: Launcher) -> None:
-        self._launcher, self._ledger = launcher, launcher.ledger
+    def __init__(
+        self, home: Home, ledger: Ledger, controls: Controls, launcher: Launcher, volumes: Volumes, mailboxes: Mailboxes
+    ) -> None:
+        self._ledger = ledger
+        self._controls = controls
+        self._launcher = launcher
+        self._volumes = volumes
+        self._mailboxes = mailboxes
         self._code = runtime.for_agents(home.cache / "code")
-        self.mailboxes = Mailboxes(launcher.ledger)
-        self.models = Models(launcher.providers, launcher.controls)
 
     def conversation_of(self, principal: str) -> str | None:
         return self._ledger.setting(f"conversation/{principal}")
 
     async def take(self, agent: Agent, adapter: Adapter) -> Turn:
         """The agent's mailbox must not be empty. Raises: LaunchRefused, which no retry will mend."""
-        job, turn = self._job(agent, adapter), Turn("interrupted", "it was stopped")
-        talk = Conversation(adapter, lambda name: self._record("turn.conversation", job, {"conversation": name}))
+        job = self._job(agent, adapter)
+        turn = Turn("interrupted", "it was stopped")
+        talk = Conversation(adapter, partial(self._record_conversation, job), partial(self._record_mail, job))
         kept: Blobs | None = None
         try:
-            async with self._launcher.launch(job, talk.hear) as session:
-                talk.given += agent.delivery.mail if agent.delivery else self.mailboxes.waiting(job.principal)
-                given = {"sandbox": session.sandbox.name, "mail": [m.seq for m in talk.given], **agent.on_record}
-                await self._record("turn.started", job, given)
-                speech = talk.speak(session, self.mailboxes, agent.delivery.prompt if agent.delivery else None)
-                chores = speech, talk.watch(session, agent.stall_seconds, agent.is_waiting)
-                helpers = list(map(asyncio.create_task, chores))
-                try:
-                    turn = self._judge(session, adapter, await session.wait(), bytes(talk.logs["stderr"][-500:]))
-                    turn = replace(turn, answer=talk.answer)
-                finally:
-                    for helper in helpers:
-                        helper.cancel()
+            async with self._launcher.launch(job, talk.on_output) as session:
+                turn = await self._converse(agent, adapter, talk, session)
             with suppress(Failure, OSError):  # this only spares the event loop the work of storing them
                 kept = await self._ledger.keep_all(talk.printed)
         except LaunchRefused:
@@ -122,30 +125,66 @@ class Turns:
             await recorded
         return turn
 
-    def end(self, job: Job, turn: Turn, given: Sequence[Mail], effects: Effects, logs: Blobs) -> asyncio.Future[None]:
-        """The outcome, the consumption of its mail and its effects are recorded together or not at all."""
-        consumed = [each.seq for each in given if turn.consumes_mail]
-        data = {"id": job.turn, "outcome": turn.outcome, "detail": turn.detail, "consumed": consumed}
-        ended = Fact("turn.ended", job.principal, data, job.run, logs)
-        return self.mailboxes.post(effects.mail, job.principal, job.run, [ended, *effects.facts])
+    async def _converse(self, agent: Agent, adapter: Adapter, talk: Conversation, session: Session) -> Turn:
+        job, delivery = session.job, agent.delivery
+        talk.given += delivery.mail if delivery else self._mailboxes.waiting(job.principal)
+        started = TurnStarted(
+            id=str(job.turn),
+            sandbox=session.sandbox.name,
+            mail=[each.seq for each in talk.given],
+            skills=None if agent.skills is None else dict(agent.skills),
+            selection=agent.selection,
+        )
+        await self._record(started, job)
+        silence = self._controls.effective(job.policy).silence if agent.silence is None else agent.silence
+        helpers = [
+            asyncio.create_task(talk.speak(session, self._mailboxes, delivery.prompt if delivery else None)),
+            asyncio.create_task(talk.watch(session, silence, agent.is_waiting)),
+        ]
+        try:
+            return replace(self._judge(session, adapter, await session.wait(), talk), answer=talk.answer)
+        finally:
+            for helper in helpers:
+                helper.cancel()
 
-    def _judge(self, session: Session, adapter: Adapter, outcome: Outcome, last_words: bytes) -> Turn:
-        caller, ending = session.door.caller, adapter.conclude(outcome)
+    def end(self, job: Job, turn: Turn, given: Sequence[Mail], effects: Effects, logs: Blobs) -> asyncio.Future[None]:
+        """Record the outcome, the consumption of its mail and its effects, together or not at all."""
+        numbers = [each.seq for each in given]
+        ended = TurnEnded(
+            id=str(job.turn),
+            outcome=turn.outcome,
+            detail=turn.detail,
+            consumed=numbers if turn.consumes_mail else [],
+            unread=numbers if turn.could_not_start else None,
+        )
+        facts = [Fact(ended, job.principal, job.run, logs), *effects.facts]
+        return self._mailboxes.post(effects.mail, job.principal, job.run, facts)
+
+    def _judge(self, session: Session, adapter: Adapter, outcome: Outcome, talk: Conversation) -> Turn:
+        caller = session.door.caller
+        ending = adapter.conclude(outcome)
         if caller.calls_left is not None and caller.calls_left < 0:
             return Turn("completed", "it reached agents.max_turns")
         if caller.cut_off_by_budget and adapter.takes_mail:  # some harnesses pass half an answer off as whole
             return Turn("failed", "its answer was cut off", caller.cut_off_by_budget)
         if ending.completed:
             return Turn("completed", "", caller.out_of_budget)
-        if adapter.brief.conversation and outcome.cause == "exit" and not caller.has_called:
+        could_not_start = outcome.exit_code in CANNOT_RUN and not caller.has_called and not talk.logs["stdout"]
+        if adapter.brief.conversation and outcome.cause == "exit" and not caller.has_called and not could_not_start:
             # It could not take up its conversation, and would fail in the same way at every turn.
-            self._record("turn.conversation", session.job, {"conversation": None})
-        detail = f"{ending.detail}\n{last_words.decode(errors='replace')}".strip()
-        could_not_start = outcome.exit_code == 127 and b"coral: cannot run" in last_words
+            self._record_conversation(session.job, None)
+        last_words = talk.logs["stderr"][-500:].decode(errors="replace") if self._ledger.keeps_bodies else ""
+        detail = f"{ending.detail}\n{last_words}".strip()
         return Turn("failed", detail, caller.out_of_budget or caller.cut_off_by_budget, could_not_start)
 
-    def _record(self, kind: str, job: Job, data: Mapping[str, object]) -> asyncio.Future[None]:
-        return self._ledger.append(Fact(kind, job.principal, {"id": job.turn, **data}, job.run))
+    def _record_conversation(self, job: Job, name: str | None) -> None:
+        self._record(ConversationNamed(id=str(job.turn), conversation=name), job)
+
+    def _record_mail(self, job: Job, mail: Sequence[Mail]) -> None:
+        self._record(TurnMailed(id=str(job.turn), mail=[each.seq for each in mail]), job)
+
+    def _record(self, event: Event, job: Job) -> asyncio.Future[None]:
+        return self._ledger.append(Fact(event, job.principal, job.run))
 
     def _job(self, agent: Agent, adapter: Adapter) -> Job:
         job, name = agent.job, agent.job.principal.rpartition("/")[2]
@@ -176,7 +215,6 @@ class Turns:
             job,
             turn=job.turn or new_id("turn"),
             command=replace(job.command, argv=["coral", "begin-turn"], env=env, cwd=WORKTREE, inputs=inputs),
-            volume=job.volume
-            or self._launcher.volumes.open(volume_of(job.principal), WORKTREE, HOME, "/notes", "/skills"),
+            volume=job.volume or self._volumes.open(volume_of(job.principal), WORKTREE, HOME, "/notes", "/skills"),
             read_only=(agent.code or self._code, *job.read_only),
         )

@@ -5,7 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from appliance.ledger.reader import Reader, where
 from appliance.ledger.writer import Fact, Ledger
+from appliance.turns.events import MailSent
+
+REDELIVERED = "[Delivered again: a turn that had this message was cut short. Check what it did before you repeat it.]"
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,23 @@ class Mail:
     kind: str
     text: str
     seq: int = 0
+    deliveries: int = 0
+    """How many turns have been given it, and were cut short."""
 
     @property
     def urgent(self) -> bool:
         """Whether it is worth interrupting a turn for. An agent has usually seen a result already."""
         return self.kind != "result"
+
+
+def waiting(ledger: Reader, recipient: str, after: int = 0) -> list[Mail]:
+    query = "SELECT recipient, kind, text, seq, deliveries FROM mail WHERE recipient = ? AND seq > ? ORDER BY seq"
+    return [Mail(*row) for row in ledger.database.execute(query, (recipient, after))]
+
+
+def count_waiting(ledger: Reader, recipient: str, kind: str | None = None) -> int:
+    clause, parameters = where({"recipient = ?": recipient, "kind = ?": kind})
+    return int(ledger.value(f"SELECT count(*) FROM mail{clause}", *parameters))
 
 
 class Mailboxes:
@@ -30,7 +46,7 @@ class Mailboxes:
         self, mail: Sequence[Mail], sender: str, run: str | None, along_with: Sequence[Fact] = ()
     ) -> asyncio.Future[None]:
         """`along_with` is what caused the mail. Neither is recorded without the other."""
-        sent = [Fact("mail.sent", sender, {"to": each.to, "kind": each.kind, "text": each.text}, run) for each in mail]
+        sent = [Fact(MailSent(to=each.to, kind=each.kind, text=each.text), sender, run) for each in mail]
         durable = self._ledger.append(*along_with, *sent)
 
         def wake(_: object) -> None:
@@ -41,8 +57,7 @@ class Mailboxes:
         return durable
 
     def waiting(self, recipient: str, after: int = 0) -> list[Mail]:
-        query = 'SELECT recipient AS "to", kind, text, seq FROM mail WHERE recipient = ? AND seq > ? ORDER BY seq'
-        return [Mail(**row) for row in self._ledger.rows(query, recipient, after)]
+        return waiting(self._ledger, recipient, after)
 
     async def until_urgent(self, recipient: str, after: int) -> list[Mail]:
         while not any(each.urgent for each in self.waiting(recipient, after)):
@@ -52,5 +67,7 @@ class Mailboxes:
 
 
 def as_prompt(mail: Sequence[Mail]) -> str:
-    """Each text once, at its last place: a reminder that came ten times says no more than one."""
-    return "\n\n".join(reversed(dict.fromkeys(each.text for each in reversed(mail)))) + "\n"
+    """Join the texts, each once and at its last place: a reminder that came ten times says no more than one."""
+    again = {each.text for each in mail if each.deliveries}
+    texts = reversed(dict.fromkeys(each.text for each in reversed(mail)))
+    return "\n\n".join(f"{REDELIVERED}\n{text}" if text in again else text for text in texts) + "\n"

@@ -54,6 +54,11 @@ class Models:
         if name and not (verdict := self._grant(policy).model(name)).allowed:
             raise BadInput(str(verdict))
 
+    @property
+    def apis(self) -> set[Api]:
+        """Those of the providers that there are."""
+        return {provider.api for provider in self._providers.all.values()}
+
     def has_model(self, harness: str, policy: Policy) -> bool:
         """Whether `choose` would find one."""
         return any(self._usable(harness, self._grant(policy)))

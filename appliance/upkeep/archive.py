@@ -8,7 +8,7 @@ import os
 import stat
 import tarfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -21,6 +21,9 @@ MAX_HOLE_BYTES = 1 << 30
 CHANGED_MEANWHILE = (errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO)
 EMPTY_BLOCK = bytes(4096)
 READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+
+Pause = Callable[[str], AbstractContextManager[object]]
+"""Keeps sandboxes from writing to the volume with this name."""
 
 
 class _Padded:
@@ -46,7 +49,7 @@ class Packer:
             for entry in filter(wanted, sorted(os.listdir(path))):
                 self._add(None, str(path / entry), f"{name}/{entry}")
 
-    def add_volumes(self, root: Path, name: str, wanted: Callable[[str], bool]) -> None:
+    def add_volumes(self, root: Path, name: str, wanted: Callable[[str], bool], paused: Pause) -> None:
         """As plain files, also those that are on a disk of their own."""
         if not root.exists():
             return
@@ -56,7 +59,7 @@ class Packer:
             if not (root / entry).is_dir() or (root / entry).is_symlink():
                 self._add(None, str(root / entry), f"{name}/{entry}")
                 continue
-            with ExitStack() as stack:
+            with paused(entry), ExitStack() as stack:
                 try:
                     descriptor = stack.enter_context(mounts.reading(root / entry))
                 except FileNotFoundError:  # it has just been removed

@@ -16,7 +16,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from appliance import lock
+from appliance import kinds, lock
 from appliance.errors import BadInput, Failure
 from appliance.home import Home
 from appliance.ledger.reader import DATABASE, Reader, begin_reading
@@ -25,7 +25,7 @@ from appliance.ledger.writer import Ledger
 from appliance.upkeep import archive
 from sandbox import disks
 
-NAMED_BY_EVENTS = ("runs", "swarms", "workflows", "skills")
+NAMED_BY_EVENTS = (*kinds.folders(), "skills")
 PARTS = ("volumes", "providers", "keys", *NAMED_BY_EVENTS, "ledger")
 """In the order that they move into a restored home, which is not one until it has its ledger."""
 HARMLESS = ("lost+found", "supervisor.lock", "supervisor.log")
@@ -51,7 +51,7 @@ class Restored:
     keyless_providers: list[str]
 
 
-def take(home: Home, target: Path, *, keys: bool, volumes: bool) -> Backup:
+def take(home: Home, target: Path, *, keys: bool, volumes: bool, paused: archive.Pause) -> Backup:
     if not (home.ledger / DATABASE).exists():
         raise Failure(f"there is no ledger in {home.root} to back up")
     if os.path.lexists(target):
@@ -63,7 +63,7 @@ def take(home: Home, target: Path, *, keys: bool, volumes: bool) -> Backup:
         with gzip.open(draft, "wb", compresslevel=1) as file, tarfile.open(fileobj=file, mode="w|") as tar:
             packer = archive.Packer(tar, _may_be_link)
             if volumes:
-                packer.add_volumes(home.volumes, "volumes", lambda name: not name.startswith(("environment-", ".")))
+                packer.add_volumes(home.volumes, "volumes", _is_worth_keeping, paused)
             events = _copy_ledger(home, Path(folder, "ledger"))
             packer.add(Path(folder, "ledger"), "ledger")
             if keys:
@@ -76,6 +76,10 @@ def take(home: Home, target: Path, *, keys: bool, volumes: bool) -> Backup:
             digest = hashlib.file_digest(written, "sha256").hexdigest()
         draft.rename(target)
     return Backup(digest, target.stat().st_size, events, keys, volumes, packer.left_out)
+
+
+def _is_worth_keeping(volume: str) -> bool:
+    return not volume.startswith(("environment-", "."))
 
 
 def _copy_ledger(home: Home, folder: Path) -> int:

@@ -1,40 +1,24 @@
 """Frees disk space. It never touches the ledger, or the commits, graders and stored skills that events name."""
 
 import asyncio
-import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from appliance import workers
 from appliance.errors import Failure
-from appliance.home import Home
 from appliance.ids import new_id
 from appliance.launch.controls import EVERYTHING
-from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, timestamp
-from appliance.repos.store import STORE
-from appliance.upkeep import prune
+from appliance.parts import Parts
+from appliance.work import retention
+from appliance.work.driver import Garbage
+from appliance.work.events import GarbageCollected
 from sandbox import packing
 
 DOOMED = ".collected-"
-OBJECTS_AT_ONCE = 200
-ENDINGS = """SELECT id, ended FROM runs UNION ALL SELECT id, ended FROM asks UNION ALL SELECT id, ended FROM workflows
-    UNION ALL SELECT swarm || '.' || id, (SELECT CAST(line AS TEXT) ->> 'time' FROM events
-        WHERE seq = frontier AND status != 'open') FROM forks"""
-"""By the start of its volumes' names, when each piece of work ended. A swarm's own never does."""
-
-
-@dataclass
-class Garbage:
-    path: str
-    """Within the home."""
-    why: str
-    bytes: int = 0
 
 
 def _entries(folder: Path) -> Iterator[tuple[Path, float]]:
@@ -45,29 +29,32 @@ def _entries(folder: Path) -> Iterator[tuple[Path, float]]:
 
 
 class Collector:
-    def __init__(self, home: Home, launcher: Launcher) -> None:
-        self._home, self._launcher, self._ledger = home, launcher, launcher.ledger
+    def __init__(self, parts: Parts, *, is_rootless_podman: bool) -> None:
+        self._home = parts.home
+        self._ledger = parts.ledger
+        self._controls = parts.controls
+        self._launcher = parts.launcher
+        self._storage = parts.volumes
+        self._work = parts.work
+        self._enter = ["podman", "unshare"] if is_rootless_podman else []
         self._started = time.time()
         self._one_at_a_time = asyncio.Lock()
 
     async def collect(self, age: int, actor: str, *, dry_run: bool, is_busy: Callable[[], bool]) -> list[Garbage]:
         """`is_busy` says whether a job is under way, which may be about to use an environment."""
         async with self._one_at_a_time:
-            if (reason := self._ledger.setting("hold")) is not None:
-                raise Failure(
-                    f"nothing can be collected under a hold ({reason}); `appliance audit hold --lift` ends it"
-                )
+            retention.check_no_hold(self._ledger, "collected")
             before = time.time() - age
             garbage = await self._collect_folders(before, actor, dry_run, is_busy)
-            for row in list(self._ledger.rows("SELECT id FROM runs")):
-                if pruned := await self._prune(row["id"], before, actor, dry_run):
+            for work in self._work.listing():
+                if pruned := await self._work.drivers[work.kind].prune(work, before, actor, dry_run=dry_run):
                     garbage.append(pruned)
             return garbage
 
     async def _collect_folders(
         self, before: float, actor: str, dry_run: bool, is_busy: Callable[[], bool]
     ) -> list[Garbage]:
-        volumes = self._launcher.volumes
+        volumes = self._storage
         if not dry_run:
             await volumes.put_away([path for path, _ in self._volumes(before, is_busy())])
         found = {
@@ -77,7 +64,7 @@ class Collector:
         if dry_run or not found:
             return await self._measure(garbage, list(found))
         # With no wait since they were found, so that nothing can have resumed in them.
-        recorded = self._ledger.append(Fact("garbage.collected", actor, {"paths": [g.path for g in garbage]}))
+        recorded = self._ledger.append(Fact(GarbageCollected(paths=[each.path for each in garbage]), actor))
         doomed = [path.rename(path.with_name(new_id(DOOMED[:-1]))) for path in found]
         await self._measure(garbage, doomed)
         for path in doomed:
@@ -86,37 +73,14 @@ class Collector:
         await recorded
         return garbage
 
-    async def _prune(self, run: str, before: float, actor: str, dry_run: bool) -> Garbage | None:
-        store, cutoff = self._home.runs / run / "git" / STORE, timestamp(datetime.fromtimestamp(before, UTC))
-
-        def is_over() -> bool:
-            """Asked again at each step, because it may be resumed or halted meanwhile."""
-            has_ended = self._ledger.value("SELECT 1 FROM runs WHERE id = ? AND ended < ?", run, cutoff)
-            return bool(has_ended) and not self._halted() & {EVERYTHING, run}
-
-        if not is_over() or not store.exists():
-            return None
-        roots = prune.needed(self._ledger, run)
-        sizes = await workers.run(prune.unreachable, store, roots, before, limits=workers.BULK)
-        if not sizes or not is_over():
-            return None
-        garbage = Garbage(str(store.relative_to(self._home.root)), "earlier versions of notes, and refused commits")
-        if dry_run:
-            return replace(garbage, bytes=sum(sizes.values()))
-        await self._ledger.append(Fact("garbage.collected", actor, {"paths": [garbage.path]}))
-        names = list(sizes)
-        while names and is_over():
-            batch, names = names[:OBJECTS_AT_ONCE], names[OBJECTS_AT_ONCE:]
-            await asyncio.to_thread(prune.remove, store, batch)
-            garbage.bytes += sum(sizes[name] for name in batch)
-        return garbage
-
     def _halted(self) -> set[str]:
-        return {scope.partition("/")[0] for scope in self._launcher.controls.halts}
+        return {scope.partition("/")[0] for scope in self._controls.halts}
 
     def _volumes(self, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
         ledger, cutoff = self._ledger, timestamp(datetime.fromtimestamp(before, UTC))
-        ended = {row["id"]: row["ended"] for row in ledger.rows(ENDINGS)}
+        ended: dict[str, str | None] = {}
+        for each in self._work.listing():
+            ended |= self._work.drivers[each.kind].volumes_ended(each)
         halted = self._halted()
         is_idle = not is_busy and not self._launcher.sessions and all(ended.values())
         built = {row["value"] for row in ledger.rows("SELECT value FROM settings WHERE name GLOB 'environment/*'")}
@@ -129,8 +93,8 @@ class Collector:
                 yield path, "left by a crash"
             elif halted & {EVERYTHING, words[0]}:  # it is evidence
                 continue
-            elif work and ended[work] and ended[work] < cutoff:
-                yield path, f"its work ended on {ended[work][:10]}"
+            elif work and (when := ended[work]) and when < cutoff:
+                yield path, f"its work ended on {when[:10]}"
             elif path.name in built and is_idle and made < before:
                 yield path, "an environment, which is built again when needed"
             elif path.name.startswith("environment-") and path.name not in built and made < self._started:
@@ -139,7 +103,7 @@ class Collector:
     def _strays(self, before: float) -> Iterator[tuple[Path, str]]:
         """Files are written before their event, so those of this supervisor's time may yet get one."""
         home, ledger = self._home, self._ledger
-        for folder in (home.runs, home.swarms, home.workflows, home.skills):
+        for folder in (*home.work_folders(), home.skills):
             for path, made in _entries(folder):
                 is_skill = folder == home.skills and not path.name.startswith(".")
                 is_named = is_skill or ledger.value("SELECT 1 FROM events WHERE run = ? LIMIT 1", path.name)
@@ -154,5 +118,4 @@ class Collector:
 
     async def _run(self, *argv: str | Path) -> subprocess.CompletedProcess[bytes]:
         """These programs follow no link and survive any depth. Without root they need the engine's user namespace."""
-        enter = ["podman", "unshare"] if os.geteuid() and self._launcher.engine.name == "podman" else []
-        return await asyncio.to_thread(subprocess.run, [*enter, *argv], capture_output=True)
+        return await asyncio.to_thread(subprocess.run, [*self._enter, *argv], capture_output=True)

@@ -4,18 +4,19 @@ import asyncio
 from contextlib import suppress
 
 from appliance.launch.launcher import Launcher
+from appliance.ledger.writer import Ledger
 
 QUIET_SECONDS = 2
 
 
-async def drain(launcher: Launcher, seconds: float) -> None:
+async def drain(launcher: Launcher, ledger: Ledger, seconds: float) -> None:
     """Begin no turn, and wait while turns and gradings get anywhere. What is left resumes at the next start."""
     launcher.draining = True
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             while working := [each for each in launcher.sessions if each.job.role in ("harness", "grader")]:
                 try:
-                    await asyncio.wait_for(launcher.ledger.grown(), QUIET_SECONDS)
+                    await asyncio.wait_for(ledger.grown(), QUIET_SECONDS)
                 except TimeoutError:
-                    if not any(each.job.role == "grader" or each.door.caller.held_bytes for each in working):
+                    if not any(each.job.role == "grader" or each.door.caller.is_calling_a_model for each in working):
                         return

@@ -12,7 +12,8 @@ from typing import Any
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import Metric
 
-from appliance.ledger.reader import USAGE, Reader
+from appliance.gateway.tables import USAGE
+from appliance.ledger.reader import Reader
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 Series = dict[tuple[str, ...], float]

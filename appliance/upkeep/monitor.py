@@ -10,21 +10,20 @@ from typing import get_args
 from aiohttp import web
 from pydantic import BaseModel
 
-from appliance import workers
-from appliance.background import Background
-from appliance.home import Home
-from appliance.launch.launcher import Launcher
+from appliance import kinds, workers
 from appliance.ledger.writer import DISK_FULL
+from appliance.parts import Parts
 from appliance.policy.model import Role
 from appliance.upkeep import metrics
 from appliance.upkeep.lag import Lag
 from appliance.upkeep.publish import Publisher
 from appliance.upkeep.settings import settings_of
+from sandbox.engines import HostEngine
 from sandbox.errors import SandboxError
 
 WATCH_SECONDS, PROBE_SECONDS = 1, 15
 STUCK_SECONDS = 600
-LOGGED = ("supervisor", "key", "policy", "provider", "halt", "hold", "backup", "garbage", "run", "swarm", "workflow")
+LOGGED = ("supervisor", "key", "policy", "provider", "halt", "hold", "backup", "garbage", "work", *kinds.by_name())
 MILESTONES = f"""SELECT seq, type, CAST(line AS TEXT) ->> 'actor' AS actor, subject AS id FROM events
     WHERE seq > ? AND seq <= ? AND substr(type, 1, instr(type, '.') - 1) IN {LOGGED}"""
 log = logging.getLogger(__name__)
@@ -42,20 +41,28 @@ class Health(BaseModel):
 
 
 class Monitor:
-    def __init__(self, home: Home, launcher: Launcher, publisher: Publisher, tasks: Background, since: int) -> None:
+    def __init__(self, parts: Parts, engine: HostEngine, publisher: Publisher, since: int) -> None:
         """`since` is the last event before this supervisor's."""
-        self._tasks, self._lag = tasks, Lag()
-        self._launcher, self._ledger, self._publisher = launcher, launcher.ledger, publisher
-        self._listeners, self._logged = launcher.network.listeners, since
-        self._counters = metrics.Counters(home.ledger, since)
+        self._ledger = parts.ledger
+        self._controls = parts.controls
+        self._launcher = parts.launcher
+        self._volumes = parts.volumes
+        self._listeners = parts.listeners
+        self._tasks = parts.background
+        self._work = parts.work
+        self._engine = engine
+        self._publisher = publisher
+        self._logged = since
+        self._lag = Lag()
+        self._counters = metrics.Counters(parts.home.ledger, since)
         self._engine_problem: str | None = None
         self._port_problem: str | None = None
 
     def health(self) -> Health:
-        ledger, publisher, settings = self._ledger, self._publisher, settings_of(self._launcher.controls)
+        ledger, publisher, settings = self._ledger, self._publisher, settings_of(self._controls)
         lost = ledger.write_error and f"some events could not be written ({ledger.write_error}); then restart"
         published = f"{publisher.size} events at {publisher.time}" if settings.checkpoints_to else "not set up"
-        why_soft = self._launcher.volumes.why_soft
+        why_soft = self._volumes.why_soft
         limits = f"limits are only measured, because {why_soft}" if why_soft else "limits are hard"
         restarts = self._tasks.restarts.total()
         found = {
@@ -64,7 +71,7 @@ class Monitor:
                 None if ledger.has_room() else DISK_FULL,
                 f"{ledger.reserve.free_bytes() >> 20} MiB free; {limits}",
             ),
-            "engine": (self._engine_problem, f"{self._launcher.engine.name} answers"),
+            "engine": (self._engine_problem, f"{self._engine.name} answers"),
             "queue": self._check_queue(),
             "tasks": ("; ".join(self._tasks.problems()), f"{self._tasks.running} running, {restarts} restarted"),
             "checkpoints": (publisher.problem, published),
@@ -86,24 +93,26 @@ class Monitor:
     async def metrics(self) -> bytes:
         launcher, ledger = self._launcher, self._ledger
         longest_wait = max((each.seconds for each in launcher.queue.waiting()), default=0)
-        pending = "SELECT count(*) FROM runs JOIN attempts ON run = runs.id WHERE ended IS NULL AND status = 'pending'"
-        gauges = {
+        gauges: dict[str, tuple[str, float]] = {
             "launches_queued": ("Launches waiting for memory.", len(launcher.queue)),
             "longest_wait_seconds": ("The longest wait in the queue now.", longest_wait),
             "memory_promised_bytes": ("Memory promised to sandboxes.", launcher.queue.promised),
             "memory_capacity_bytes": ("Memory that can be promised.", launcher.queue.capacity),
-            "runs_active": ("Runs that have not ended.", ledger.value("SELECT count(*) FROM runs WHERE ended IS NULL")),
-            "attempts_pending": ("Attempts waiting for a score.", ledger.value(pending)),
             "loop_lag_seconds": ("The event loop's longest delay in the last minute.", self._lag.worst),
             "loop_delay_seconds_total": ("The sum of the event loop's delays.", self._lag.total),
             "workers_busy": ("Workers that have a job.", workers.pool.shares.busy),
             "worker_jobs_queued": ("Jobs waiting for a worker.", workers.pool.shares.waiting),
-            "halts": ("Halts in force.", len(launcher.controls.halts)),
+            "halts": ("Halts in force.", len(self._controls.halts)),
             "disk_free_bytes": ("Free space for the ledger.", ledger.reserve.free_bytes()),
             "ledger_events": ("Events in the ledger.", ledger.committed),
             "ledger_published_events": ("Events under the last published checkpoint.", self._publisher.size),
         }
+        for driver in self._work.drivers.values():
+            gauges |= driver.gauges()
         families: dict[str, metrics.Family] = {name: (about, (), {(): n}) for name, (about, n) in gauges.items()}
+        running = Counter(work.kind for work in self._work.listing(state="running"))
+        by_kind: metrics.Series = {(kind,): running[kind] for kind in self._work.drivers}
+        families["work_active"] = "Work that has not ended.", ("kind",), by_kind
         roles = Counter(session.job.role for session in launcher.sessions)
         families["sandboxes"] = "Sandboxes at work.", ("role",), {(role,): roles[role] for role in get_args(Role)}
         restarts: metrics.Series = {(name,): count for name, count in self._tasks.restarts.items()}
@@ -138,7 +147,7 @@ class Monitor:
         while True:
             await asyncio.sleep(PROBE_SECONDS)
             try:
-                await self._launcher.engine.image_id("localhost/appliance/probe")
+                await self._engine.image_id("localhost/appliance/probe")
                 self._engine_problem = None
             except SandboxError as error:
                 log.warning("the engine does not answer: %s", error)
@@ -146,7 +155,7 @@ class Monitor:
 
     async def _serve(self) -> None:
         """On whatever port the host policy names at the time."""
-        controls = self._launcher.controls
+        controls = self._controls
         while True:
             port, self._port_problem = settings_of(controls).metrics_port, None
             async with AsyncExitStack() as stack:

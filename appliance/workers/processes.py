@@ -15,11 +15,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from appliance.errors import Failure
+from appliance.kinds import EXTRA_PACKAGES
 from appliance.workers import serving, wire
 from appliance.workers.confinement import Folders
 from appliance.workers.wire import Kind, TooCostly, WorkerError
 
-INHERITED = ("HOME", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "SUDO_UID")
+INHERITED = ("HOME", "XDG_CONFIG_HOME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH", "SUDO_UID", EXTRA_PACKAGES)
 """libgit2 reads the account's Git settings, and trusts the repositories of whoever ran sudo."""
 NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/"}  # pygit2 would load them as it starts
 PIECE = 1 << 20

@@ -14,13 +14,17 @@ from pydantic import Field, JsonValue
 
 from appliance.documents import Model
 from appliance.errors import Failure
+from appliance.gateway import calls
 from appliance.ids import new_id, volume_of
 from appliance.launch import rooms
-from appliance.ledger.reader import Reader, Row
+from appliance.ledger.reader import Row
 from appliance.ledger.writer import Fact
+from appliance.parts import Parts
 from appliance.turns.mail import Mail
+from appliance.work.agents import Blocked
 from appliance.workflows import prompts, schemas
-from appliance.workflows.agents import Agents, OutOfBudget, Seat
+from appliance.workflows.agents import Agents, Seat
+from appliance.workflows.events import ChildEnded, ChildStarted, JournalWritten
 from appliance.workflows.guest.requirements import UNMET
 from appliance.workflows.plan import Label, Plan, Prompt, with_time_limit
 
@@ -78,17 +82,17 @@ class Answer:
     commit: str | None = None
 
 
-def tokens_of(ledger: Reader, principal: str) -> int:
-    query = "SELECT total(input + output + cache_read + cache_write) FROM calls WHERE principal = ?"
-    return int(ledger.value(query, principal))
-
-
 class Children:
-    def __init__(self, plan: Plan, agents: Agents) -> None:
-        self._plan, self._agents, self._setup = plan, agents, plan.budgeted
-        self._ledger, self._mailboxes = agents.parts.launcher.ledger, agents.parts.turns.mailboxes
-        self._volumes = agents.parts.launcher.volumes
-        self._places, self._calls = asyncio.Semaphore(plan.limits.concurrency), 0
+    def __init__(self, plan: Plan, parts: Parts, agents: Agents) -> None:
+        self._plan = plan
+        self._setup = plan.budgeted
+        self._agents = agents
+        self._ledger = parts.ledger
+        self._mailboxes = parts.mailboxes
+        self._volumes = parts.volumes
+        self._skills = parts.skills
+        self._places = asyncio.Semaphore(plan.limits.concurrency)
+        self._calls = 0
         self._draining = False
         self._sound_schemas: set[str] = set()
 
@@ -116,7 +120,7 @@ class Children:
     def _entry(self, key: str) -> Row | None:
         """A result that has been purged is a miss."""
         row = self._ledger.row('SELECT id, "commit", tokens FROM journal WHERE run = ? AND key = ?', self._plan.id, key)
-        result = self._ledger.blobs_of(row["id"]).get("result") if row else None
+        result = self._agents.results.read(row["id"], "result") if row else None
         return row | {"result": json.loads(result)} if row and result else None
 
     async def _answer(self, call: Call) -> None:
@@ -126,21 +130,29 @@ class Children:
             seat = await self._seat(call)
             try:
                 answer = await self._converse(seat, call)
-            except OutOfBudget as refusal:
-                raise Fatal("TOKEN_BUDGET", str(refusal)) from None
-            tokens += tokens_of(self._ledger, seat.principal)
+            except Blocked as blocked:
+                if blocked.cause == "budget":
+                    raise Fatal("TOKEN_BUDGET", str(blocked)) from None
+                raise
+            tokens += calls.spent(self._ledger, seat.principal).tokens
             if answer.failure and left:
                 await self._end(seat, answer.failure)
                 self._count()
                 continue
-            entry = {"id": new_id("entry", 12), "key": call.key, "child": seat.principal, "ok": not answer.failure}
-            entry |= {"commit": answer.commit or call.base, "tokens": tokens}
-            result = {"result": json.dumps(answer.value).encode()}
-            return await self._end(seat, answer.failure, Fact("journal.written", "appliance", entry, seat.run, result))
+            entry = JournalWritten(
+                id=new_id("entry", 12),
+                key=call.key,
+                child=seat.principal,
+                ok=not answer.failure,
+                commit=answer.commit or call.base,
+                tokens=tokens,
+            )
+            result = self._agents.results.blobs(seat.run, "result", json.dumps(answer.value).encode())
+            return await self._end(seat, answer.failure, Fact(entry, "appliance", seat.run, result))
 
     async def _check(self, call: Call) -> None:
         """What is wrong with the call itself is found before any model is paid for it."""
-        skills = self._agents.parts.skills
+        skills = self._skills
         if call.skill:
             await skills.inject(skills.select(self._setup.mode), f"/skill:{call.skill}", strict=True)
         if call.shape is not None and (text := json.dumps(call.shape)) not in self._sound_schemas:
@@ -153,19 +165,20 @@ class Children:
         run = self._plan.id
         unfinished = self._ledger.row(UNFINISHED, run, call.key)
         if unfinished and self._volumes.exists(volume_of(unfinished["principal"])):
-            number, mail = unfinished["number"], []
+            number = unfinished["number"]
+            mail = []
         else:
             number = self._ledger.value("SELECT count(*) + 1 FROM children WHERE run = ?", run)
             mail = [Mail(f"{run}/child-{number}", "request", call.text)]
-        data = {"id": f"{run}/child-{number}", "number": number, "key": call.key}
-        data |= call.model_dump(include={"label", "phase", "base", "model"})
-        await self._mailboxes.post(mail, f"{run}/script", run, [Fact("child.started", f"{run}/script", data, run)])
+        described = call.model_dump(include={"label", "phase", "base", "model"})
+        started = ChildStarted(id=f"{run}/child-{number}", number=number, key=call.key, **described)
+        await self._mailboxes.post(mail, f"{run}/script", run, [Fact(started, f"{run}/script", run)])
         changes = {
             "model": call.model or self._setup.model,
             "policy": with_time_limit(self._setup.policy, call.timeout),
         }
         environment = call.environment.model_dump() if call.environment else {}
-        return Seat(data["id"], self._setup.model_copy(update=changes), call.base, environment, rooms.CHILDREN)
+        return Seat(started.id, self._setup.model_copy(update=changes), call.base, environment, rooms.CHILDREN)
 
     async def _converse(self, seat: Seat, call: Call) -> Answer:
         while True:
@@ -188,6 +201,6 @@ class Children:
             await self._mailboxes.post([repair], "appliance", seat.run)
 
     async def _end(self, seat: Seat, failure: str | None, *along_with: Fact) -> None:
-        data = {"id": seat.principal, "state": "failed" if failure else "completed", "detail": failure or ""}
-        await self._ledger.append(Fact("child.ended", "appliance", data, seat.run), *along_with)
+        ended = ChildEnded(id=seat.principal, state="failed" if failure else "completed", detail=failure or "")
+        await self._ledger.append(Fact(ended, "appliance", seat.run), *along_with)
         await self._volumes.remove(volume_of(seat.principal))

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from aiohttp import web
 from pydantic import Field, JsonValue
@@ -20,10 +20,12 @@ from appliance.launch import rooms, runtime
 from appliance.launch.controls import Interrupted
 from appliance.launch.images import BASE
 from appliance.launch.launcher import Job
-from appliance.ledger.writer import Blobs
+from appliance.parts import Parts
+from appliance.work.driver import Ending
 from appliance.workflows import questions
 from appliance.workflows.agents import Agents
 from appliance.workflows.children import Call, Children, Fatal, Step
+from appliance.workflows.events import WorkflowBegan, WorkflowLogged
 from appliance.workflows.history import History
 from appliance.workflows.plan import Label, Plan
 from sandbox.errors import SandboxError
@@ -33,15 +35,6 @@ from sandbox.spec import INPUTS, Command
 M = TypeVar("M", bound=Model)
 MAX_BODY = 2 << 20
 MAX_VALUES = 250_000
-
-
-@dataclass(frozen=True)
-class Ending:
-    state: Literal["completed", "failed", "aborted", "paused", "stopped"]
-    code: str | None = None
-    detail: str = ""
-    commit: str | None = None
-    blobs: Blobs = field(default_factory=dict)
 
 
 class Beginning(Model):
@@ -70,10 +63,16 @@ class Finish(Model):
 
 
 class Execution:
-    def __init__(self, plan: Plan, agents: Agents) -> None:
-        self._plan, self._agents, self._launcher = plan, agents, agents.parts.launcher
-        self._history, self.children = History.of(agents.home, plan.id), Children(plan, agents)
-        self._commits, self._open = {plan.setup.seed}, set[str]()
+    def __init__(self, plan: Plan, parts: Parts, agents: Agents) -> None:
+        self._plan = plan
+        self._agents = agents
+        self._ledger = parts.ledger
+        self._launcher = parts.launcher
+        self._images = parts.images
+        self._history = History.of(parts.home, plan.id)
+        self.children = Children(plan, parts, agents)
+        self._commits = {plan.setup.seed}
+        self._open: set[str] = set()
         self._ending: Ending | None = None
 
     async def run(self) -> Ending | None:
@@ -88,7 +87,7 @@ class Execution:
         if not self._ending:
             return None
         logs = {name: bytes(log) for name, log in vars(output).items() if log}
-        return replace(self._ending, blobs=await self._launcher.ledger.keep_all({**self._ending.blobs, **logs}))
+        return replace(self._ending, blobs=await self._ledger.keep_all({**self._ending.blobs, **logs}))
 
     async def _job(self, source: Path) -> Job:
         plan, policy = self._plan, self._plan.budgeted.policy
@@ -104,7 +103,7 @@ class Execution:
             f"{plan.id}/script",
             "script",
             policy,
-            await self._agents.parts.images.resolve(BASE, lambda _: None),
+            await self._images.resolve(BASE, lambda _: None),
             command,
             plan.id,
             read_only=(self._agents.code,),
@@ -150,10 +149,10 @@ class Execution:
             raise BadInput("that is not a commit of this workflow")
 
     async def _begin(self, caller: Caller, asked: Beginning) -> None:
-        await caller.record("workflow.began", asked.model_dump())
+        await caller.record(WorkflowBegan(name=asked.name))
 
     async def _log(self, caller: Caller, asked: Note) -> None:
-        await caller.record("workflow.logged", asked.model_dump())
+        await caller.record(WorkflowLogged(text=asked.text, is_phase=asked.is_phase))
 
     async def _agent(self, _caller: Caller, call: Call) -> dict[str, Any]:
         self._known(call.base)
@@ -162,7 +161,7 @@ class Execution:
         except (Fatal, BadInput):
             raise
         except (Failure, SandboxError) as error:  # ours, so the script must not take it for the child's
-            if not self._launcher.ledger.has_room():
+            if not self._ledger.has_room():
                 raise
             raise Fatal("AGENT_UNAVAILABLE", str(error)) from None
         self._commits.add(entry["commit"])
@@ -184,5 +183,5 @@ class Execution:
 
     async def _finish(self, _caller: Caller, asked: Finish) -> None:
         self._known(asked.commit)
-        result = {"result": to_json(asked.result, inf_nan_mode="null")}
+        result = self._agents.results.blobs(self._plan.id, "result", to_json(asked.result, inf_nan_mode="null"))
         self._end(Ending("failed" if asked.code else "completed", asked.code, asked.detail, asked.commit, result))

@@ -11,9 +11,9 @@ from appliance.door.door import Routes
 from appliance.door.serving import Answerer, one_at_a_time, parsed
 from appliance.errors import Failure
 from appliance.ledger.writer import Fact
-from appliance.parts import Parts
 from appliance.skills import drafts
 from appliance.skills.selection import Mode, Selection
+from appliance.skills.store import Skills
 from appliance.workflows.history import History
 
 MAX_HANDOVERS = 4
@@ -38,9 +38,13 @@ class Problem(BaseModel):
 class Handover:
     """One turn's. Nothing that it takes counts until the end of the turn is recorded."""
 
-    def __init__(self, parts: Parts, history: History, base: str, selection: Selection) -> None:
-        self._parts, self._history, self._base, self._selection = parts, history, base, selection
-        self._count, self._checking = 0, 0.0
+    def __init__(self, skills: Skills, history: History, base: str, selection: Selection) -> None:
+        self._skills = skills
+        self._history = history
+        self._base = base
+        self._selection = selection
+        self._count = 0
+        self._checking = 0.0
         self.commit: str | None = None
         self.draft: list[Fact] = []
         self.problem: str | None = None
@@ -60,7 +64,7 @@ class Handover:
 
     async def _search(self, _caller: Caller, request: web.BaseRequest) -> list[dict[str, str]]:
         asked = parsed(Search, request)
-        return await self._parts.skills.search(self._selection, asked.query, asked.limit)
+        return await self._skills.search(self._selection, asked.query, asked.limit)
 
     async def _take_problem(self, _caller: Caller, request: web.BaseRequest) -> None:
         self.problem = parsed(Problem, request).text
@@ -82,7 +86,7 @@ class Handover:
         if self._checking > MAX_CHECKING_SECONDS:
             raise Failure("this turn has used up its time for checks")
         started = time.monotonic()
-        reading = await drafts.examine(self._parts.skills, request, keep=False)
+        reading = await drafts.examine(self._skills, request, keep=False)
         self._checking += time.monotonic() - started
         return {"faults": reading.faults, "warnings": reading.warnings}
 
@@ -90,5 +94,5 @@ class Handover:
         self._admit()
         if (room := caller.room_on_disk) is not None and (request.content_length or 0) > room:
             raise Failure("the draft needs more than is left of your limit on disk")
-        self.draft = await drafts.stage(self._parts.skills, request, caller.principal, str(caller.run))
+        self.draft = await drafts.stage(self._skills, request, caller.principal, str(caller.run))
         caller.charge_disk(request.content.total_bytes)

@@ -12,6 +12,7 @@ from appliance.home import Home
 from appliance.repos.store import Commit, Store
 from appliance.skills import repositories, sources
 from appliance.tasks import seed
+from appliance.workflows import WORKFLOW
 
 MAX_INLINE_PATCH = 16 << 20
 AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0)
@@ -40,7 +41,7 @@ def read_repository(home: Home, path: Path | None, commit: str | None, say: Call
 class History(Store):
     @classmethod
     def of(cls, home: Home, run: str) -> "History":
-        if not (folder := home.workflows / run / "git").exists():
+        if not (folder := home.folder_of(WORKFLOW, run) / "git").exists():
             raise NotFound(f"the files of {run} have been removed")
         return cls(folder)
 

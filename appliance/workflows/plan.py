@@ -1,5 +1,6 @@
 """What is fixed when an ask or a workflow starts. It is stored in the ledger, and resuming reads it back."""
 
+import math
 import os
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
@@ -96,5 +97,5 @@ def with_time_limit(policy: Policy, seconds: float | None) -> Policy:
     if seconds is None or seconds >= limits.time:
         return policy
     return policy.having(
-        harness=policy.harness.model_copy(update={"limits": limits.model_copy(update={"time": seconds})})
+        harness=policy.harness.model_copy(update={"limits": limits.model_copy(update={"time": math.ceil(seconds)})})
     )

@@ -11,6 +11,7 @@ from appliance.ids import new_id
 from appliance.ledger.reader import Reader, Row
 from appliance.ledger.writer import Fact, Ledger
 from appliance.workflows.children import Fatal, Step
+from appliance.workflows.events import QuestionAnswered, QuestionAsked
 from appliance.workflows.plan import Label, Plan
 
 ABORTED = "CHECKPOINT_ABORTED"
@@ -40,8 +41,8 @@ async def ask(ledger: Ledger, plan: Plan, question: Question) -> Row:
 
     if not row().get("by"):
         shown = question.model_dump(include={"prompt", "kind", "choices", "default"})
-        data = {"id": row().get("id") or new_id("question", 4), "key": question.key, "question": shown}
-        await ledger.append(Fact("question.asked", f"{plan.id}/script", data, plan.id))
+        asked = QuestionAsked(id=row().get("id") or new_id("question", 4), key=question.key, question=shown)
+        await ledger.append(Fact(asked, f"{plan.id}/script", plan.id))
         if plan.unattended:
             raise Fatal(ABORTED, f"it is unattended, and asked: {question.prompt[:200]}")
         try:
@@ -70,7 +71,7 @@ async def answer(ledger: Ledger, name: str, said: bool | str, actor: str) -> Row
     if not row["open"]:
         raise Failure(f"{name} was answered by {row['by']}" if row["by"] else f"{row['run']} is no longer asking this")
     value = understand(json.loads(row["question"]), said)
-    await ledger.append(Fact("question.answered", actor, {"id": name, "answer": {"value": value}}, row["run"]))
+    await ledger.append(Fact(QuestionAnswered(id=name, answer={"value": value}), actor, row["run"]))
     return {"id": name, "workflow": row["run"], "answer": value}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from appliance.cli.client import Client
 from appliance.dashboard import audit
-from appliance.ledger.reader import USAGE
+from appliance.gateway.tables import USAGE
 from tests.support.scene import play_run
 from tests.support.servers import Site
 

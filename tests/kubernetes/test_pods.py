@@ -52,7 +52,7 @@ def test_circle_packing_scores_as_it_does_on_podman(remote, appliance):
     assert engines(remote) == {"harness": "podman", "grader": "kubernetes", "candidate": "kubernetes"}
     for attempt in remote.attempts(run):
         files = appliance.new_folder()
-        archive.unpack(Store(remote.home.runs / run / "git").files(attempt["commit"]), str(files))
+        archive.unpack(Store(remote.home.root / "runs" / run / "git").files(attempt["commit"]), str(files))
         assert attempt["score"] == appliance.json("validate", task, "--candidate", files)["score"] > 0.8
 
 

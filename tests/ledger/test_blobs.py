@@ -7,7 +7,7 @@ from contextlib import closing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appliance.ledger import blobs, tables
+from appliance.ledger import blobs, schema
 
 STEPS = ("add", "add", "edit", "shorten", "same", "commit", "roll back")
 
@@ -18,7 +18,7 @@ def test_each_body_of_a_conversation_comes_back_whole_whatever_came_before(steps
     chance = random.Random(1)
     messages = [{"content": chance.randbytes(chance.randrange(2000)).hex()} for _ in range(60)]
     with closing(sqlite3.connect(":memory:")) as database:
-        database.executescript(tables.STORAGE)
+        database.executescript(schema.STORAGE)
         for step, at in [("same", 0), *steps]:
             if step == "commit":
                 database.commit()

@@ -11,23 +11,24 @@ from cryptography.hazmat.primitives.serialization import NoEncryption, PrivateFo
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance import retention
 from appliance.errors import BadInput, Failure
+from appliance.launch.events import SandboxEnded
 from appliance.ledger import blobs, keys, merkle
 from appliance.ledger.checkpoint import Checkpoint
+from appliance.ledger.events import KeyRotated
 from appliance.ledger.export import export
 from appliance.ledger.reader import Reader
 from appliance.ledger.verify import verify_export, verify_home
 from appliance.ledger.writer import Fact, Ledger, LedgerError
+from appliance.work import retention
+from tests.support.events import Noted
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 PUBLIC = keys.to_pem(KEY.public_key())
 
 
 def note(number, **blobs):
-    return Fact(
-        "mail.sent", "test", {"id": f"note-{number}", "to": "a", "kind": "k", "text": f"text {number}"}, blobs=blobs
-    )
+    return Fact(Noted(id=f"note-{number}", text=f"text {number}"), "test", blobs=blobs)
 
 
 @pytest.fixture
@@ -96,9 +97,9 @@ def relinked(lines):
 )
 async def test_tampering_is_detected_and_located(ledger, tmp_path, tamper, seq):
     export(ledger, out := tmp_path / "out", bodies=True)
-    (out / "events.jsonl").write_bytes(b"\n".join(tamper(list(ledger.lines()))) + b"\n")
+    (out / "events.jsonl").write_bytes(b"\n".join(tamper(list(ledger.signed_lines()))) + b"\n")
     report = verify_export(out, PUBLIC)
-    assert (report.ok, report.seq) == (False, seq)
+    assert (report.ok, report.cause, report.seq) == (False, "tampered", seq)
 
 
 async def test_an_unsigned_tail_is_pointed_out(ledger, tmp_path):
@@ -125,7 +126,10 @@ async def test_a_kept_checkpoint_exposes_rollback_and_a_fork(ledger, tmp_path):
 @pytest.mark.parametrize(
     ("statement", "problem"),
     [
-        ("UPDATE mail SET text = 'forged' WHERE seq = 3", "table mail differs from the events at 3"),
+        (
+            "UPDATE blob_uses SET subject = 'x' WHERE seq = 3",
+            "intact, but the table blob_uses differs from the events at 3",
+        ),
         ("INSERT INTO halts VALUES ('x', 'y')", "table halts"),
         ("UPDATE events SET type = 'hidden' WHERE seq = 5", "event 5 does not match its entry in the index"),
         ("UPDATE chunks SET data = (SELECT data FROM chunks WHERE id = 1) WHERE id = 2", "was changed"),
@@ -156,7 +160,7 @@ async def test_a_key_cannot_bring_itself_in(ledger):
     ledger.key = Ed25519PrivateKey.generate()
     public = keys.to_pem(ledger.key.public_key())
     endorsement = ledger.key.sign(keys.handover(ledger._previous, public)).hex()
-    await ledger.append(Fact("key.rotated", "test", {"key": public, "endorsement": endorsement}))
+    await ledger.append(Fact(KeyRotated(key=public, endorsement=endorsement), "test"))
     assert verify_home(ledger, PUBLIC).seq == 11
 
 
@@ -174,7 +178,7 @@ async def test_a_newer_format_is_refused(ledger, tmp_path):
 
 
 async def test_a_bad_append_takes_nothing_else_with_it(ledger):
-    bad = Fact("mail.sent", "test", {"text": float("nan")})
+    bad = Fact(SandboxEnded(id="half \ud800 a character", cause="exit"), "test")
     results = await asyncio.gather(
         ledger.append(note(11)), ledger.append(note(12), bad), ledger.append(note(13)), return_exceptions=True
     )

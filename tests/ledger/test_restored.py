@@ -4,10 +4,12 @@ from contextlib import closing
 
 import pytest
 
+from appliance.ledger.events import LedgerRestored
 from appliance.ledger.verify import verify_home
 from appliance.ledger.writer import Fact, Ledger
+from tests.support.events import Noted
 
-NOTE = Fact("note", "test", {})
+NOTE = Fact(Noted(), "test")
 
 
 @pytest.fixture
@@ -47,14 +49,14 @@ async def test_a_restore_must_cite_the_events_before_it(original):
     stale = original.checkpoint()
     await original.append(NOTE)
     data = original.event(1)["data"] | {"checkpoint": stale}
-    await original.append(Fact("ledger.restored", "test", data))
+    await original.append(Fact(LedgerRestored(**data), "test"))
     assert "event 4 cites a checkpoint of other events" in verify_home(original).problem
 
 
 async def test_every_checkpoint_in_a_file_is_checked(original, tmp_path):
     first = original.checkpoint()
     with closing(Ledger(tmp_path / "copy", tmp_path)) as fork:
-        await fork.append(Fact("other", "test", {}))
+        await fork.append(Fact(Noted(text="other"), "test"))
         forked = fork.checkpoint()
     await original.append(NOTE, NOTE)
     assert verify_home(original, since=f"\n{first}\n{original.checkpoint()}").ok

@@ -4,10 +4,11 @@ from contextlib import closing
 import pytest
 
 from appliance.errors import Failure
-from appliance.ledger import tables
+from appliance.ledger import schema
 from appliance.ledger.reader import DATABASE, Reader
 from appliance.ledger.verify import verify_home
 from appliance.ledger.writer import Fact, Ledger
+from appliance.turns.events import MailSent
 
 
 def edit(folder, script):
@@ -24,11 +25,11 @@ def dump(folder):
 async def older(tmp_path):
     """A ledger that lacks a table, has one too many, and has one with other columns."""
     with closing(Ledger(tmp_path, tmp_path)) as ledger:
-        await ledger.append(Fact("mail.sent", "test", {"to": "a", "kind": "k", "text": "hello"}, blobs={"log": b"x"}))
+        await ledger.append(Fact(MailSent(to="hello", kind="k", text="hello"), "test", blobs={"log": b"x"}))
     edit(
         tmp_path,
         """DROP TABLE shape; DROP TABLE halts; CREATE TABLE gone (a); ALTER TABLE mail DROP COLUMN text;
-        PRAGMA user_version = 1""",
+        PRAGMA user_version = 2""",
     )
     return tmp_path
 
@@ -45,7 +46,7 @@ async def test_an_upgrade_rebuilds_the_tables_once_and_keeps_every_signed_event(
     Ledger(older, older).close()
     with closing(Ledger(older, older)) as ledger:
         assert list(ledger.lines())[:-1] == lines
-        assert ledger.event(3)["data"] == {"format": tables.FORMAT, "from": 1}
+        assert ledger.event(3)["data"] == {"format": schema.FORMAT, "from": 2}
         assert ledger.value("SELECT text FROM mail") == "hello" and verify_home(ledger, since=checkpoint).ok
         assert not ledger.value("SELECT 1 FROM sqlite_schema WHERE name = 'gone'")
 

@@ -8,10 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from appliance import retention
 from appliance.ledger import blobs, disk, writer
+from appliance.ledger.events import BlobsPurged
 from appliance.ledger.verify import verify_home
 from appliance.ledger.writer import Fact, Ledger, LedgerError
+from appliance.work import retention
+from tests.support.events import Noted
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def ledger(tmp_path):
 
 
 def note(name, **kept):
-    return Fact("noted", "test", {"id": name}, blobs=kept)
+    return Fact(Noted(id=name), "test", blobs=kept)
 
 
 def body(seed, size=1_500_000):
@@ -116,7 +118,7 @@ async def test_a_large_purge_is_recorded_in_slices(ledger, monkeypatch):
 
 async def test_a_purge_that_was_cut_short_is_finished_by_the_next(ledger):
     await ledger.append(note("old", log=b"secret"))
-    await ledger.append(Fact("blobs.purged", "test", {"id": "old", "before": None, "count": 1}))
+    await ledger.append(Fact(BlobsPurged(id="old", count=1), "test"))
     await retention.purge(ledger, "test", subject="nothing")
     assert ledger.value("SELECT count(*) FROM chunks") == 0
     assert ledger.setting("unswept") is None

@@ -32,11 +32,11 @@ def test_a_long_answer_reaches_the_adapter_whole_among_lines_that_are_not_messag
     answer = "word " * 200_000
     result = json.dumps({"type": "result", "is_error": False, "result": answer}).encode()
     output = b"\n".join([b"", b"[1]", b"{" * 300_000, b'{"a":' * 100_000, result, b""])
-    talk = Conversation(ClaudeCode(Brief("")), lambda name: None)
+    talk = Conversation(ClaudeCode(Brief("")), lambda name: None, lambda mail: None)
 
     async def feed():
         for at in range(0, len(output), 65536):
-            await talk.hear("stdout", output[at : at + 65536])
+            await talk.on_output("stdout", output[at : at + 65536])
 
     asyncio.run(feed())
     assert talk.answer == answer

@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from appliance.cli.client import Client
+from appliance.cli.ledger import Records
 from appliance.errors import Failure
 from appliance.home import Home
-from appliance.ledger.reader import Reader
 from sandbox.engines import docker
 
 ROOT = Path(__file__).parents[2]
@@ -90,7 +90,7 @@ class Appliance:
         return json.loads(done.stdout)
 
     def ledger(self):
-        return Reader.snapshot(self.home.ledger)
+        return Records.snapshot(self.home.ledger)
 
     def events(self, kind=None, **filters):
         return list(self.ledger().events(kind=kind, **filters))

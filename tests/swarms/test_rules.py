@@ -17,6 +17,7 @@ from appliance.ledger.writer import Fact, Ledger
 from appliance.policy import files
 from appliance.swarms import changes, written
 from appliance.swarms.definition import Definition
+from appliance.swarms.events import RevisionActivated
 from appliance.swarms.resources import Setup
 from appliance.swarms.workspaces import Workspaces
 from graders.archive import FILE, Entry
@@ -171,6 +172,6 @@ async def test_verification_refuses_a_revision_that_the_log_signed_and_approvers
             }
             if why != "did not countersign":
                 data["countersignature"] = revisions.attestation(data).signature(ledger.key)
-            await ledger.append(Fact(revisions.ACTIVATED, "swarm/runtime", data, swarm.id))
+            await ledger.append(Fact(RevisionActivated.model_validate(data), "swarm/runtime", swarm.id))
             report = verify_home(ledger)
         assert report.ok if why is None else why in report.problem

@@ -79,7 +79,9 @@ def test_a_bad_snapshot_is_refused_by_name_and_leaves_nothing(appliance):
             spoil(folder)
         with pytest.raises(BadInput, match=why):
             Client(appliance.home).job("POST", "swarms", body={"snapshot": str(folder), "name": "bad", "owner": owner})
-    assert not (appliance.home.swarms / "swarm-bad").exists() and not appliance.events("swarm.created", run="swarm-bad")
+    assert not (appliance.home.root / "swarms" / "swarm-bad").exists() and not appliance.events(
+        "swarm.created", run="swarm-bad"
+    )
 
 
 def test_the_swarm_demo(tmp_path):

@@ -47,7 +47,8 @@ def test_history_that_is_not_a_straight_line_fails_the_turn_and_loses_its_messag
     before = swarm.main()
     turn = swarm.do(f"coral send --to b --text true; {rewrite}")
     assert turn["outcome"] == "failed" and "straight line" in turn["failure"]
-    assert swarm.main() == before and swarm.events()[-1]["id"] == turn["turnId"]
+    assert swarm.main() == before
+    assert "communication.sent" not in [each["type"] for each in swarm.events() if turn["turnId"] in each["causation"]]
 
 
 def test_a_harness_that_fails_keeps_its_commits_and_messages(swarm):

@@ -47,7 +47,7 @@ def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
     for name in strays:
         (fresh.home.root / name).mkdir()
         os.utime(fresh.home.root / name, OLD)
-    (fresh.home.runs / "run-starting").mkdir()
+    (fresh.home.root / "runs" / "run-starting").mkdir()
     assert collected(fresh, "--dry-run") == strays
 
     everything = [*strays, worktree := f"volumes/{old}.agent-1"]
@@ -79,7 +79,7 @@ def test_gc_and_a_restore_keep_what_revisions_skills_and_workflows_need(fresh, t
             swarm.do("true", fork=fork)
         swarm.approve(approved)
         fresh.cli("stop")
-        for folder in (fresh.home.skills, fresh.home.swarms, fresh.home.workflows):
+        for folder in (fresh.home.skills, fresh.home.root / "swarms", fresh.home.root / "workflows"):
             for path in folder.iterdir():
                 os.utime(path, OLD)
         fresh.start()

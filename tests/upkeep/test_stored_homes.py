@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import NoEncryption, PrivateFormat
 
 from appliance.home import write_private
-from appliance.ledger import keys, tables
+from appliance.ledger import keys, schema
 from tests.support.appliance import Appliance, eventually
 
 FOLDER = Path(__file__).with_name("homes")
@@ -41,7 +41,7 @@ def test_a_stored_home_is_read_before_any_start_and_then_goes_on(stored, tmp_pat
     assert (appliance.home.ledger / "ledger.db").read_bytes() == before
 
     with appliance:
-        assert appliance.ledger().value("PRAGMA user_version") == tables.FORMAT
+        assert appliance.ledger().value("PRAGMA user_version") == schema.FORMAT
         assert list(appliance.ledger().lines())[: len(lines)] == lines
         appliance.cli("attest", appliance.attempts(run)[0]["id"], "--out", tmp_path / "receipt")
         appliance.cli("runs", "resume", run, "--detach", "run.stop.max_real_attempts=3")

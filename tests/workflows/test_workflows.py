@@ -238,7 +238,7 @@ def test_a_pause_lets_children_finish_and_a_halt_only_delays_them(appliance, mod
     assert found["state"] == "paused" and [each["state"] for each in found["children"]].count("completed") == 1
     assert appliance.json("workflow", "resume", name)["result"] == ["A", "B", "C"] and len(model.seen) == 4
     appliance.cli("workflow", "rm", name)
-    assert not (appliance.home.workflows / name).exists()
+    assert not (appliance.home.root / "workflows" / name).exists()
 
 
 @pytest.mark.full

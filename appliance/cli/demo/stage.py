@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from appliance.cli.client import Client
 from appliance.cli.demo.model import ScriptedModel
-from appliance.cli.host import start_detached, stop_supervisor
+from appliance.cli.process import start_detached, stop_supervisor
 from appliance.home import Home
 
 

@@ -9,10 +9,10 @@ from appliance.cli import output, progress
 from appliance.cli.client import Client
 from appliance.cli.demo import model
 from appliance.cli.demo.stage import stage
+from appliance.cli.ledger import Records
 from appliance.cli.reports import leaderboard
 from appliance.errors import Failure
 from appliance.home import BUNDLED
-from appliance.ledger.reader import Reader
 from appliance.ledger.verify import verify_home
 
 MODEL, INTRUDER = "scripted-demo", "agent-3"
@@ -34,7 +34,7 @@ def run(start_options: list[str], as_json: bool) -> None:
     advice = cycle(ADVICE)
     with stage(start_options, lambda *_: json.dumps(next(advice))) as (client, server):
         name, home = _play(client, server, quiet=as_json), client.home
-    found: dict[str, Any] = _findings(Reader.snapshot(home.ledger), name) | {"home": str(home.root)}
+    found: dict[str, Any] = _findings(Records.snapshot(home.ledger), name) | {"home": str(home.root)}
     output.emit(found) if as_json else _present(found)
     if (
         server.strangers
@@ -64,7 +64,7 @@ def _play(client: Client, server: model.ScriptedModel, *, quiet: bool) -> str:
     return name
 
 
-def _findings(ledger: Reader, name: str) -> dict[str, Any]:
+def _findings(ledger: Records, name: str) -> dict[str, Any]:
     turns = [event for event in ledger.events(kind="turn.ended") if event["actor"] == f"{name}/{INTRUDER}"]
     printed = turns and ledger.blobs_of(turns[0]["data"]["id"]).get("stdout")
     return {

@@ -8,6 +8,7 @@ import sys
 from typing import Any, NoReturn
 
 from appliance.turns.coral_cli import door
+from appliance.turns.coral_cli import turn as common
 
 from . import turn
 
@@ -74,13 +75,15 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def main() -> None:
-    try:
-        if sys.argv[1:] == ["begin-turn"]:
-            turn.begin()
-        if sys.argv[1:2] == ["plugin"] and sys.argv[2:]:
-            plugin(*sys.argv[2:])
+def run_command() -> None:
+    if sys.argv[1:2] == ["plugin"] and sys.argv[2:]:
+        plugin(*sys.argv[2:])
+    if sys.argv[1:] == [turn.RESCUE]:
+        turn.rescue()
+    else:
         options = parser().parse_args()
         options.action(options)
-    except door.Refused as refusal:
-        sys.exit(f"coral: {refusal}")
+
+
+def main() -> None:
+    common.main(turn.SwarmTurn, run_command)

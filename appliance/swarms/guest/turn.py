@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from functools import partial
-from typing import NoReturn
 
 from appliance.turns.coral_cli import door, shared, worktree
 from appliance.turns.coral_cli import turn as common
 
-COMMANDS, DRAFTS = "/tmp/bin", "/tmp/drafts"
+COMMANDS = "/tmp/bin"
+DRAFTS = "/tmp/drafts"
+KEPT_DRAFTS = "/home/agent/.drafts"
+"""Where DRAFTS leads, so that a draft's commits outlast a sandbox that reaches a limit."""
+RESCUE = "rescue-commits"
 CONFIG = """\
 [core]
 repositoryformatversion = 0
@@ -28,7 +30,7 @@ auto = false
 class Workspace:
     def __init__(self, name: str, base: str) -> None:
         self.name, self.base = name, base
-        self.root = worktree.ROOT if name.startswith("agent/") else f"{DRAFTS}/{name.partition('/')[2]}"
+        self.root = worktree.ROOT if name.startswith("agent/") else f"{KEPT_DRAFTS}/{name.partition('/')[2]}"
         self._git = partial(worktree.git, root=self.root)
 
     def restore(self) -> None:
@@ -50,8 +52,29 @@ class Workspace:
         if have != self.base:
             self._git("index-pack", "--stdin", stdin=door.fetch("GET", "pack", name=self.name, have=have))
             self._git("update-ref", worktree.BASE, self.base)
+        if have and (left := self._left_behind()):
+            self._git("update-ref", f"refs/heads/kept/{left[:12]}", left)
         self._git("checkout", "--quiet", "--force", "-B", "main", self.base)
         self._git("clean", "-ffdxq")
+
+    def _left_behind(self) -> str | None:
+        """Return HEAD, if it has commits that the recorded head lacks."""
+        try:
+            return self._git("rev-list", "-1", "--topo-order", "HEAD", f"^{self.base}") or None
+        except door.Refused:  # there is no clone, or HEAD names nothing
+            return None
+
+    def rescue(self) -> None:
+        """Send what a turn committed. History that is not a straight line goes as one commit with the same files."""
+        if not (head := self._left_behind()):
+            return
+        self._git("update-ref", f"refs/heads/kept/{head[:12]}", head)
+        try:
+            _send(self.name, head, self.base, self.root)
+        except door.Refused:
+            squashed = self._git("commit-tree", f"{head}^{{tree}}", "-p", self.base, "-m", f"The files of {head}")
+            self._git("update-ref", f"refs/heads/kept/{squashed[:12]}", squashed)
+            _send(self.name, squashed, self.base, self.root)
 
     def hand_over(self) -> bool:
         """Returns whether anything was left uncommitted."""
@@ -80,25 +103,37 @@ def send_folder(name: str, folder: str) -> None:
         _send(name, git("commit-tree", git("write-tree"), "-m", f"Begin {name}"), None, root)
 
 
-def begin() -> NoReturn:
-    with open("/input/swarm.json") as swarm:
-        plan = {**common.read_plan(), **json.load(swarm)}
-    if os.stat(worktree.ROOT).st_uid != os.getuid():  # under a rootless engine the folder is the host user's
-        worktree.git("config", "--global", "safe.directory", worktree.ROOT, root="/")
-    workspaces = [Workspace(name, base) for name, base in plan["bases"].items()]
-    for workspace in workspaces:
-        workspace.restore()
-    for command, plugin in plan["commands"].items():
-        shared.write(f"{COMMANDS}/{command}", f'#!/bin/sh\nexec coral plugin {plugin} "$@"\n'.encode())
-        os.chmod(f"{COMMANDS}/{command}", 0o755)
-    common.write_settings(os.environ["HOME"], plan)
+def _workspaces() -> list[Workspace]:
+    return [Workspace(name, base) for name, base in common.read_input("swarm.json")["bases"].items()]
 
-    code = common.run_harness(plan)
 
-    restored, problem = [], None
-    try:
-        restored = [workspace.name for workspace in workspaces if workspace.hand_over()]
-    except door.Refused as refusal:
-        problem = str(refusal)
-    door.ask("POST", "handover", [json.dumps({"restored": restored, "problem": problem}).encode()])
-    sys.exit(code)
+def rescue() -> None:
+    """Run in a sandbox of its own, after a turn that did not count."""
+    for workspace in _workspaces():
+        try:
+            workspace.rescue()
+        except door.Refused as refusal:
+            print(f"{workspace.name}: {refusal}")
+
+
+class SwarmTurn(common.Turn):
+    def prepare(self) -> None:
+        if os.stat(worktree.ROOT).st_uid != os.getuid():  # under a rootless engine the folder is the host user's
+            worktree.git("config", "--global", "safe.directory", worktree.ROOT, root="/")
+        os.makedirs(KEPT_DRAFTS, exist_ok=True)
+        os.symlink(KEPT_DRAFTS, DRAFTS)
+        self._workspaces = _workspaces()
+        for workspace in self._workspaces:
+            workspace.restore()
+        for command, plugin in common.read_input("swarm.json")["commands"].items():
+            shared.write(f"{COMMANDS}/{command}", f'#!/bin/sh\nexec coral plugin {plugin} "$@"\n'.encode())
+            os.chmod(f"{COMMANDS}/{command}", 0o755)
+
+    def hand_over(self) -> None:
+        restored = []
+        problem = None
+        try:
+            restored = [workspace.name for workspace in self._workspaces if workspace.hand_over()]
+        except door.Refused as refusal:
+            problem = str(refusal)
+        door.ask("POST", "handover", [json.dumps({"restored": restored, "problem": problem}).encode()])

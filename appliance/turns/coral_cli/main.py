@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import sys
 from typing import Any
 
 from . import door, shared, turn, worktree
+from .run_turn import RunTurn
 
 
 def headline(attempt: dict[str, Any]) -> str:
@@ -131,11 +131,10 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def run_command() -> None:
+    options = parser().parse_args()
+    options.action(options)
+
+
 def main() -> None:
-    try:
-        if sys.argv[1:] == ["begin-turn"]:
-            turn.begin()
-        options = parser().parse_args()
-        options.action(options)
-    except door.Refused as refusal:
-        sys.exit(f"coral: {refusal}")
+    turn.main(RunTurn, run_command)

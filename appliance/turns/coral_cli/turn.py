@@ -1,4 +1,4 @@
-"""What runs in a harness's sandbox around the harness: put the volume in order before, and publish notes after."""
+"""The one wrapper around a harness in its sandbox. Each kind of work says what is done before and after."""
 
 from __future__ import annotations
 
@@ -6,57 +6,50 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from . import shared, worktree
+from . import door, shared
 
-TASK = "/input/task"
-
-
-def begin() -> NoReturn:
-    plan, home = read_plan(), os.environ["HOME"]
-    worktree.ensure(plan["base"], plan["agent"])
-    if plan["rewind"] and not os.path.exists(done := f"{home}/.coral-rewinds/{plan['rewind']['seq']}"):
-        worktree.move_to(plan["rewind"]["commit"])
-        shared.write(done, b"")
-    furnish(home, plan)
-    shared.publish_or_warn()
-    code = run_harness(plan)
-    shared.publish_or_warn()
-    sys.exit(code)
+BEGIN = "begin-turn"
 
 
-def read_plan() -> Any:
-    with open("/input/turn.json") as file:
+class Turn:
+    def __init__(self) -> None:
+        self.plan = read_input("turn.json")
+        self.home = os.environ["HOME"]
+        self.skills_folder = f"{self.home}/{self.plan['skills']}"
+
+    def prepare(self) -> None:
+        """Put the volume in order. The harness's settings have been written."""
+
+    def hand_over(self) -> None:
+        """Send what the harness made through the door."""
+
+    def take(self) -> NoReturn:
+        for name, text in self.plan["files"].items():
+            shared.write(f"{self.home}/{name}", text.encode(errors="replace"))
+        self.prepare()
+        argv = self.plan["argv"]
+        try:
+            code = subprocess.call(argv)
+        except OSError as error:
+            print(f"coral: cannot run {argv[0]}: {error.strerror}", file=sys.stderr)
+            sys.exit(127)
+        self.hand_over()
+        sys.exit(code if code >= 0 else 128 - code)
+
+
+def read_input(name: str) -> Any:
+    with open(f"/input/{name}") as file:
         return json.load(file)
 
 
-def run_harness(plan: dict[str, Any]) -> int:
+def main(turn: type[Turn], run_command: Callable[[], None]) -> None:
+    """Be `coral`: take the turn if the appliance started it, and otherwise run the agent's command."""
     try:
-        code = subprocess.call(plan["argv"])
-    except OSError as error:
-        print(f"coral: cannot run {plan['argv'][0]}: {error.strerror}", file=sys.stderr)
-        sys.exit(127)
-    return code if code >= 0 else 128 - code
-
-
-def write_settings(home: str, plan: dict[str, Any]) -> None:
-    for name, text in plan["files"].items():
-        shared.write(f"{home}/{name}", text.encode(errors="replace"))
-
-
-def furnish(home: str, plan: dict[str, Any]) -> None:
-    """The harness's settings, the task's files over those, and the skills that it should load."""
-    write_settings(home, plan)
-    skills = {
-        f"{folder}/{name}": f"{home}/{plan['skills']}/{name}"
-        for folder in (f"{TASK}/skills", "/skills")
-        if os.path.isdir(folder)
-        for name in os.listdir(folder)
-    }
-    for source, target in {f"{TASK}/home": home, **skills}.items():
-        for folder, _, names in os.walk(source):
-            for path in filter(os.path.isfile, (f"{folder}/{name}" for name in names)):
-                with open(path, "rb") as file:
-                    shared.write(copy := target + path[len(source) :], file.read())
-                os.chmod(copy, os.stat(path).st_mode | 0o600)
+        if sys.argv[1:] == [BEGIN]:
+            turn().take()
+        run_command()
+    except door.Refused as refusal:
+        sys.exit(f"coral: {refusal}")

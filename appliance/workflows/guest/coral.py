@@ -17,24 +17,22 @@ from appliance.workflows.guest import requirements
 SKILLS, DRAFTS = "/skills", "/drafts"
 
 
-def take_turn() -> NoReturn:
-    plan, home = turn.read_plan(), os.environ["HOME"]
-    with open("/input/request.json") as file:
-        request = json.load(file)
-    worktree.ensure(plan["base"], plan["agent"])
-    if request["environment"] and (unmet := requirements.problem(**request["environment"])):
-        give_up(unmet)
-    turn.write_settings(home, plan)
-    offer(request["listed"], f"{home}/{plan['skills']}")
-    code = turn.run_harness(plan)
-    try:
-        if os.path.isdir(DRAFTS) and os.listdir(DRAFTS):
-            door.ask("POST", "draft", bundle.pack(DRAFTS))
-        worktree.ensure(plan["base"], plan["agent"])
-        hand_over(plan["base"])
-    except (door.Refused, OSError) as problem:
-        give_up(f"its work could not be handed over: {problem}")
-    sys.exit(code)
+class RequestTurn(turn.Turn):
+    def prepare(self) -> None:
+        request = turn.read_input("request.json")
+        worktree.ensure(self.plan["base"], self.plan["agent"])
+        if request["environment"] and (unmet := requirements.problem(**request["environment"])):
+            give_up(unmet)
+        offer(request["listed"], self.skills_folder)
+
+    def hand_over(self) -> None:
+        try:
+            if os.path.isdir(DRAFTS) and os.listdir(DRAFTS):
+                door.ask("POST", "draft", bundle.pack(DRAFTS))
+            worktree.ensure(self.plan["base"], self.plan["agent"])
+            send_changes(self.plan["base"])
+        except (door.Refused, OSError) as problem:
+            give_up(f"its work could not be handed over: {problem}")
 
 
 def give_up(reason: str) -> NoReturn:
@@ -54,7 +52,7 @@ def offer(names: list[str], folder: str) -> None:
         os.symlink(f"{SKILLS}/{name}", f"{folder}/{name}")
 
 
-def hand_over(base: str) -> None:
+def send_changes(base: str) -> None:
     """One commit on `base` of all that is in the worktree. The agent's own index and branch stay as they are."""
     os.environ["GIT_INDEX_FILE"] = f"{worktree.ROOT}/.git/coral-index"
     for leftover in ("", ".lock"):
@@ -99,11 +97,10 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
+def run_command() -> None:
+    options = parser().parse_args()
+    options.action(options)
+
+
 def main() -> None:
-    try:
-        if sys.argv[1:] == ["begin-turn"]:
-            take_turn()
-        options = parser().parse_args()
-        options.action(options)
-    except door.Refused as refusal:
-        sys.exit(f"coral: {refusal}")
+    turn.main(RequestTurn, run_command)

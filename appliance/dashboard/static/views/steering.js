@@ -60,23 +60,15 @@ export function steering(run) {
 }
 
 export function rewinding(run, attempt) {
-  let isRunning = !run.ended;
   const rewind = {
     title: `Rewind to ${short(attempt.commit)}`,
     about:
-      `${isRunning ? "The run is stopped first. " : ""}Worktrees go back to this attempt, and the run resumes. ` +
+      `${run.ended ? "" : "Turns in progress are cut short. "}Worktrees go back to this attempt, and the run resumes. ` +
       "Attempts that were built on it leave the leaderboard, and stay in the ledger.",
     fields: [choiceField("agent", "Whose worktree", "Every agent that built on it", agentsOf(run)), resumeFields()],
     verb: "Rewind and resume",
     isDangerous: true,
-    action: async (values) => {
-      if (isRunning) await post(["runs", run.id, "stop"]);
-      isRunning = false;
-      await resume(run, values, attempt.commit).catch((error) => {
-        throw new Error(`${error.message}. The run is not running now`);
-      });
-      return "Rewound and resumed.";
-    },
+    action: (values) => resume(run, values, attempt.commit).then(() => "Rewound and resumed."),
   };
   return !attempt.archived && operatorButton("Rewind to here", () => ask(rewind));
 }

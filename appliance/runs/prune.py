@@ -17,7 +17,7 @@ MAX_OBJECTS = 100_000
 COMMITS = """SELECT "commit" AS id FROM attempts WHERE run = ?1 UNION SELECT base FROM attempts WHERE run = ?1
     UNION SELECT head FROM agents WHERE run = ?1
     UNION SELECT "commit" FROM holdings JOIN agents USING (principal) WHERE run = ?1
-    UNION SELECT CAST(line AS TEXT) ->> '$.data.seed' FROM events JOIN runs USING (seq) WHERE runs.id = ?1"""
+    UNION SELECT seed FROM runs WHERE id = ?1"""
 NOTES = "SELECT blob AS id, max(seq) FROM shared WHERE run = ? GROUP BY island, kind, agent, path"
 
 

@@ -1,22 +1,25 @@
 """What an agent has done so far in one turn. None of it counts until the turn ends, and then all of it at once."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from appliance.ledger.reader import Row
 from appliance.ledger.writer import Fact
-from appliance.swarms import messages
+from appliance.swarms import events, messages
 from appliance.swarms.definition import Member, Message
 from appliance.swarms.journal import Journal
 from appliance.swarms.proposals import Proposal
 from appliance.swarms.workspaces import Step
 from appliance.turns.loop import Effects, Turn
 
-RECORDED = "agent.turn.recorded"
+COMMITTED = {"agent": events.AgentWorkspaceCommitted, "plugin": events.PluginWorkspaceCommitted}
+RESTORED = {"agent": events.AgentWorkspaceRestored, "plugin": events.PluginWorkspaceRestored}
 
 
 @dataclass
-class Work:
+class PendingTurn:
     id: str
     member: Member
     inputs: Sequence[Row]
@@ -29,7 +32,9 @@ class Work:
     restored: Sequence[str] = ()
     problem: str | None = "its work was not handed over"
     """Why its commits and messages are lost. An orderly end clears this."""
-    limited: bool = False
+    has_counted: bool = False
+    commands: Counter[str] = field(default_factory=Counter)
+    """How often it has run each plugin command."""
 
     @property
     def actor(self) -> str:
@@ -42,23 +47,23 @@ class Work:
 
     def effects(self, journal: Journal, turn: Turn, conversation: str | None) -> Effects:
         problem = self.problem or self._lost_race(journal)
-        counts = turn.consumes_mail and not problem
+        counts = self.has_counted = turn.consumes_mail and not problem
         outcome = "cancelled" if not turn.consumes_mail else "failed" if problem else turn.outcome
         causes, base = [each["id"] for each in self.inputs], self.bases[self.actor]
         head = own[-1].commit if counts and (own := self.steps.get(self.actor)) else base
         trajectory = {"harness": self.member.harness, "model": self.member.model, "sessionId": conversation}
-        data = {
-            "turnId": self.id,
-            "agentId": self.member.id,
-            "inputEventIds": causes,
-            "inputWorkspaceCommit": base,
-            "workspaceCommit": head,
-            "outcome": outcome,
-            "trajectory": trajectory | {"turnId": self.id} if conversation else None,
-            "failure": None if outcome == "completed" else turn.out_of_budget or turn.detail or problem,
-            "proposalId": self.proposal.id if counts and self.proposal else None,
-        }
-        recorded = journal.fact(RECORDED, "agent/runtime", data, causes, name=self.id, ref=self.actor)
+        event = events.TurnRecorded(
+            turn_id=self.id,
+            agent_id=self.member.id,
+            input_event_ids=causes,
+            input_workspace_commit=base,
+            workspace_commit=head,
+            outcome=outcome,
+            trajectory=trajectory | {"turnId": self.id} if conversation else None,
+            failure=None if outcome == "completed" else turn.out_of_budget or turn.detail or problem,
+            proposal_id=self.proposal.id if counts and self.proposal else None,
+        )
+        recorded = journal.fact(event, "agent/runtime", causes, name=self.id, ref=self.actor)
         if not counts:
             return Effects([recorded])
         sent = messages.sent(journal, self.actor, self.sent, cause=self.id, origin=self.origin)
@@ -76,15 +81,13 @@ class Work:
         facts = []
         for path, head in self.bases.items():
             kind, name = path.split("/")
-            about = {f"{kind}Id": name, "turnId": self.id}
+            about: dict[str, Any] = {f"{kind}_id": name, "turn_id": self.id}
             for step in self.steps.get(path, ()):
                 head = step.commit
-                data = about | {"commit": head, "parentCommit": step.parent, "tree": step.tree, "message": step.message}
-                facts.append(
-                    journal.fact(f"{kind}.workspace.committed", self.actor, data, causes, ref=f"{path}@{head}")
+                committed = COMMITTED[kind](
+                    **about, commit=head, parent_commit=step.parent, tree=step.tree, message=step.message
                 )
+                facts.append(journal.fact(committed, self.actor, causes, ref=f"{path}@{head}"))
             if path in self.restored:
-                facts.append(
-                    journal.fact(f"{kind}.workspace.restored", "workspace/runtime", about | {"commit": head}, causes)
-                )
+                facts.append(journal.fact(RESTORED[kind](**about, commit=head), "workspace/runtime", causes))
         return facts

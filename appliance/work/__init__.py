@@ -1,0 +1,1 @@
+"""The one lifecycle of runs, swarms, asks, workflows and any other kind of work."""
