@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from appliance.api.common import Actor, Live, note_read
+from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
 from appliance.documents import Model
 from appliance.work.driver import Driver, Work
 
@@ -52,6 +52,17 @@ def verbs(driver: Driver) -> APIRouter:
     routes = APIRouter(
         prefix=f"/{kind.path}", tags=[kind.path], generate_unique_id_function=lambda route: f"{route.name}_{kind.name}"
     )
+
+    if driver.Request:
+
+        @routes.post("", response_class=Lines)
+        async def start(asked: driver.Request, live: Live, actor: Actor) -> Lines:  # type: ignore[name-defined]
+            """The result comes once it has started."""
+
+            async def work(say: Progress) -> dict[str, str]:
+                return {"id": await driver.submit(asked, actor, say)}
+
+            return as_job(live, work)
 
     @routes.get("", response_model=list[driver.Summary])  # type: ignore[name-defined]
     async def list_every(live: Live) -> Sequence[BaseModel]:

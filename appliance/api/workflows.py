@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import Field, StrictBool
 
-from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
+from appliance.api.common import Actor, Live, note_read
 from appliance.api.jobs import pieces
 from appliance.documents import Model
 from appliance.errors import NotFound
@@ -19,7 +19,6 @@ from appliance.workflows.events import WorkflowSaved
 from appliance.workflows.history import History
 from appliance.workflows.plan import Script
 from appliance.workflows.reports import WorkflowSummary
-from appliance.workflows.requests import AskRequest, WorkflowRequest
 from appliance.workflows.workflows import Workflows
 
 router = APIRouter(tags=["workflows"])
@@ -37,26 +36,6 @@ class Saving(Model):
 
 class Patch(StreamingResponse):
     media_type = "text/x-diff"
-
-
-@router.post("/asks", response_class=Lines)
-async def ask(asked: AskRequest, live: Live, actor: Actor) -> Lines:
-    """The result comes once it has started."""
-
-    async def work(say: Progress) -> dict[str, str]:
-        return {"id": await live.driver(Asks).start(asked, actor, say)}
-
-    return as_job(live, work)
-
-
-@router.post("/workflows", response_class=Lines)
-async def start(asked: WorkflowRequest, live: Live, actor: Actor) -> Lines:
-    """The result comes once it has started."""
-
-    async def work(say: Progress) -> dict[str, str]:
-        return {"id": await live.driver(Workflows).start(asked, actor, say)}
-
-    return as_job(live, work)
 
 
 @router.post("/workflows/{name}/pause")

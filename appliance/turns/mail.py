@@ -9,7 +9,8 @@ from appliance.ledger.reader import Reader, where
 from appliance.ledger.writer import Fact, Ledger
 from appliance.turns.events import MailSent
 
-REDELIVERED = "[Delivered again: a turn that had this message was cut short. Check what it did before you repeat it.]"
+REDELIVERED = "# Delivered again: a turn that had this was cut short. Check what it did before you repeat it."
+"""A heading to a model, and a comment to a harness that is an interpreter."""
 
 
 @dataclass(frozen=True)

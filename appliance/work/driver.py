@@ -68,6 +68,8 @@ class Driver(ABC):
     """
 
     kind: ClassVar[Kind]
+    Request: ClassVar[type[Model] | None] = None
+    """What `submit` takes, unless the kind has a route of its own to start it."""
     Resumption: ClassVar[type[Model]] = NoChanges
     """What may be given with `resume`."""
     Summary: ClassVar[type[BaseModel]] = Work
@@ -86,6 +88,10 @@ class Driver(ABC):
     @abstractmethod
     async def resume(self, work: Work, asked: Any, actor: str, say: Say) -> None:
         """Check a `Resumption`, and pass the event that resumes the work to `Manager.begin`."""
+
+    async def submit(self, asked: Any, actor: str, say: Say) -> str:
+        """Check a `Request`, pass the event that starts the work to `Manager.begin`, and return the work's id."""
+        raise NotImplementedError
 
     async def summaries(self, listed: Sequence[Work]) -> Sequence[BaseModel]:
         """Return a `Summary` of each."""

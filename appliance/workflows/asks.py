@@ -27,11 +27,12 @@ def _principal(name: str) -> str:
 
 class Asks(PatchDriver):
     kind = ASK
+    Request = AskRequest
     Resumption = AskResumption
     Summary = AskSummary
     Details = AskDetails
 
-    async def start(self, asked: AskRequest, actor: str, say: Say) -> str:
+    async def submit(self, asked: AskRequest, actor: str, say: Say) -> str:
         name = new_id("ask", 4)
         await self._check_prompt(asked.mode, asked.prompt)
         started = AskStarted(id=name, setup=await self._set_up(name, asked, say), prompt=asked.prompt)

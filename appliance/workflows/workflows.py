@@ -30,6 +30,7 @@ from sandbox.errors import EngineError, SandboxLost
 
 class Workflows(PatchDriver):
     kind = WORKFLOW
+    Request = WorkflowRequest
     Resumption = WorkflowResumption
     Summary = WorkflowSummary
     Details = WorkflowDetails
@@ -38,7 +39,7 @@ class Workflows(PatchDriver):
         super().__init__(parts, agents)
         self._executions: dict[str, Execution] = {}
 
-    async def start(self, asked: WorkflowRequest, actor: str, say: Say) -> str:
+    async def submit(self, asked: WorkflowRequest, actor: str, say: Say) -> str:
         name = new_id("workflow", 4)
         settings = asked.model_dump(exclude=set(AgentOptions.model_fields))
         started = WorkflowStarted(id=name, setup=await self._set_up(name, asked, say), **settings)
