@@ -97,7 +97,7 @@ class Swarms(Driver):
         return self._swarm(work.id).principals
 
     def volumes_ended(self, work: Work) -> Mapping[str, str | None]:
-        """A Fork's volumes can go once it is decided. Main's hold its plugins' state, so they stay while it is stopped."""
+        """A Fork's volumes can go once it is decided. Main's hold its plugins' state, so they always stay."""
         found = self._ledger.rows("SELECT id, decided FROM forks WHERE swarm = ?", work.id)
         return {f"{work.id}.{row['id']}": row["decided"] for row in found}
 

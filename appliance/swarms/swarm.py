@@ -141,7 +141,7 @@ class Swarm:
                 holder.start()
 
     def contents(self, name: str | None) -> tuple[Definition, Mapping[str, str]]:
-        """Return the Definition and heads of a Revision, a proposal, a Fork or a turn's kept commits, or else of Main."""
+        """Return the Definition and heads of a Revision, proposal, Fork or turn that did not count, or of Main."""
         if name is None:
             return self._approved().setup.definition, self.journal.heads("agent")
         if name.startswith("fork-"):

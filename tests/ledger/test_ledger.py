@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from appliance.errors import BadInput, Failure
 from appliance.launch.events import SandboxEnded
-from appliance.ledger import blobs, keys, merkle
+from appliance.ledger import blobs, keys, merkle, schema
 from appliance.ledger.checkpoint import Checkpoint
-from appliance.ledger.events import KeyRotated
+from appliance.ledger.events import Event, KeyRotated, TextsPurged
 from appliance.ledger.export import export
 from appliance.ledger.reader import Reader
 from appliance.ledger.verify import verify_export, verify_home
@@ -213,3 +213,46 @@ async def test_a_resent_history_is_stored_once_and_survives_a_partial_purge(ledg
     assert verify_home(ledger).ok
     with pytest.raises(sqlite3.OperationalError):
         Reader.snapshot(tmp_path).database.execute("DELETE FROM events")
+
+
+async def test_an_event_of_no_known_type_is_refused(ledger):
+    class Nameless(Event):
+        pass
+
+    for event in ("mail.snet", Nameless()):
+        with pytest.raises(LedgerError, match="known type"):
+            await ledger.append(Fact(event, "test"))
+    assert verify_home(ledger).events == 10
+
+
+async def test_an_event_that_the_tables_cannot_take_is_not_called_tampering(ledger, tmp_path, monkeypatch):
+    export(ledger, out := tmp_path / "out", bodies=True)
+    monkeypatch.setitem(schema.EFFECTS, "noted", ["INSERT INTO halts (renamed) VALUES (:id)"])
+    report = verify_export(out, PUBLIC)
+    assert report.ok
+    assert "cannot make its tables from event 2" in report.warnings[0]
+    assert verify_home(ledger).cause == "tables"
+
+
+@pytest.mark.parametrize(
+    ("statement", "problem"),
+    [
+        ("UPDATE texts SET content = CAST(replace(content, 'hunter2', 'hunter3') AS BLOB)", "were changed"),
+        ("DELETE FROM texts", "are missing"),
+    ],
+)
+async def test_texts_are_outside_the_signed_line_and_bound_by_it(ledger, statement, problem):
+    await ledger.append(Fact(Noted(secret="hunter2"), "test", "work-1"))
+    assert ledger.event(11)["data"] == {"secret": "hunter2"}
+    assert b"hunter2" not in b"".join(ledger.signed_lines())
+    assert verify_home(ledger).ok
+    ledger.database.execute(statement)
+    assert verify_home(ledger).problem == f"the texts of event 11 {problem}"
+
+
+async def test_a_purge_of_texts_is_of_one_piece_of_work(ledger):
+    await ledger.append(*(Fact(Noted(secret=f"of {work}"), "test", work) for work in ("work-1", "work-2")))
+    await ledger.append(Fact(TextsPurged(work="work-1"), "test", "work-1"))
+    await retention.sweep(ledger)
+    assert [ledger.event(seq)["data"]["secret"] for seq in (11, 12)] == ["[withheld]", "of work-2"]
+    assert verify_home(ledger).ok

@@ -187,3 +187,20 @@ def test_eight_agents_on_two_islands_with_migrations_and_a_rewind(fresh, crashes
     print(
         f"{len(attempts)} attempts; heartbeats due {due.total()}, consumed {len(consumed)}, in mailboxes {len(waiting)}"
     )
+
+
+def test_a_refused_rewind_leaves_the_run_at_work_and_an_instruction_goes_to_the_rewound(appliance):
+    script = 'test -e ~/ran && exec sleep 600; touch ~/ran; try "${CORAL_AGENT_ID#agent-}0"'
+    run = appliance.run(appliance.scripted(script, stop=None, agents={"count": 2}), "--detach")
+    eventually(lambda: len(appliance.events("attempt.graded", run=run)) == 2)
+    [first] = (each for each in appliance.attempts(run) if each["agent"] == "agent-1")
+    appliance.cli("runs", "resume", run, "--from", "0123456", "--detach", code=2)
+    appliance.cli("runs", "resume", run, "--from", first["id"], "run.stop.max_real_attempts=1", "--detach", code=2)
+    assert not appliance.events("run.ended", run=run)
+
+    appliance.cli("runs", "resume", run, "--from", first["id"], "-i", "ADVICE", "--detach")
+    advised = [
+        each["data"]["to"] for each in appliance.events("mail.sent", run=run) if "ADVICE" in each["data"]["text"]
+    ]
+    assert advised == [f"{run}/agent-1"]
+    appliance.cli("runs", "stop", run)

@@ -129,3 +129,28 @@ def test_the_router_can_be_switched_off(fresh):
     assert "[brewing](/skills/brewing/SKILL.md)" in ask(fresh, follow)["answer"]
     fresh.cli("skills", "router", "disable")
     assert fresh.cli("ask", *OBEDIENT, "ls /skills").stdout == "brewing\n"
+
+
+def test_an_approval_replaces_no_skill_that_changed_after_its_review(appliance):
+    def import_version(body):
+        files = skill("contested", body=body, role="operating")
+        appliance.cli("skills", "import", write_files(appliance.new_folder(), files), "--overwrite")
+
+    import_version("First.")
+    found, review = draft(appliance, "contested", "true", role="operating")
+    import_version("Second.")
+    assert "since your review" in appliance.cli("skills", "approve", found["draft"], "--overwrite", code=1).stderr
+    again = appliance.json("skills", "review", found["draft"])
+    assert "since your review" in appliance.cli(*review["command"].split()[1:], code=1).stderr
+    assert "Second." in appliance.cli("skills", "show", "contested").stdout
+    appliance.cli(*again["command"].split()[1:])
+    assert "Second." not in appliance.cli("skills", "show", "contested").stdout
+
+
+def test_a_purge_takes_the_files_of_a_draft_that_was_never_live(appliance):
+    found, review = draft(appliance, "purged-draft", "true", role="operating")
+    folder = appliance.home.skills / review["skills"][0]["digest"]
+    assert folder.exists()
+    appliance.cli("audit", "purge", found["id"])
+    assert not folder.exists()
+    assert "is purged" in appliance.cli("skills", "approve", found["draft"], code=1).stderr

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import tarfile
 import urllib.error
 import urllib.request
 
@@ -193,3 +194,42 @@ def test_a_webhook_needs_its_secret_counts_once_and_is_closed_to_sandboxes(ours)
     curl = ["sh", "-c", f"curl -so /dev/null -w '%{{http_code}}' -d x http://127.0.0.1:{port}/webhook"]
     assert ours.appliance.exec(curl, egress=[{"host": "127.0.0.1", "port": port, "private": True}]).stdout == "403"
     ours.settle()
+
+
+def test_a_command_counts_once_when_its_turn_is_taken_again(swarm):
+    script = """
+        p 'echo once >> replies; echo sent'; p 'echo twice >> replies'; p 'echo twice >> replies'
+        test -e ~/cut || { touch ~/cut; sleep 600; }
+        grep -c '"redelivered": true' /input/events.json; grep -c '^- p: ' /tmp/prompt; p 'cat replies'
+    """
+    answered = len(swarm.appliance.events("plugin.answered", run=swarm.id))
+    after = swarm.post(script)["after"]
+    eventually(lambda: len(swarm.appliance.events("plugin.answered", run=swarm.id)) == answered + 3)
+    eventually(lambda: list(swarm.appliance.home.volumes.glob(f"{swarm.id}.a/agent/cut")))
+    swarm.cli("stop")
+    swarm.cli("resume")
+    swarm.settle()
+    _, again = (each["data"] for each in swarm.events("agent.turn.recorded", after=after))
+    assert swarm.printed(again["turnId"]).split() == ["sent", "1", "3", "once", "twice", "twice"]
+    assert swarm.do("p 'echo once >> replies; echo sent'; p 'grep -c once replies'")["printed"] == "sent\n2\n"
+
+
+def test_a_backup_has_a_plugins_files_as_they_were_at_one_moment(swarm, tmp_path):
+    writer = """
+import itertools, os
+open("b", "wb").write(os.urandom(10 << 20))
+for number in itertools.count():
+    for name in "ac":
+        open("next", "w").write(str(number))
+        os.replace("next", name)
+"""
+    swarm.do(f"q 'cat > writer.py; python3 writer.py >/dev/null 2>&1 & echo $! > pid' <<'E'{writer}E", to="b")
+    try:
+        eventually(lambda: list(swarm.appliance.home.volumes.glob(f"{swarm.id}.plugins.q/state/c")))
+        swarm.appliance.cli("backup", tmp_path / "backup.tar.gz")
+        with tarfile.open(tmp_path / "backup.tar.gz") as tar:
+            first, last = (int(tar.extractfile(f"volumes/{swarm.id}.plugins.q/state/{name}").read()) for name in "ac")
+        assert first - last in (0, 1)
+        assert int(swarm.do("q 'sleep 0.1; cat c'", to="b")["printed"]) > last
+    finally:
+        swarm.do("q 'kill $(cat pid)'", to="b")

@@ -235,3 +235,16 @@ def test_ssh_keygen_signs_and_checks_an_approval_and_cosign_verifies_the_revisio
     subprocess.run(cosign, cwd=out, check=True)
     (out / "subject.json").write_text((out / "subject.json").read_text().replace("swarm-signed", "swarm-forged"))
     assert subprocess.run(cosign, cwd=out, capture_output=True).returncode
+
+
+def test_the_command_on_a_forks_page_signs_nothing_once_another_fork_was_approved(appliance):
+    with Swarm(appliance) as swarm:
+        shown = swarm.get("forks", first := swarm.fork())
+        swarm.approve(swarm.fork(swarm.propose(routes=[])))
+        before = swarm.main()
+        words = shown["command"].split()[1:]
+        refused = appliance.cli(*words, "--yes", "--key", swarm.key.path, code=1)
+        assert "inspect it again" in refused.stderr
+        assert swarm.main() == before
+        appliance.cli(*swarm.get("forks", first)["command"].split()[1:], "--yes", "--key", swarm.key.path)
+        assert swarm.main() != before

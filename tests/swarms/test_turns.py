@@ -140,3 +140,25 @@ def test_a_turn_cut_short_by_a_stop_is_taken_again_and_its_messages_are_sent_onc
         swarm.settle()
         turns = [(each["data"]["agentId"], each["data"]["outcome"]) for each in swarm.events("agent.turn.recorded")]
         assert turns == [("a", "cancelled"), ("a", "completed"), ("b", "completed")]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "save precious 1; head -c 99999 /dev/zero; sleep 60",
+        "git checkout -q --orphan other; save precious 1",
+    ],
+    ids=["limit", "history"],
+)
+def test_the_commits_of_a_turn_that_did_not_count_can_be_recovered(appliance, script, tmp_path):
+    with Swarm(appliance, options=["--policy", appliance.policy(harness={"limits": {"output": "64KiB"}})]) as swarm:
+        before = swarm.main()
+        turn = swarm.do(script)
+        assert turn["outcome"] == "failed"
+        assert swarm.main() == before
+        [kept] = swarm.get()["kept"]
+        assert turn["turnId"] in swarm.cli("show").stdout
+        swarm.cli("export", tmp_path / "out", "--from", turn["turnId"])
+        assert (tmp_path / "out/agents/a/precious").read_text() == "1\n"
+        branch = f"kept/{kept['commits']['agent/a'][:12]}"
+        assert swarm.do(f"grep -c {branch}, /tmp/prompt; git show {branch}:precious")["printed"] == "2\n1\n"

@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from tests.support.skills import script_file, workflow
 from tests.support.swarm import new_key, snapshot
 
@@ -83,3 +85,12 @@ def test_exec_shows_it_on_a_terminal_alone(appliance, model):
         terminal.write(b"end")
         terminal.flush()
         assert screen.read(1000).startswith(b"Budget: $20 ")
+
+
+@pytest.mark.parametrize(
+    "section", [{"run_budget": {"usd": 500}}, {"harness": {"models": {"budget": {"usd": 500}}}}], ids=str
+)
+def test_only_the_operator_can_raise_the_default_budget_of_a_run(appliance, section):
+    task = appliance.scripted("try 1", policy=section)
+    assert "Budget: $20 for this work" in appliance.cli("run", task).stderr
+    assert "Budget: $300 for this work" in appliance.cli("run", task, "policy.run_budget.usd=300").stderr

@@ -308,3 +308,29 @@ def test_the_script_in_the_manual_works(appliance, model):
 def test_a_workflow_and_its_children_run_under_gvisor(appliance):
     found = workflow(appliance, "result = agent('touch made; dmesg | head -1')", "--policy", "strict")
     assert "gVisor" in found["result"] and found["changed"] == ["made"]
+
+
+def test_a_timeout_may_have_a_fraction(appliance):
+    assert workflow(appliance, "result = agent('echo answered', timeout=30.5)")["result"] == "answered"
+
+
+def test_a_pause_repeats_nothing_even_after_a_child_has_failed(appliance):
+    source = "result = [agent('exit 1'), agent('echo later'), checkpoint('One?'), checkpoint('Two?')]"
+    name = workflow(appliance, source, "--detach")["id"]
+
+    def answer(prompt):
+        def open_questions():
+            return [each for each in status(appliance, name)["questions"] if not each["answered"]]
+
+        [question] = eventually(open_questions)
+        assert question["prompt"] == prompt
+        return lambda: appliance.cli("workflow", "answer", question["id"], "yes")
+
+    answer("One?")()
+    answer("Two?")
+    assert appliance.json("workflow", "pause", name)["state"] == "paused"
+    appliance.cli("workflow", "resume", name, "--detach")
+    answer("Two?")()
+    done = appliance.json("workflow", "watch", name)
+    assert done["result"] == [None, "later", True, True]
+    assert len(done["children"]) == 2
