@@ -167,8 +167,10 @@ class Runs(Driver):
                 await self.resume(self._work.get(work.id), RunResumption(), actor, say)
                 raise
         resumed = RunResumed(id=work.id, **rewind._asdict(), stop=plan.stop, policy=plan.policy, seats=seats)
-        notice = prompts.REWOUND.format(commit=rewind.commit)
-        mail = [Mail(f"{work.id}/{agent}", "rewind", notice) for agent in rewind.rewound]
+        mail = [
+            Mail(f"{work.id}/{agent}", "rewind", prompts.REWOUND.format(commit=rewind.commit))
+            for agent in rewind.rewound
+        ]
         if asked.text:
             mail += _from_operator(work.id, rewind.rewound or recipients, asked.text)
         show_budget(self._controls, plan.policy, RAISING, say)
