@@ -346,7 +346,7 @@ def test_an_auditor_can_filter_total_export_and_purge(fresh, own_model):
     assert rows[2]["model"] == "'@evil"
     events = [json.loads(line) for line in fresh.cli("audit", "calls", "--format", "ocsf").stdout.splitlines()]
     assert [(event["type_uid"], event["status_id"]) for event in events] == [(600301, 1), (600301, 1), (600301, 2)]
-    assert fresh.json("audit", "purge", kept["id"]) == {"purged": 2}
+    assert fresh.json("audit", "purge", kept["id"]) == {"purged": 2, "work": None, "kept": []}
     assert ids("--grep", "needle") == [] and fresh.json("show", kept["id"])["purged"] == ["request", "response"]
 
 

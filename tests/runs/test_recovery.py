@@ -28,7 +28,12 @@ def test_one_supervisor_to_a_home_and_no_stale_lock(fresh):
 
 
 def test_a_crash_loses_no_attempt_no_mail_and_no_work(fresh):
-    script = "cat > ~/mail-$(ls ~ | wc -l); test -e draft && { cmp ~/mail-0 ~/mail-1 && coral wait && try 2; exit; }; try 1 --no-wait; touch draft; sleep 600"
+    script = """cat > ~/mail-$(ls ~ | wc -l)
+        if test -e draft; then
+            grep -q '^# Delivered again' ~/mail-1 || exit
+            grep -v '^# Delivered again' ~/mail-1 | cmp - ~/mail-0 && coral wait && try 2; exit
+        fi
+        try 1 --no-wait; touch draft; sleep 600"""
     run = fresh.run(fresh.scripted(script, stop=2, body=SLOW_GRADER), "--detach")
     eventually(lambda: live(fresh, "candidate"))
     orphans = fresh.containers()

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from appliance.launch import conformance
-from appliance.launch.queue import AdmissionQueue
 from appliance.policy import files
 from tests.hosts.host import EDIT, runs_once
 from tests.support.appliance import EXAMPLES, Appliance
@@ -61,8 +60,8 @@ def test_a_real_harness_uses_its_tools_under_gvisor(appliance, model, harness):
 
 def test_doctor_notes_a_host_that_is_too_small_for_a_run():
     def findings(gib):
-        launcher = SimpleNamespace(volumes=SimpleNamespace(why_soft=None), queue=AdmissionQueue(gib << 30))
-        return " ".join(note["finding"] for note in conformance.notes(launcher, files.load("default")))
+        notes = conformance.notes(SimpleNamespace(why_soft=None), gib << 30, files.load("default"))
+        return " ".join(note["finding"] for note in notes)
 
     assert "needs 6144 MiB, and the host can promise 5120 MiB" in findings(5)
     assert "graded run" not in findings(6)

@@ -95,7 +95,7 @@ def test_only_a_listed_key_over_the_exact_state_activates_and_only_once(swarm):
     swarm.job("forks", fork, "approvals", **signed)
     refused(swarm, "already been approved", fork, **signed)
     refused(swarm, "moved on", sibling, **signed)
-    refused(swarm, "its parent differs", sibling, **of_sibling)
+    refused(swarm, "or what it would replace, has moved on", sibling, **of_sibling)
     swarm.cli("deny", sibling)
     refused(swarm, "already been denied", sibling, **swarm.signed(sibling))
 

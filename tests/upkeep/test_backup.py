@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.appliance import Appliance, eventually
 
-STORED = Path(__file__).with_name("homes") / "format-1.tar.gz"
+STORED = Path(__file__).with_name("homes") / "format-2.tar.gz"
 AGENT = """
     test -e ~/restored-too || { echo one > /notes/one.md; try 1; echo unsubmitted > draft; touch ~/restored-too; sleep 600; }
     grep unsubmitted draft && coral notes | grep one.md && try 2

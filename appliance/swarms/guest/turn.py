@@ -120,9 +120,10 @@ class SwarmTurn(common.Turn):
     def prepare(self) -> None:
         if os.stat(worktree.ROOT).st_uid != os.getuid():  # under a rootless engine the folder is the host user's
             worktree.git("config", "--global", "safe.directory", worktree.ROOT, root="/")
-        os.makedirs(KEPT_DRAFTS, exist_ok=True)
-        os.symlink(KEPT_DRAFTS, DRAFTS)
         self._workspaces = _workspaces()
+        if any(workspace.root != worktree.ROOT for workspace in self._workspaces):
+            os.makedirs(KEPT_DRAFTS, exist_ok=True)
+            os.symlink(KEPT_DRAFTS, DRAFTS)
         for workspace in self._workspaces:
             workspace.restore()
         for command, plugin in common.read_input("swarm.json")["commands"].items():
