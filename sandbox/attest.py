@@ -44,12 +44,12 @@ class Observation:
     no_new_privs: bool
     seccomp: bool
     shared_namespaces: list[str]
-    """Those that it has in common with the host."""
+    """The namespaces that the sandbox has in common with the host."""
     mounts: dict[str, ObservedMount]
     links: list[str]
-    """Without the dormant ones."""
+    """The network links, without the dormant ones."""
     routes: list[str]
-    """Those that lead anywhere but loopback."""
+    """The routes that lead anywhere but loopback."""
     cpus: float | None
     memory: int | None
     swap: int | None
@@ -59,16 +59,16 @@ class Observation:
     self_reported: list[str]
     """Fields that come from init, because the host has no view of them."""
     pod: dict[str, Any] | None = None
-    """Its `node`, the `image` that the node ran, and the `open_ways` to a network."""
+    """The pod's `node`, the `image` that the node ran, and the `open_ways` to a network."""
     dormant_links: list[str] = field(default_factory=list)
     """Tunnels that the kernel puts in every namespace, and that are down."""
     addresses: list[str] = field(default_factory=list)
-    """Other than loopback's. They are read when it has any link but loopback."""
+    """The addresses other than loopback's. They are read when there is any link but loopback."""
     security_label: str | None = None
-    """Its AppArmor profile or SELinux context, if the host has either. No promise rests on it."""
+    """The sandbox's AppArmor profile or SELinux context, if the host has either. No promise rests on it."""
 
     def summary(self) -> dict[str, Any]:
-        """For the record, without the mounts that every container has."""
+        """Return what the ledger records, without the mounts that every container has."""
         mounts = {
             target: str(mount)
             for target, mount in self.mounts.items()
@@ -125,14 +125,18 @@ def network_checks(links: list[str], addresses: list[str], routes: list[str]) ->
 
 
 def _pod_checks(spec: Spec, runtime: Runtime, pod: dict[str, Any]) -> Iterator[Difference]:
-    """A pod has a network, which it must be unable to use. Its runtime class may be stricter than was asked."""
+    """Yield a pod's checks.
+
+    A pod has a network, which it must be unable to use. Its runtime class may be stricter than was asked.
+    """
     if spec.runtime == "runsc":
         yield Difference("the runtime", spec.runtime, runtime, "give the envelope a runtime_class that runs gVisor")
     yield Difference("the list of ways to a network", [], pod["open_ways"], "use nodes that allow seccomp filters")
 
 
 def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
-    mounts, own = seen.mounts, (*OWN_MOUNTS, TERMINATION_LOG if seen.pod else "/etc/passwd")
+    mounts = seen.mounts
+    own = (*OWN_MOUNTS, TERMINATION_LOG if seen.pod else "/etc/passwd")
     wanted = dict.fromkeys((*own, *(mount.target for mount in spec.read_only)), "read-only")
     wanted |= dict.fromkeys((*SCRATCH, *(spec.volume.targets if spec.volume else ())), "writable")
     for target in sorted(wanted.keys() | mounts.keys()):
@@ -141,7 +145,9 @@ def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
             continue
         if mount and target not in wanted and spec.gpus and not mount.writable:  # the driver's libraries
             continue
-        found = "absent" if mount is None else "writable" if mount.writable else "read-only"
+        found = "absent"
+        if mount:
+            found = "writable" if mount.writable else "read-only"
         yield Difference(f"the mount {target}", wanted.get(target, "absent"), found)
         if mount and target in SCRATCH and seen.pod:
             if seen.runtime == "runc":  # the kubelet also caps it at the pod's memory, and cannot cap its inodes
@@ -157,7 +163,7 @@ def _mount_checks(spec: Spec, seen: Observation) -> Iterator[Difference]:
 
 
 def is_default_mount(target: str, mount: ObservedMount, runtime: Runtime) -> bool:
-    """Whether this is one of the mounts that engines give every container."""
+    """Return whether this is one of the mounts that engines give every container."""
     if target in ENGINE_FILES:
         return True
     top = PurePosixPath(target).parts[1:2]

@@ -41,7 +41,8 @@ class Cgroup:
     def swap(self) -> int | None:
         if self._unified:
             return self._number("memory.swap.max")
-        both, memory = self._number("memory.memsw.limit_in_bytes"), self.memory()
+        both = self._number("memory.memsw.limit_in_bytes")
+        memory = self.memory()
         return None if both is None or memory is None else both - memory
 
     def pids(self) -> int | None:
@@ -73,10 +74,11 @@ class Cgroup:
 
 
 class ReportedCgroup(Cgroup):
-    """One on another machine, from the text of its files."""
+    """A control group on another machine, from the text of its files."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
-        self._files, self._unified = files, "memory.max" in files
+        self._files = files
+        self._unified = "memory.max" in files
 
     def _read(self, name: str) -> list[str]:
         return self._files.get(name, "").split()

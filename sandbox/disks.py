@@ -27,9 +27,11 @@ ENVIRONMENT = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:
 MOUNT_OPTIONS = "loop,nosuid,nodev,discard,nodelalloc,dioread_lock,noinit_itable,data_err=abort,errors=remount-ro"
 
 _SUPERBLOCK = 1024
-_STATE, _HAS_ERRORS = _SUPERBLOCK + 0x3A, 2
+_STATE = _SUPERBLOCK + 0x3A
+_HAS_ERRORS = 2
 _FIRST_JOURNAL_EXTENT = _SUPERBLOCK + 0x10C + 12
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
 
 
 class DiskError(SandboxError):
@@ -62,7 +64,7 @@ def opened(folder: Path) -> Iterator[int]:
 
 
 def is_packed(folder: Path) -> bool:
-    """And not mounted, since that hides the file."""
+    """Return whether a folder holds a disk image and is not mounted, since mounting hides the file."""
     return os.path.isfile(folder / IMAGE)
 
 
@@ -111,13 +113,16 @@ class Mounts:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held to mount, unmount or exchange a folder, by the supervisor and by a backup."""
+        """Hold the lock that the supervisor and a backup take to mount, unmount or exchange a folder."""
         with opened(self._root) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
 
     def mount(self, packed: Path) -> None:
-        """If the file is still in use elsewhere, `mount` shares that loop device, so there is never a second writer."""
+        """Mount a packed folder.
+
+        If the file is still in use elsewhere, `mount` shares that loop device, so there is never a second writer.
+        """
         image = packed / IMAGE
         with image.open("rb") as file:
             [state] = struct.unpack("<H", os.pread(file.fileno(), 2, _STATE))
@@ -126,13 +131,13 @@ class Mounts:
         run(*self._enter, "mount", "--no-mtab", "-t", "ext4", "-o", MOUNT_OPTIONS, image, packed)
 
     def unmount(self, folder: Path) -> None:
-        """The loop device goes by itself, once nothing has the file system open."""
+        """Unmount a folder. The loop device goes by itself, once nothing has the file system open."""
         if os.path.ismount(folder):
             run(*self._enter, "umount", "--no-mtab", "--lazy", folder)
 
     @contextmanager
     def reading(self, folder: Path) -> Iterator[int]:
-        """A descriptor of the folder's files, which stay whole during the block however they are kept meanwhile."""
+        """Yield a descriptor of the folder's files, which stay readable during the block even if they are moved."""
         with ExitStack() as stack:
             with self.locked():
                 if is_packed(folder):
@@ -164,7 +169,10 @@ def _has_own_namespace() -> bool:
 
 
 def _propagation(path: Path) -> list[str]:
-    """A mount that receives from another, and sends to none, is listed as `private,slave`."""
+    """Return a mount's propagation.
+
+    A mount that receives from another, and sends to none, is listed as `private,slave`.
+    """
     words = run("findmnt", "--noheadings", "--output=PROPAGATION", "--target", path).split()[-1].split(",")
     return ["slave"] if "slave" in words else words
 
@@ -177,8 +185,9 @@ class Disk:
     """
 
     def __init__(self, mounts: Mounts, folder: Path) -> None:
-        """The caller holds the lock."""
-        self._mounts, self._folder = mounts, folder
+        """Mount `folder`. The caller holds the lock."""
+        self._mounts = mounts
+        self._folder = folder
         self.last_unwritten = 0
         with ExitStack() as stack:
             self._image = stack.enter_context((folder / IMAGE).open("rb"))
@@ -193,7 +202,7 @@ class Disk:
             self._files = stack.pop_all()
 
     def used(self) -> Size:
-        """With files that are deleted but still open, and the space that inodes take."""
+        """Return what is used, including files that are deleted but still open, and the space that inodes take."""
         space = os.fstatvfs(self._ballast.fileno())
         inodes = space.f_files - space.f_ffree
         blocks = (space.f_blocks - space.f_bfree) * space.f_frsize - os.fstat(self._ballast.fileno()).st_blocks * 512
@@ -204,11 +213,12 @@ class Disk:
         return Size(space.f_bavail * space.f_frsize, space.f_favail)
 
     def capacity(self) -> Size:
-        used, left = self.used(), self.left()
+        used = self.used()
+        left = self.left()
         return Size(used.bytes + left.bytes + os.fstat(self._ballast.fileno()).st_size, used.inodes + left.inodes)
 
     def unwritten(self) -> int:
-        """Bytes that it has accepted and for which the host has yet to find room."""
+        """Return the bytes that the disk has accepted and for which the host has yet to find room."""
         self.last_unwritten = max(0, self.used().bytes - os.fstat(self._image.fileno()).st_blocks * 512)
         return self.last_unwritten
 
@@ -222,7 +232,7 @@ class Disk:
             os.ftruncate(self._ballast.fileno(), max(0, ballast + excess))
 
     def works(self) -> bool:
-        """False once it has stopped at an error, or someone else has unmounted it."""
+        """Return False once the disk has stopped at an error, or someone else has unmounted it."""
         try:
             os.utime(self._ballast.fileno())
             return os.fstat(self._ballast.fileno()).st_dev == self._folder.stat().st_dev
@@ -233,7 +243,7 @@ class Disk:
         trees.sync_file_system(Path(f"/proc/self/fd/{self._ballast.fileno()}"))
 
     def unmount(self) -> None:
-        """The caller holds the lock, and afterwards calls `close`, which may have much to write."""
+        """Unmount the disk. The caller holds the lock, and afterwards calls `close`, which may have much to write."""
         self._mounts.unmount(self._folder)
 
     def close(self) -> None:

@@ -21,7 +21,7 @@ WATCH_SECONDS = 0.25
 
 
 async def read_frame(reader: asyncio.StreamReader) -> tuple[int, bytes]:
-    """Init shares a sandbox with untrusted code, so what it sends is bounded like anything else."""
+    """Read a frame of bounded size, since init shares a sandbox with untrusted code."""
     try:
         kind, size = frames.HEADER.unpack(await reader.readexactly(frames.HEADER.size))
         if size > frames.MAX_REPORT:
@@ -46,12 +46,15 @@ class Sandbox:
     def __init__(
         self, name: str, spec: Spec, container: Container, observation: Observation, space: Space | None = None
     ) -> None:
-        self.name, self.spec, self.observation = name, spec, observation
+        self.name = name
+        self.spec = spec
+        self.observation = observation
         self._container = container
         self.pid = container.pid
         self.space = space
-        """Its limit on disk, if it has a volume."""
-        self.listen, self.usage = container.listen, container.usage
+        """The sandbox's limit on disk, if it has a volume."""
+        self.listen = container.listen
+        self.usage = container.usage
         self._ended: asyncio.Future[Outcome | SandboxError] = asyncio.get_running_loop().create_future()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -59,7 +62,8 @@ class Sandbox:
         await self._container.supply(command.inputs)
         if self.space:
             await self.space.begin(self.pid)
-        limits, is_opaque = self.spec.limits, self.spec.is_opaque
+        limits = self.spec.limits
+        is_opaque = self.spec.is_opaque
         message = {
             "argv": list(command.argv),
             "env": {"HOME": "/tmp", "USER": "sandbox", "LANG": "C.UTF-8", "PATH": "$PATH", **command.env},

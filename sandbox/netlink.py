@@ -9,7 +9,8 @@ from ipaddress import ip_address
 
 from sandbox.errors import SandboxLost
 
-IFF_UP, IFF_LOOPBACK = 0x1, 0x8
+IFF_UP = 0x1
+IFF_LOOPBACK = 0x8
 DEAD_ENDS = (6, 7, 8)
 """The types of route that drop a packet: blackhole, unreachable and prohibit."""
 FALLBACK_TUNNELS = {
@@ -44,7 +45,7 @@ class Link:
 
     @property
     def is_dormant(self) -> bool:
-        """Whether it is a fallback tunnel that is down. Raising it needs a capability, and it has no way out."""
+        """Return whether it is a fallback tunnel that is down. Raising it needs a capability, and it has no way out."""
         is_fallback = self.kind is not None and FALLBACK_TUNNELS.get(self.name) == self.kind
         return is_fallback and not self.flags & IFF_UP and not self.crosses_namespaces
 
@@ -53,9 +54,9 @@ class Link:
 class NetworkView:
     links: list[Link]
     addresses: list[str]
-    """Of both families, without the loopback link's own loopback addresses."""
+    """The addresses of both families, without the loopback link's own loopback addresses."""
     routes: list[str]
-    """Of both families and every table, without those through loopback."""
+    """The routes of both families and every table, without those through loopback."""
 
     @property
     def live_links(self) -> list[str]:
@@ -70,7 +71,7 @@ ONLY_LOOPBACK = NetworkView([Link("lo", None, IFF_LOOPBACK)], [], [])
 
 
 def read(pid: int) -> NetworkView:
-    """This blocks. Raises: SandboxLost, if the namespace cannot be entered."""
+    """Read a process's network. This blocks. Raises: SandboxLost, if the namespace cannot be entered."""
     # pyroute2 is slow to import, and most hosts never need it for a launch.
     from pyroute2 import IPRoute  # type: ignore[import-untyped]
 

@@ -28,20 +28,28 @@ UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 def observe(
     pid: int, cgroup: Cgroup, network: NetworkView, report: Mapping[str, Any], volume: str | None
 ) -> Observation:
-    """`report` is init's own account, used only under gVisor, whose kernel ours cannot see into."""
+    """Observe a local sandbox.
+
+    `report` is init's own account, used only under gVisor, whose kernel ours cannot see into.
+    """
     process = Path(f"/proc/{pid}")
     outside = parse_status((process / "status").read_text())
     own_kernel = (process / "cmdline").read_bytes().startswith(b"runsc-sandbox\0")
-    links, routes = network.live_links, network.routes
+    links = network.live_links
+    routes = network.routes
     if own_kernel:
-        status, mountinfo = parse_status(report["status"]), report["mountinfo"]
-        no_new_privs, pids = report["no_new_privs"], report["process_limit"]
+        status = parse_status(report["status"])
+        mountinfo = report["mountinfo"]
+        no_new_privs = report["no_new_privs"]
+        pids = report["process_limit"]
         links = list(dict.fromkeys([*links, *report["links"]]))
         routes = routes + parse_routes(report["route"])
         self_reported = ["uid", "capabilities", "no_new_privs", "mounts", "links", "routes", "pids"]
     else:
-        status, mountinfo = outside, (process / "mountinfo").read_text()
-        no_new_privs, pids = outside["NoNewPrivs"] == "1", cgroup.pids()
+        status = outside
+        mountinfo = (process / "mountinfo").read_text()
+        no_new_privs = outside["NoNewPrivs"] == "1"
+        pids = cgroup.pids()
         self_reported = []
 
     namespaces = ("mnt", "net") if own_kernel else NAMESPACES  # another kernel has its own processes and IPC
@@ -71,7 +79,7 @@ def observe(
 
 
 def has_only_loopback(pid: int) -> bool:
-    """With no other link, no address or route can lead anywhere."""
+    """Return whether loopback is the only link, in which case no address or route can lead anywhere."""
     return parse_links(Path(f"/proc/{pid}/net/dev").read_text()) == ["lo"]
 
 
@@ -82,12 +90,13 @@ def _security_label(process: Path) -> str | None:
 
 
 def reported(report: Mapping[str, Any], limits: Limits, shared: list[str], pod: dict[str, Any]) -> Observation:
-    """A pod, on init's word. gVisor shows it no cgroup, so there we take the cluster's word for `limits`."""
-    status, cgroup, own_kernel = (
-        parse_status(report["status"]),
-        ReportedCgroup(report["cgroup"]),
-        report["kernel"] == GVISOR,
-    )
+    """Observe a pod, from init's report.
+
+    gVisor shows it no cgroup, so there we take the cluster's word for `limits`.
+    """
+    status = parse_status(report["status"])
+    cgroup = ReportedCgroup(report["cgroup"])
+    own_kernel = report["kernel"] == GVISOR
     mounts = parse_mounts(report["mountinfo"])
     has_swap = parse_status(report["meminfo"])["SwapTotal"] != "0 kB"
     return Observation(
@@ -120,7 +129,7 @@ def parse_links(table: str) -> list[str]:
 
 
 def parse_routes(table: str) -> list[str]:
-    """Those that lead anywhere but loopback."""
+    """Return the routes that lead anywhere but loopback."""
     rows = [line.split() for line in table.splitlines()[1:]]
     return [f"{row[1]} via {row[0]}" for row in rows if row and row[0] != "lo"]
 
@@ -130,7 +139,7 @@ def parse_status(text: str) -> dict[str, str]:
 
 
 def inner_uid(uid: int, uid_map: str) -> int:
-    """What the sandbox calls the host's `uid`."""
+    """Return what the sandbox calls the host's `uid`."""
     ranges = [[int(word) for word in line.split()] for line in uid_map.splitlines()]
     return next(inner + uid - outer for inner, outer, count in ranges if outer <= uid < outer + count)
 

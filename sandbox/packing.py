@@ -17,7 +17,8 @@ from sandbox import disks, space, trees
 from sandbox.disks import Disk, DiskError, Mounts, Size
 from sandbox.spec import Limits, Volume
 
-DRAFT, RETIRED = ".copy-", ".old-"
+DRAFT = ".copy-"
+RETIRED = ".old-"
 BYTES_PER_INODE = 1024
 """A disk has no more inodes than this allows, because their tables take room on the host too."""
 log = logging.getLogger(__name__)
@@ -38,18 +39,22 @@ class Folder:
             self._mount()
 
     def open_for_writing(self, volume: Volume, limits: Limits, *, may_pack: bool) -> None:
-        """Leaves it on a disk that is large enough for `limits`, unless that cannot be done."""
+        """Put the volume on a disk that is large enough for `limits`, unless that cannot be done."""
         with self._lock:
             self._mount()
             if may_pack and not self._cannot_be_copied:
                 self._pack(volume.uid, limits)
-            for mount in volume.mounts if self.disk else ():
-                if not mount.source.exists():
-                    mount.source.mkdir(0o700)
-                    os.chown(mount.source, volume.uid, volume.uid)
+            if self.disk:
+                for mount in volume.mounts:
+                    if not mount.source.exists():
+                        mount.source.mkdir(0o700)
+                        os.chown(mount.source, volume.uid, volume.uid)
 
     def unpack(self, stop: threading.Event) -> None:
-        """Back to plain files. It stays mounted if `stop` is set first, and packed if it cannot be copied."""
+        """Move the volume back to plain files.
+
+        It stays mounted if `stop` is set first, and packed if it cannot be copied.
+        """
         with self._lock:
             if stop.is_set():
                 return
@@ -99,7 +104,12 @@ class Folder:
 
     def _pack(self, uid: int, limits: Limits) -> None:
         is_empty = not self.disk and _is_empty(self.path)
-        used = Size(0, 0) if is_empty else self.disk.used() if self.disk else space.measure(self.path)
+        if is_empty:
+            used = Size(0, 0)
+        elif self.disk:
+            used = self.disk.used()
+        else:
+            used = space.measure(self.path)
         grace = space.grace(limits)
         wanted = Size(
             max(min(limits.disk, shutil.disk_usage(self.path.parent).total), used.bytes + grace.bytes),
@@ -142,7 +152,10 @@ class Folder:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        """Afterwards it holds the old form of the volume, or an unfinished copy. `sweep` removes either."""
+        """Yield a folder for a copy.
+
+        It ends up with the volume's old form or an unfinished copy, and `sweep` removes either.
+        """
         name = secrets.token_hex(6)
         draft = self.path.with_name(DRAFT + name)
         draft.mkdir()
@@ -155,7 +168,10 @@ class Folder:
             draft.rename(draft.with_name(RETIRED + name))
 
     def _copy_to(self, draft: Path, stop: threading.Event) -> bool:
-        """`cp -a` follows no link. Its paths are as long in both directions, so what came out can go back in."""
+        """Copy the volume, and return False if stopped.
+
+        `cp -a` follows no link. Its paths are as long in both directions, so what came out can go back in.
+        """
         argv = ["setpriv", "--pdeathsig=KILL", "cp", "-aT", "--sparse=auto", "--", self.path.name, draft.name]
         with subprocess.Popen(argv, cwd=self.path.parent, env=disks.ENVIRONMENT, stderr=subprocess.DEVNULL) as copying:
             while copying.poll() is None:
@@ -193,7 +209,7 @@ def _is_empty(volume: Path) -> bool:
 
 
 def remove(path: Path) -> None:
-    """`rm` follows no link and survives any depth. What a rootless sandbox owns is left behind."""
+    """Remove a tree with `rm`, which follows no link and survives any depth. What a rootless sandbox owns is left."""
     with suppress(DiskError):
         disks.run("rm", "-rf", "--one-file-system", "--", path)
 

@@ -39,7 +39,10 @@ def _may_run(thread: int) -> bool:
 
 
 def _signal_all(group: Cgroup, number: int) -> None:
-    """A pid may be reused once its process ends, so each is pinned first and then looked for in the group again."""
+    """Signal every process of a group.
+
+    A pid may be reused once its process ends, so each is pinned first and then looked for in the group again.
+    """
     with ExitStack() as stack:
         pinned = {}
         for pid in group.processes():

@@ -18,23 +18,26 @@ from sandbox.spec import Spec
 REFILL_SECONDS = 0.3
 ANSWER_SECONDS = 0.025
 IDLE_SECONDS = 600
-SPECS_PER_SHELF = 3
+SPECS_PER_GROUP = 3
 log = logging.getLogger(__name__)
 
-Shelf = tuple[str, str]
+SpareGroup = tuple[str, str]
 """Whose spares these are, and what they are for."""
 
 
 class Spare:
-    """A sandbox that is made after `REFILL_SECONDS`, or sooner if it is hurried."""
+    """A sandbox that is made after `REFILL_SECONDS`, or as soon as `start_now` is set."""
 
     def __init__(self, sandboxes: Sandboxes, spec: Spec, expiry: asyncio.TimerHandle) -> None:
-        self.hurry, self.unwanted, self.spec, self.expiry = asyncio.Event(), False, spec, expiry
+        self.start_now = asyncio.Event()
+        self.unwanted = False
+        self.spec = spec
+        self.expiry = expiry
         self.made = asyncio.create_task(self._make(sandboxes, spec))
 
     async def _make(self, sandboxes: Sandboxes, spec: Spec) -> Sandbox | None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.hurry.wait(), REFILL_SECONDS)
+            await asyncio.wait_for(self.start_now.wait(), REFILL_SECONDS)
         with suppress(SandboxError):  # whoever needs one will meet the same error, and report it
             return None if self.unwanted else await sandboxes.prepare(spec)
         return None
@@ -43,21 +46,21 @@ class Spare:
 class Pool:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
-        self._spares: dict[tuple[Shelf, Spec], Spare] = {}
+        self._spares: dict[tuple[SpareGroup, Spec], Spare] = {}
         self._removals: set[asyncio.Task[None]] = set()
 
-    async def take(self, spec: Spec, shelf: Shelf | None = None) -> Sandbox:
-        """With a `shelf`, another like it is kept ready there, until that is drained or has been idle for long."""
-        if shelf is None or spec.volume or spec.gpus:  # a spare would keep a GPU from others
+    async def take(self, spec: Spec, group: SpareGroup | None = None) -> Sandbox:
+        """Return a sandbox. With a `group`, keep a spare like it there until the group is drained or idle for long."""
+        if group is None or spec.volume or spec.gpus:  # a spare would keep a GPU from others
             return await self._sandboxes.prepare(spec)
-        spare = self._spares.pop((shelf, spec), None)
-        successor = self._stock(shelf, spec)
+        spare = self._spares.pop((group, spec), None)
+        successor = self._add_spare(group, spec)
         try:
             if spare:
                 spare.expiry.cancel()
                 if not spare.made.done():  # they are wanted faster than they are made
-                    spare.hurry.set()
-                    successor.hurry.set()
+                    spare.start_now.set()
+                    successor.start_now.set()
                 if (sandbox := await asyncio.shield(spare.made)) and sandbox.alive:
                     spare = None
                     return sandbox
@@ -71,7 +74,7 @@ class Pool:
             await asyncio.sleep(ANSWER_SECONDS)
             for (_, spec), spare in self._spares.items():
                 if spec == sandbox.spec:
-                    spare.hurry.set()
+                    spare.start_now.set()
             await self._sandboxes.discard(sandbox)
 
         sandbox.kill("stopped")
@@ -79,9 +82,9 @@ class Pool:
 
     def drain(self, is_done: Callable[[str], bool]) -> None:
         """Remove the spares of every owner that `is_done`."""
-        for shelf, spec in list(self._spares):
-            if is_done(shelf[0]):
-                self._drop(shelf, spec)
+        for group, spec in list(self._spares):
+            if is_done(group[0]):
+                self._drop(group, spec)
 
     async def close(self) -> None:
         self.drain(lambda _: True)
@@ -92,21 +95,21 @@ class Pool:
         if self._removals:
             await asyncio.wait(self._removals)
 
-    def _stock(self, shelf: Shelf, spec: Spec) -> Spare:
-        expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._drop, shelf, spec)
-        spare = self._spares[shelf, spec] = Spare(self._sandboxes, spec, expiry)
-        for oldest in [key for key in self._spares if key[0] == shelf][:-SPECS_PER_SHELF]:
+    def _add_spare(self, group: SpareGroup, spec: Spec) -> Spare:
+        expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._drop, group, spec)
+        spare = self._spares[group, spec] = Spare(self._sandboxes, spec, expiry)
+        for oldest in [key for key in self._spares if key[0] == group][:-SPECS_PER_GROUP]:
             self._drop(*oldest)
         return spare
 
-    def _drop(self, shelf: Shelf, spec: Spec) -> None:
-        spare = self._spares.pop((shelf, spec))
+    def _drop(self, group: SpareGroup, spec: Spec) -> None:
+        spare = self._spares.pop((group, spec))
         spare.expiry.cancel()
         self._remove(self._discard_spare(spare))
 
     async def _discard_spare(self, spare: Spare) -> None:
         spare.unwanted = True
-        spare.hurry.set()
+        spare.start_now.set()
         if spare.spec.placement:  # a pod may stay pending for minutes
             spare.made.cancel()
         await asyncio.wait([spare.made])

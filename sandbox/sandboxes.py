@@ -25,7 +25,7 @@ class AttestationFailed(LaunchRefused):
 
 
 async def _has_died(container: Container) -> bool:
-    """A dying one looks wrong in every way, and that says nothing of the next. A live init is silent by now."""
+    """Return whether the container is dying, which would make every check fail. A live init is silent by now."""
     try:
         return not await asyncio.wait_for(container.reader.read(1), 0.2)
     except OSError as error:
@@ -34,7 +34,8 @@ async def _has_died(container: Container) -> bool:
 
 class Sandboxes:
     def __init__(self, engine: HostEngine, volumes: Path, cluster: Engine | None = None) -> None:
-        self.engine, self._cluster = engine, cluster
+        self.engine = engine
+        self._cluster = cluster
         self.volumes = Volumes(volumes, rootful=engine.rootful)
 
     def engine_for(self, spec: Spec) -> Engine:
@@ -52,7 +53,8 @@ class Sandboxes:
             SandboxError: it could not be made.
         """
         name = f"sandbox-{secrets.token_hex(6)}"
-        uid = spec.volume.uid if spec.volume else self.volumes.take_uid(manifest.UIDS if spec.placement else UIDS)
+        uids = manifest.UIDS if spec.placement else UIDS
+        uid = spec.volume.uid if spec.volume else self.volumes.take_uid(uids)
         try:
             return await self._attested(name, spec, uid)
         except BaseException:

@@ -27,22 +27,27 @@ NEARLY = 128 << 10
 """A file system refuses writes a little before its last block is used."""
 LEAST_GRACE = Size(256 << 10, 100)
 
-_QUOTACTL_FD, _SET_USER_QUOTA, _BLOCK_AND_INODE_LIMITS = 443, 0x800008 << 8, 1 | 4
+_QUOTACTL_FD = 443
+_SET_USER_QUOTA = 0x800008 << 8
+_BLOCK_AND_INODE_LIMITS = 1 | 4
 _threads = ThreadPoolExecutor(64, "volumes")
 
 
 async def in_thread(function: Callable[..., T], *arguments: object) -> T:
-    """Programs are started from here too, because uvloop forks the whole supervisor to start one."""
+    """Run a function in a thread.
+
+    Programs are started from here too, because uvloop forks the whole supervisor to start one.
+    """
     return await asyncio.get_running_loop().run_in_executor(_threads, function, *arguments)
 
 
 def grace(limits: Limits) -> Size:
-    """What a sandbox may add to a full volume, so that its harness can start and delete something."""
+    """Return what a sandbox may add to a full volume, so that its harness can start and delete something."""
     return Size(min(max(limits.disk // 16, 2 << 20), 64 << 20), min(max(limits.inodes // 16, 200), 2000))
 
 
 def allowance(limits: Limits, used: Size, overruns: int) -> Size:
-    """The most that a sandbox may use, if it starts with `used`.
+    """Return the most that a sandbox may use, if it starts with `used`.
 
     `overruns` sandboxes in a row have started on a full volume before it. Each halves the grace.
     """
@@ -58,7 +63,7 @@ def _output(argv: list[str]) -> bytes:
 
 
 def measure(folder: Path, pid: int | None = None) -> Size:
-    """A plain folder's size, with the deleted files that the sandbox whose init is `pid` still holds.
+    """Return a plain folder's size, with the deleted files that the sandbox whose init is `pid` still holds.
 
     `find -P` follows no link and survives any depth. Without root it needs the sandbox's user namespace.
     """
@@ -71,7 +76,10 @@ def measure(folder: Path, pid: int | None = None) -> Size:
 
 
 def _deleted_files(device: int, pid: int, enter: list[str]) -> dict[int, int]:
-    """Bytes by inode. Of a file that is mapped but no longer open, only the mapped part can be seen."""
+    """Return the bytes of deleted files that are still held, by inode.
+
+    Of a file that is mapped but no longer open, only the mapped part can be seen.
+    """
     try:
         threads = [f"/proc/{thread}" for thread in Cgroup(pid).threads()]
     except OSError:  # it has ended
@@ -81,7 +89,8 @@ def _deleted_files(device: int, pid: int, enter: list[str]) -> dict[int, int]:
         find -L $descriptors -mindepth 1 -maxdepth 1 -type f -links 0 -printf 'open %D %i %b\n' | sort -u
         grep -h ' (deleted)$' $maps | cut -d' ' -f1-5 | sort -u"""
     lines = _output([*enter, "sh", "-c", script, "sh", *threads]).splitlines() if threads else []
-    opened, mapped = dict[int, int](), dict[int, int]()
+    opened = dict[int, int]()
+    mapped = dict[int, int]()
     for words in (line.decode(errors="replace").split() for line in lines):
         if words[0] == "open" and int(words[1]) == device:
             opened[int(words[2])] = int(words[3]) * 512
@@ -102,7 +111,7 @@ def set_quota(volume: Volume, size: Size) -> bool:
         os.close(folder)
 
 
-class Keeper(Protocol):
+class VolumeManager(Protocol):
     """What a `Space` needs of whoever keeps the volumes."""
 
     overruns: dict[Path, int]
@@ -113,42 +122,49 @@ class Keeper(Protocol):
 
 
 class Space:
-    """A mounted disk is asked for its size. A plain folder is measured, for at most a twentieth of the time."""
+    """Enforces the limit. A mounted disk reports its size. A plain folder is measured for at most 5% of the time."""
 
-    def __init__(self, keeper: Keeper, volume: Volume, limits: Limits, disk: Disk | None, has_quota: bool) -> None:
-        self._keeper, self._volume, self._limits = keeper, volume, limits
-        self._disk, self._has_quota = disk, has_quota
+    def __init__(
+        self, manager: VolumeManager, volume: Volume, limits: Limits, disk: Disk | None, has_quota: bool
+    ) -> None:
+        self._manager = manager
+        self._volume = volume
+        self._limits = limits
+        self._disk = disk
+        self._has_quota = has_quota
         self.enforcement = "quota" if disk or has_quota else "monitored"
         self.stored = 0
         """Bytes that the host keeps for this volume's owner elsewhere, such as its commits."""
         self._allowed = Size(limits.disk, limits.inodes)
-        self._measured, self._due = Size(0, 0), 0.0
+        self._measured = Size(0, 0)
+        self._due = 0.0
         self._pid: int | None = None
         self._held_for = 0
         """What `stored` was when the hard limit was last set."""
 
     @property
     def room(self) -> int:
-        """How much more the host may store for it."""
+        """Return how much more the host may store for the sandbox."""
         used = self._disk.used() if self._disk else self._measured
         return max(0, self._allowed.bytes - used.bytes - self.stored - NEARLY)
 
     async def begin(self, pid: int | None) -> None:
         """Fix its allowance, before its command starts."""
-        self._pid, path = pid, self._volume.path
+        self._pid = pid
+        path = self._volume.path
         used = await self._used()
-        overruns = self._keeper.overruns.pop(path, 0)
+        overruns = self._manager.overruns.pop(path, 0)
         self._allowed = allowance(self._limits, Size(used.bytes + self.stored, used.inodes), overruns)
         if self._allowed != Size(self._limits.disk, self._limits.inodes):
-            self._keeper.overruns[path] = overruns + 1
+            self._manager.overruns[path] = overruns + 1
         await in_thread(self._hold)
 
     async def full(self, *, now: bool) -> bool:
         host_free = self._host_free()
         if host_free < HOST_RESERVE or (
-            self._disk and self._disk.unwritten() and host_free - self._keeper.unwritten() < HOST_RESERVE
+            self._disk and self._disk.unwritten() and host_free - self._manager.unwritten() < HOST_RESERVE
         ):
-            self._keeper.save_soon(self._volume.path)
+            self._manager.save_soon(self._volume.path)
             return True
         if self._held_for != self.stored:
             await in_thread(self._hold)

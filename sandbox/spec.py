@@ -63,7 +63,7 @@ class Volume:
 class Gpus:
     count: int
     kind: str
-    """As CDI and Kubernetes both name them, such as `nvidia.com/gpu`."""
+    """The kind of device, as CDI and Kubernetes both name them, such as `nvidia.com/gpu`."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Placement:
     namespace: str
     repository: str
     cpu_share: float
-    patience: float
+    pending_timeout: float
     runtime_class: str | None = None
     node_selector: tuple[tuple[str, str], ...] = ()
 
@@ -90,13 +90,13 @@ class Spec:
     volume: Volume | None = None
     gpus: Gpus | None = None
     placement: Placement | None = None
-    """None is this host."""
+    """Where on the cluster it runs. None is this host."""
     cpu_weight: int = 1
-    """Its share of busy processors, against other sandboxes'. `limits.cpus` still caps it."""
+    """The sandbox's share of busy processors, against other sandboxes'. `limits.cpus` still caps it."""
 
     @property
     def is_opaque(self) -> bool:
-        """Whether our kernel cannot count what it uses, so that init must."""
+        """Return whether our kernel cannot count what it uses, so that init must."""
         return self.runtime == "runsc" or self.placement is not None
 
 

@@ -37,11 +37,12 @@ def sync_file_system(path: Path) -> None:
 
 
 def digest(root: Path) -> str:
-    """SHA-256 over the name, kind and content of everything below `root`. Links are not followed."""
+    """Return SHA-256 over the name, kind and content of everything below `root`. Links are not followed."""
     total = hashlib.sha256()
     for path in sorted(root.rglob("*")):
         if path.is_symlink():
-            kind, content = b"link", hashlib.sha256(os.fsencode(path.readlink()))
+            kind = b"link"
+            content = hashlib.sha256(os.fsencode(path.readlink()))
         elif path.is_file():
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256")
@@ -54,7 +55,7 @@ def digest(root: Path) -> str:
 
 @contextmanager
 def building(path: Path) -> Iterator[Path]:
-    """A draft folder that becomes `path` whole or not at all. If `path` appears meanwhile, it stands."""
+    """Yield a draft folder that becomes `path` whole or not at all. If `path` appears meanwhile, it stands."""
     draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=make_folder(path.parent)))
     try:
         draft.chmod(0o755)

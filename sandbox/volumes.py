@@ -38,17 +38,17 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Use:
+class VolumeUse:
     """A volume that is in use, or was a short while ago."""
 
     folder: Folder
     sandboxes: int = 0
     opening: asyncio.Task[None] | None = None
-    resting: asyncio.Task[None] | None = None
+    idle_task: asyncio.Task[None] | None = None
     stop: threading.Event = field(default_factory=threading.Event)
 
     async def open(self, step: Callable[[], None]) -> None:
-        """A thread cannot be cancelled, so whatever comes next waits for `opening`."""
+        """Run `step` in a thread. That cannot be cancelled, so whatever comes next waits for `opening`."""
         self.opening = asyncio.create_task(in_thread(step))
         await asyncio.shield(self.opening)
 
@@ -56,25 +56,26 @@ class Use:
         if self.opening:
             await asyncio.wait([self.opening])
 
-    def stop_resting(self) -> None:
+    def cancel_idle_task(self) -> None:
         self.stop.set()
-        if self.resting:
-            self.resting.cancel()
+        if self.idle_task:
+            self.idle_task.cancel()
 
 
 class Volumes:
-    """A volume's uid is the owner of its folder, so there is no table to fall out of step."""
+    """All the volumes of a home. Each one's uid is the owner of its folder, so there is no table to keep in step."""
 
     def __init__(self, root: Path, *, rootful: bool) -> None:
-        self._root, self._rootful = trees.make_folder(root), rootful
+        self._root = trees.make_folder(root)
+        self._rootful = rootful
         self._taken = {path.lstat().st_uid for path in root.iterdir()}
         self._mounts = Mounts(root)
-        self._uses: dict[Path, Use] = {}
-        self._chores: set[asyncio.Task[None]] = set()
+        self._uses: dict[Path, VolumeUse] = {}
+        self._background_tasks: set[asyncio.Task[None]] = set()
         self._unpacking = asyncio.Lock()
         self._spare: IO[bytes] | None = None
         self._must_probe = False
-        self.why_soft: str | None = "the volumes have not been started"
+        self.why_limits_are_soft: str | None = "the volumes have not been started"
         """Why limits on disk are only measured, or None if they are hard."""
         self.overruns: dict[Path, int] = {}
         """How many sandboxes in a row have started on each volume that is full."""
@@ -94,7 +95,7 @@ class Volumes:
         return (self._root / name).exists()
 
     def open(self, name: str, *targets: str) -> Volume:
-        """The volume called `name`, made if it is new, with one folder for each of `targets`."""
+        """Return the volume called `name`, made if it is new, with one folder for each of `targets`."""
         path = self._root / name
         if not path.exists():
             with trees.building(path) as draft:
@@ -102,8 +103,9 @@ class Volumes:
                 for mount in volume.mounts:
                     mount.source.mkdir()
                     mount.source.chmod(0o700 if self._rootful else 0o777)
-                for folder in (draft, *draft.iterdir()) if self._rootful else ():
-                    os.chown(folder, volume.uid, volume.uid)
+                if self._rootful:
+                    for folder in (draft, *draft.iterdir()):
+                        os.chown(folder, volume.uid, volume.uid)
         return Volume(path, path.stat().st_uid if self._rootful else ROOTLESS_UID, targets)
 
     async def remove(self, name: str) -> None:
@@ -115,22 +117,26 @@ class Volumes:
     async def start(self, *, engine_is_shared: bool) -> None:
         """Clear up after a crash, and find out whether limits can be hard. No sandbox may be left from before."""
         if os.geteuid() or not self._rootful:
-            self.why_soft = "the supervisor or its engine is not root"
+            self.why_limits_are_soft = "the supervisor or its engine is not root"
             return
         for path in await in_thread(self._recover):
-            self._rest(self._use(path))
+            self._unpack_when_idle(self._use(path))
         self._sweep()
         if engine_is_shared and not self._mounts.are_shared:
-            self.why_soft = "the engine cannot see the supervisor's mounts; in a container, mount the home with rslave"
+            self.why_limits_are_soft = (
+                "the engine cannot see the supervisor's mounts; in a container, mount the home with rslave"
+            )
         else:
-            self.why_soft, self._must_probe = None, True
+            self.why_limits_are_soft = None
+            self._must_probe = True
             await self._probe()
 
     async def close(self) -> None:
-        """Leaves no mount. Every sandbox has been discarded."""
-        uses, stop = list(self._uses.values()), threading.Event()
+        """Unpack and unmount every volume. Every sandbox must have been discarded."""
+        uses = list(self._uses.values())
+        stop = threading.Event()
         for use in uses:
-            use.stop_resting()
+            use.cancel_idle_task()
         deadline = asyncio.get_running_loop().call_later(CLOSING_SECONDS, stop.set)
         for use in uses:
             await use.until_open()
@@ -139,7 +145,7 @@ class Volumes:
         deadline.cancel()
         self._uses.clear()
         self._sweep()
-        await asyncio.gather(*self._chores, return_exceptions=True)
+        await asyncio.gather(*self._background_tasks, return_exceptions=True)
         self._give_up_spare()
 
     async def attach(self, spec: Spec) -> Space | None:
@@ -147,7 +153,7 @@ class Volumes:
         uses = [self._use(path) for path in self._paths(spec)]
         for use in uses:
             use.sandboxes += 1
-            use.stop_resting()
+            use.cancel_idle_task()
         volume = spec.volume
         for use in uses:
             if not volume or use.folder.path != volume.path:
@@ -157,7 +163,7 @@ class Volumes:
         await self._probe()
         folder = self._uses[volume.path].folder
         await self._uses[volume.path].open(
-            lambda: folder.open_for_writing(volume, spec.limits, may_pack=not self.why_soft)
+            lambda: folder.open_for_writing(volume, spec.limits, may_pack=not self.why_limits_are_soft)
         )
         self._sweep()
         if folder.disk:
@@ -171,9 +177,9 @@ class Volumes:
             if use := self._uses.get(path):
                 use.sandboxes -= 1
                 if not use.sandboxes:
-                    self._rest(use)
+                    self._unpack_when_idle(use)
 
-    async def put_away(self, paths: Iterable[Path]) -> None:
+    async def unmount_unused(self, paths: Iterable[Path]) -> None:
         """Unmount those of these volumes that no sandbox has, so that their folders can be moved."""
         for path in paths:
             if (use := self._uses.get(path)) and not use.sandboxes:
@@ -183,11 +189,11 @@ class Volumes:
         return path in self._uses
 
     def unwritten(self) -> int:
-        """Bytes that disks have accepted and for which the host has yet to find room."""
+        """Return bytes that disks have accepted and for which the host has yet to find room."""
         return sum(disk.last_unwritten for use in self._uses.values() if use.sandboxes and (disk := use.folder.disk))
 
     def save_soon(self, volume: Path) -> None:
-        """The host is nearly full. Write what the volume has accepted, into the space that was held for this."""
+        """Flush a volume when the host is nearly full, into the space that was held for this."""
         if (use := self._uses.get(volume)) and use.folder.disk:
             if shutil.disk_usage(self._root).free < HOST_RESERVE:
                 self._give_up_spare()
@@ -197,26 +203,26 @@ class Volumes:
         sources = [mount.source for mount in spec.read_only if mount.source.parent.parent == self._root]
         return {source.parent for source in sources} | ({spec.volume.path} if spec.volume else set())
 
-    def _use(self, path: Path) -> Use:
+    def _use(self, path: Path) -> VolumeUse:
         if path not in self._uses:
-            self._uses[path] = Use(Folder(self._mounts, path))
+            self._uses[path] = VolumeUse(Folder(self._mounts, path))
         return self._uses[path]
 
     async def _unmount(self, path: Path) -> None:
         if use := self._uses.get(path):
-            use.stop_resting()
+            use.cancel_idle_task()
             stop = use.stop
             await use.until_open()
             await in_thread(use.folder.unmount)
             self._forget(use, stop)
 
-    def _forget(self, use: Use, stop: threading.Event) -> None:
-        """Unless it has been used again since `stop` was its own."""
+    def _forget(self, use: VolumeUse, stop: threading.Event) -> None:
+        """Stop tracking a volume, unless it has been used again since `stop` was its own."""
         if not use.sandboxes and use.stop is stop and self._uses.get(use.folder.path) is use:
             del self._uses[use.folder.path]
 
-    def _rest(self, use: Use) -> None:
-        async def rest(stop: threading.Event) -> None:
+    def _unpack_when_idle(self, use: VolumeUse) -> None:
+        async def unpack(stop: threading.Event) -> None:
             folder = use.folder
             await use.until_open()
             used = await in_thread(folder.settle)
@@ -231,24 +237,24 @@ class Volumes:
             self._forget(use, stop)
 
         use.stop = threading.Event()
-        use.resting = self._in_background(rest(use.stop))
+        use.idle_task = self._in_background(unpack(use.stop))
 
     def _sweep(self) -> None:
         self._in_background(in_thread(packing.sweep, self._root))
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def finish(task: asyncio.Task[None]) -> None:
-            self._chores.discard(task)
+            self._background_tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 log.warning("a volume is left as it is until the next start: %r", error)
 
         task = asyncio.create_task(work)
-        self._chores.add(task)
+        self._background_tasks.add(task)
         task.add_done_callback(finish)
         return task
 
     def _recover(self) -> list[Path]:
-        """Returns the volumes that are packed."""
+        """Return the volumes that are packed."""
         with self._mounts.locked():
             for path in self._root.iterdir():
                 self._mounts.unmount(path)
@@ -274,8 +280,8 @@ class Volumes:
             try:
                 await in_thread(try_one)
             except (DiskError, OSError) as error:
-                self.why_soft = f"a loop device cannot be mounted here: {error}"
-                log.warning("limits on disk are only measured, because %s", self.why_soft)
+                self.why_limits_are_soft = f"a loop device cannot be mounted here: {error}"
+                log.warning("limits on disk are only measured, because %s", self.why_limits_are_soft)
 
     def _take_spare(self) -> None:
         if not self._spare and shutil.disk_usage(self._root).free > HOST_MARGIN + SPARE_BYTES:

@@ -17,7 +17,7 @@ class Container(Protocol):
 
     @property
     def pid(self) -> int | None:
-        """Of its first process on this host. None if it runs elsewhere."""
+        """Return the host pid of the container's first process, or None if it runs elsewhere."""
 
     async def observe(self, report: Mapping[str, Any]) -> Observation:
         """Look at the live container, using init's `report` only for what cannot be seen from outside."""
@@ -29,10 +29,10 @@ class Container(Protocol):
         """Serve /run/sandbox/NAME until the container is removed."""
 
     async def exhausted(self, *, final: bool) -> str | None:
-        """The limit that the container has reached, if any. Costly checks are spaced out unless `final`."""
+        """Return the limit that the container has reached, if any. Costly checks are spaced out unless `final`."""
 
     def usage(self) -> Usage:
-        """Cheap: it asks nothing of the engine."""
+        """Return what the container is using, without asking the engine."""
 
     def kill(self) -> None:
         """End every process in it, without waiting for the engine."""
@@ -41,7 +41,7 @@ class Container(Protocol):
 
 
 class Engine(Protocol):
-    """Every method has a deadline.
+    """Makes containers. Every method has a deadline.
 
     Raises:
         EngineError: the engine refused or did not answer.
@@ -53,13 +53,13 @@ class Engine(Protocol):
     async def create(self, name: str, spec: Spec, uid: int) -> Container: ...
 
     def why_pending(self, spec: Spec) -> str | None:
-        """What such a container is waiting for, if the engine makes any wait."""
+        """Return what a container with this spec is waiting for, if any is waiting."""
 
     async def close(self) -> None: ...
 
 
 class HostEngine(Engine, Protocol):
-    """The one on this host, which also keeps the images."""
+    """The engine on this host, which also keeps the images."""
 
     rootful: bool
 

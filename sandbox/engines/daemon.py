@@ -54,7 +54,7 @@ class Request:
 
     @property
     def devices(self) -> list[str]:
-        """By their CDI names."""
+        """Return the GPUs' CDI names."""
         gpus = self.spec.gpus
         return [f"{gpus.kind}={number}" for number in range(gpus.count)] if gpus else []
 
@@ -75,7 +75,7 @@ class Request:
 
 
 def host_tasks(spec: Spec) -> int:
-    """The cgroup's limit. gVisor needs host threads of its own, and applies the real limit inside."""
+    """Return the cgroup's limit. gVisor needs host threads of its own, and applies the real limit inside."""
     return spec.limits.pids if spec.runtime == "runc" else spec.limits.pids * 4 + 128
 
 
@@ -87,7 +87,7 @@ class State:
 
 
 class Refusal(EngineError):
-    """The engine answered, and the answer was no."""
+    """The engine answered with an error."""
 
 
 class Daemon(ABC):
@@ -127,7 +127,7 @@ class Daemon(ABC):
     def import_image(self, root_filesystem: Path, image: str) -> None: ...
 
     async def call(self, function: Callable[..., T], *arguments: Any, seconds: float = 0) -> T:
-        """The one way to the methods above: with a deadline, and after reviving a service that has died."""
+        """Call one of the methods above with a deadline, first restarting a service that has died."""
         await self.ensure_connected()
         seconds = seconds or CALL_SECONDS
         try:
@@ -153,8 +153,11 @@ class Daemon(ABC):
                 raise EngineError(f"cannot reach {self.name}: {error}") from error
             self._connected = True
 
-    async def insist(self, function: Callable[..., T], *arguments: Any) -> T:
-        """A call that is safe to repeat. The service may die in one, or trip over its own clean-up of a container."""
+    async def call_with_retry(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Make a call that is safe to repeat, and retry if it is refused.
+
+        The service may die, or race its own clean-up.
+        """
         for pause in (0.01, 0.05, 0.5):
             with suppress(Refusal):
                 return await self.call(function, *arguments)
@@ -162,7 +165,7 @@ class Daemon(ABC):
         return await self.call(function, *arguments)
 
     async def discard(self, name: str) -> None:
-        await self.insist(self.remove, name)
+        await self.call_with_retry(self.remove, name)
 
     async def _serve(self, argv: Sequence[str], env: dict[str, str]) -> None:
         """Run a private service that ends when we do, with none of our environment."""

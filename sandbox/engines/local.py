@@ -26,7 +26,7 @@ PASSWD = "root:x:0:0::/root:/usr/sbin/nologin\nsandbox:x:{uid}:{uid}::/tmp:/bin/
 
 
 class LocalEngine:
-    """`folder` holds this engine's files, and its path is what marks a container as ours."""
+    """Podman or Docker. `folder` holds its files, and its path is what marks a container as ours."""
 
     def __init__(self, name: EngineName, folder: Path) -> None:
         self.name: str = name
@@ -56,7 +56,7 @@ class LocalEngine:
         creation = asyncio.ensure_future(container.create(self.owner, uid, self._guest))
 
         async def undo() -> None:
-            """An engine call cannot be taken back, so what it makes is removed once it has ended."""
+            """Remove the container once its creation has ended, since an engine call cannot be cancelled."""
             with suppress(Exception):
                 await creation
             with suppress(EngineError):
@@ -70,16 +70,16 @@ class LocalEngine:
         return container
 
     def why_pending(self, spec: Spec) -> None:
-        return None
+        return
 
     async def image_id(self, image: str) -> str | None:
-        return await self.daemon.insist(self.daemon.image_id, image)
+        return await self.daemon.call_with_retry(self.daemon.image_id, image)
 
     async def import_image(self, root_filesystem: Path, image: str) -> None:
         await self.daemon.call(self.daemon.import_image, root_filesystem, image, seconds=daemon.IMPORT_SECONDS)
 
     async def reap(self) -> int:
-        orphans = await self.daemon.insist(self.daemon.owned_by, self.owner)
+        orphans = await self.daemon.call_with_retry(self.daemon.owned_by, self.owner)
         await asyncio.gather(*map(self.daemon.discard, orphans))
         shutil.rmtree(self._folder / "live", ignore_errors=True)
         return len(orphans)
@@ -95,12 +95,16 @@ class LocalContainer:
     writer: asyncio.StreamWriter
 
     def __init__(self, engine: daemon.Daemon, name: str, spec: Spec, folder: Path) -> None:
-        self._daemon, self._name, self._spec, self._folder = engine, name, spec, folder
+        self._daemon = engine
+        self._name = name
+        self._spec = spec
+        self._folder = folder
         self._servers: list[asyncio.Server] = []
         self._process: int | None = None
 
     async def create(self, owner: str, uid: int, staged_guest: Path) -> None:
-        spec, folder = self._spec, self._folder
+        spec = self._spec
+        folder = self._folder
         trees.write(folder / "hosts", HOSTS)
         trees.write(folder / "passwd", PASSWD.format(uid=uid).encode())
         mounts = [
@@ -120,7 +124,7 @@ class LocalContainer:
             except daemon.Refusal as refusal:
                 if '"python3"' in str(refusal):
                     raise LaunchRefused(f"{NEEDS_PYTHON}, and {spec.image} has none") from None
-                if not await self._daemon.insist(self._daemon.image_id, spec.image):
+                if not await self._daemon.call_with_retry(self._daemon.image_id, spec.image):
                     raise LaunchRefused(
                         f"the image {spec.image} has been deleted from {self._daemon.name}; "
                         "resume the work or start it again, which rebuilds its image"
@@ -143,7 +147,7 @@ class LocalContainer:
         return self._pid
 
     async def _running_pid(self) -> int:
-        if pid := (await self._daemon.insist(self._daemon.state, self._name)).pid:
+        if pid := (await self._daemon.call_with_retry(self._daemon.state, self._name)).pid:
             return pid
         raise SandboxLost(f"init ended as it started in {self._spec.image}; {NEEDS_PYTHON}")
 
@@ -187,7 +191,7 @@ class LocalContainer:
     async def _ended_out_of_memory(self) -> bool:
         # The cgroup goes with the container. The engine remembers, but learns a moment after we do.
         for _ in range(20):
-            state = await self._daemon.insist(self._daemon.state, self._name)
+            state = await self._daemon.call_with_retry(self._daemon.state, self._name)
             if not state.pid:
                 return state.out_of_memory
             await asyncio.sleep(0.05)

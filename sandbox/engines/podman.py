@@ -43,13 +43,14 @@ def _toml(path: Path) -> str:
 
 
 class Podman(daemon.Daemon):
-    """One for each runtime, because Podman 4's service ignores a container's own choice."""
+    """A Podman service. There is one for each runtime, because Podman 4's service ignores a container's own choice."""
 
     name = "podman"
 
     def __init__(self, folder: Path, storage: Path, runtime: Runtime) -> None:
         super().__init__(folder)
-        self._storage, self._runtime = storage, runtime
+        self._storage = storage
+        self._runtime = runtime
 
     async def connect(self) -> None:
         self.rootful = os.geteuid() == 0
@@ -60,7 +61,7 @@ class Podman(daemon.Daemon):
         config.write_text(
             CONFIG.format(
                 runtime=self._runtime,
-                cgroups='cgroup_manager = "cgroupfs"' * self.rootful,  # without root, only systemd can hand one out
+                cgroups='cgroup_manager = "cgroupfs"' if self.rootful else "",  # rootless must use systemd
                 hooks=_toml(trees.make_folder(self._folder / "no-hooks")),  # with none named, it uses the host's
                 seccomp=self._native_seccomp(),
                 runsc=self._wrap("runsc", before=daemon.RUNSC_FLAGS),
@@ -74,7 +75,10 @@ class Podman(daemon.Daemon):
         self._api.trust_env = False  # or each call searches the environment for a proxy
 
     def _wrap(self, program: str, before: Sequence[str] = (), after: Sequence[str] = ()) -> str:
-        """A script that adds arguments, as a TOML string. Podman looks for the program itself where we find none."""
+        """Write a script that adds arguments, and return its path as a TOML string.
+
+        Podman looks for the program itself where we find none.
+        """
         if not (path := shutil.which(program)):
             return ""
         script = f'#!/bin/sh\nexec {shlex.join([path, *before])} "$@" {shlex.join(after)}\n'
@@ -83,7 +87,10 @@ class Podman(daemon.Daemon):
         return _toml(wrapper)
 
     def _native_seccomp(self) -> str:
-        """Podman's profile for this architecture alone. Init forbids the others, and runc is slow to compile them."""
+        """Write Podman's profile for this architecture alone.
+
+        Init forbids the others, and runc is slow to compile them.
+        """
         if not PACKAGED_SECCOMP.exists():
             return ""
         native = self._folder / f"{self._runtime}.seccomp"

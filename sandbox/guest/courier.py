@@ -17,12 +17,14 @@ from contextlib import suppress
 from .init import SOCKETS
 from .mux import CHUNK, Mux
 
-READY, DONE = b"ready\n", b"done"
+READY = b"ready\n"
+DONE = b"done"
 
 
 class Courier:
     def __init__(self) -> None:
-        self.mux, self._loop = Mux(self._accept, 1), asyncio.get_running_loop()
+        self.mux = Mux(self._accept, 1)
+        self._loop = asyncio.get_running_loop()
 
     def _accept(self, request: str, connection: socket.socket) -> None:
         threading.Thread(target=self._serve, args=(request, connection), daemon=True).start()
@@ -36,7 +38,8 @@ class Courier:
                 elif verb == "listen":
                     threading.Thread(target=self._relay, args=(name, _listener(name)), daemon=True).start()
             except (OSError, tarfile.TarError) as error:
-                return connection.sendall(repr(error).encode())
+                connection.sendall(repr(error).encode())
+                return
             connection.sendall(DONE)  # which is all that a `ping` wants
 
     def _relay(self, name: str, listener: socket.socket) -> None:
@@ -59,8 +62,9 @@ def _unpack(connection: socket.socket) -> None:
 
 
 def _listener(name: str) -> socket.socket:
-    """It appears only once it can be connected to."""
-    listener, draft = socket.socket(socket.AF_UNIX), f"{SOCKETS}/.{name}"
+    """Return a listening socket, whose path appears only once it can be connected to."""
+    listener = socket.socket(socket.AF_UNIX)
+    draft = f"{SOCKETS}/.{name}"
     listener.bind(draft)
     os.chmod(draft, 0o666)
     listener.listen(128)
@@ -69,15 +73,16 @@ def _listener(name: str) -> socket.socket:
 
 
 async def _run() -> None:
-    loop, courier = asyncio.get_running_loop(), Courier()
+    loop = asyncio.get_running_loop()
+    courier = Courier()
 
-    def hear() -> None:
+    def read_stdin() -> None:
         if not (data := os.read(0, 4 * CHUNK)):
             os.kill(1, signal.SIGTERM)
             os._exit(0)
         courier.mux.feed(data)
 
-    loop.add_reader(0, hear)
+    loop.add_reader(0, read_stdin)
     with open(1, "wb") as output:
         data = READY
         while True:

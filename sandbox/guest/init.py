@@ -63,19 +63,21 @@ def main(describe: Callable[[], dict[str, Any]] = kernel.describe) -> NoReturn:
 
 
 def spawn(command: dict[str, Any]) -> tuple[int, int, dict[int, int]]:
-    stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+    stdin = os.pipe()
+    stdout = os.pipe()
+    stderr = os.pipe()
     theirs = (stdin[0], stdout[1], stderr[1])
     child = os.fork()
     if child == 0:
         for number, descriptor in enumerate(theirs):
             os.dup2(descriptor, number)
-        become(command)
+        exec_command(command)
     for descriptor in theirs:
         os.close(descriptor)
     return child, stdin[1], {stdout[0]: frames.STDOUT, stderr[0]: frames.STDERR}
 
 
-def become(command: dict[str, Any]) -> NoReturn:
+def exec_command(command: dict[str, Any]) -> NoReturn:
     argv = command["argv"]
     try:
         os.setsid()

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-PR_SET_DUMPABLE, PR_SET_SECCOMP, PR_GET_NO_NEW_PRIVS = 4, 22, 39
+PR_SET_DUMPABLE = 4
+PR_SET_SECCOMP = 22
+PR_GET_NO_NEW_PRIVS = 39
 CGROUP = "/sys/fs/cgroup"
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -29,12 +31,12 @@ def _prctl(option: int, first: int = 0, second: int = 0) -> int:
 
 
 def set_traceable(traceable: bool) -> None:
-    """The command shares init's uid. Untraceable, init's memory and descriptors are closed to it."""
+    """Set whether this process can be traced. The command shares init's uid, and could otherwise read its memory."""
     _prctl(PR_SET_DUMPABLE, traceable)
 
 
 def describe() -> dict[str, Any]:
-    """For sandboxes that the host cannot look into."""
+    """Return init's own report, for sandboxes that the host cannot look into."""
     report: dict[str, Any] = {
         "no_new_privs": _prctl(PR_GET_NO_NEW_PRIVS) == 1,
         "links": [name for _, name in socket.if_nameindex()],
@@ -51,12 +53,17 @@ class Watch:
 
     def __init__(self, scratch: list[str], inodes: int | None, pids: int | None, memory: bool, seconds: float) -> None:
         """`inodes`, `pids` and `memory` are given where the kernel keeps no count that the host could read."""
-        self._scratch, self._inodes, self._pids, self._seconds = scratch, inodes, pids, seconds
-        self._memory, self._due = memory, 0.0
+        self._scratch = scratch
+        self._inodes = inodes
+        self._pids = pids
+        self._seconds = seconds
+        self._memory = memory
+        self._due = 0.0
 
     def note_exit(self) -> None:
         """Look once more, counting the command: it may have ended because it could not fork."""
-        self._due, self._pids = 0, self._pids and self._pids - 1
+        self._due = 0
+        self._pids = self._pids and self._pids - 1
 
     def exhausted(self) -> str | None:
         if time.monotonic() < self._due:
@@ -99,15 +106,21 @@ _MACHINES = {
     "x86_64": (0xC000003E, (41, 53), 56, 272, (248, 249, 250)),
     "aarch64": (0xC00000B7, (198, 199), 220, 97, (217, 218, 219)),
 }
-_IO_URING_SETUP, _CLONE3, _X32_CALLS = 425, 435, 0x40000000
+_IO_URING_SETUP = 425
+_CLONE3 = 435
+_X32_CALLS = 0x40000000
 _CLONE_NEWUSER = 0x10000000
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
-_LOAD, _IF_EQUAL, _IF_BITS, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_BITS = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_FAIL_WITH = 0x00050000
 
 
 def has_io_uring() -> bool:
-    """Asked for an empty ring, a kernel that would make one says that the arguments are wrong."""
+    """Return whether io_uring is available. If it is, asking for an empty ring fails only for its arguments."""
     return bool(_libc.syscall(_IO_URING_SETUP, 0, 0) >= 0 or ctypes.get_errno() not in (errno.ENOSYS, errno.EPERM))
 
 
@@ -119,7 +132,8 @@ def restrict_system_calls(families: Sequence[int] = _FAMILIES) -> None:
     """
     architecture, socket_calls, clone, unshare, keyrings = _MACHINES[os.uname().machine]
     allow = (_RETURN, 0, 0, _ALLOW)
-    forbid, absent = (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM), (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
+    forbid = (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM)
+    absent = (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS)
     load_number, load_architecture, load_argument = ((_LOAD, 0, 0, offset) for offset in (0, 4, 16))
 
     def when(value: int, *then: tuple[int, int, int, int]) -> list[tuple[int, int, int, int]]:

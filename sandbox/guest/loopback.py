@@ -41,7 +41,7 @@ def divert(client: socket.socket) -> tuple[socket.socket, bytes, bytes] | None:
 
 
 def _for_the_server(request: re.Match[bytes], head: bytes) -> bytes:
-    """The client may send its next request, for anywhere, on the same connection. So ask the server to close it."""
+    """Rewrite a proxy request for the server, asking it to close: the client's next request may be for anywhere."""
     path = b"/" + (request["path"] or b"").removeprefix(b"/")
     headers = [line for line in head.split(b"\r\n")[1:] if not line.lower().startswith((b"connection:", b"proxy-"))]
     first = b" ".join((request["method"], path, request["version"]))

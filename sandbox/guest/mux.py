@@ -15,20 +15,27 @@ from contextlib import suppress
 HEADER = struct.Struct("!IBI")
 """Channel, kind and size."""
 OPEN, DATA, CREDIT = range(3)
-CHUNK, WINDOW, MAX_CHANNELS = 1 << 16, 1 << 19, 264
+CHUNK = 1 << 16
+WINDOW = 1 << 19
+MAX_CHANNELS = 264
 
 
 class Channel:
     def __init__(self, connection: socket.socket, send: Callable[[int, bytes], None]) -> None:
         connection.setblocking(False)
-        self._socket, self._send = connection, send
-        self._inbox, self._arrived, self._ended = bytearray(), asyncio.Event(), False
-        self._in_flight, self._credited = 0, asyncio.Event()
+        self._socket = connection
+        self._send = send
+        self._inbox = bytearray()
+        self._arrived = asyncio.Event()
+        self._ended = False
+        self._in_flight = 0
+        self._credited = asyncio.Event()
 
     def receive(self, kind: int, payload: bytes) -> None:
         if kind == CREDIT:
             self._in_flight -= WINDOW // 4
-            return self._credited.set()
+            self._credited.set()
+            return
         if len(self._inbox) > WINDOW:
             raise ValueError("the other end overran its window")
         self._inbox += payload
@@ -70,21 +77,27 @@ class Channel:
 class Mux:
     def __init__(self, accept: Callable[[str, socket.socket], None], first: int) -> None:
         """`accept` is given each connection that the other end opens. One end's `first` is 0, and the other's 1."""
-        self._accept, self._numbers = accept, itertools.count(first, 2)
+        self._accept = accept
+        self._numbers = itertools.count(first, 2)
         self._channels: dict[int, tuple[Channel, asyncio.Future[None]]] = {}
-        self._unread, self._unsent, self._has_more = bytearray(), bytearray(), asyncio.Event()
+        self._unread = bytearray()
+        self._unsent = bytearray()
+        self._has_more = asyncio.Event()
         self._closed = False
 
     def connect(self, name: str, connection: socket.socket) -> None:
         if self._closed or len(self._channels) >= MAX_CHANNELS:
-            return connection.close()
-        self._send(number := next(self._numbers), OPEN, name.encode())
+            connection.close()
+            return
+        number = next(self._numbers)
+        self._send(number, OPEN, name.encode())
         self._add(number, connection)
 
     async def outgoing(self) -> bytes:
         await self._has_more.wait()
         self._has_more.clear()
-        data, self._unsent = bytes(self._unsent), bytearray()
+        data = bytes(self._unsent)
+        self._unsent = bytearray()
         return data
 
     def feed(self, data: bytes) -> None:

@@ -16,8 +16,8 @@ CGROUP_FILES = ("memory.max", "memory.swap.max", "cpu.max", "memory.*limit_in_by
 
 
 def open_ways() -> list[str]:
-    """The ways to a network that still work."""
-    ways = ["io_uring"] * kernel.has_io_uring()
+    """Return the ways to a network that still work."""
+    ways = ["io_uring"] if kernel.has_io_uring() else []
     for family in (socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK):
         with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM):
             ways.append(family.name)

@@ -107,7 +107,8 @@ class Relay:
         self._join(End(client, to_client), End(server, to_server))
 
     def _join(self, inner: End, outer: End) -> None:
-        inner.peer, outer.peer = outer, inner
+        inner.peer = outer
+        outer.peer = inner
         self._ends.update({inner.socket.fileno(): inner, outer.socket.fileno(): outer})
         self._step(inner)
 

@@ -14,7 +14,7 @@ from sandbox.errors import EngineError, LaunchRefused
 
 
 class Denied(EngineError):
-    """The cluster answered, and the answer was no."""
+    """The cluster answered with an error status."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the cluster answered {status}: {message[:500]}")
@@ -32,11 +32,12 @@ def _reaching() -> Iterator[None]:
 
 
 class Api:
-    """The official client finds the cluster and proves who we are. Pods stay plain JSON, which is far cheaper."""
+    """The pods API. The official client only connects and authenticates: pods stay plain JSON, which is cheaper."""
 
     def __init__(self, client: Any, namespace: str, log_in: Callable[[], Awaitable[object]]) -> None:
         self._log_in = log_in
-        self._client, self._pods = client, f"/api/v1/namespaces/{namespace}/pods"
+        self._client = client
+        self._pods = f"/api/v1/namespaces/{namespace}/pods"
 
     @classmethod
     async def open(cls, kubeconfig: str, namespace: str) -> "Api":
@@ -81,7 +82,7 @@ class Api:
         return response
 
     async def call(self, method: str, path: str = "", body: Pod | None = None, **query: str) -> Pod | None:
-        """None, if there is no such pod."""
+        """Call the pods API. Return None if there is no such pod."""
         try:
             with _reaching():
                 async with await self._request(method, path, body, CALL_SECONDS, **query) as response:
@@ -92,7 +93,7 @@ class Api:
             raise
 
     async def watch(self, name: str, seconds: float) -> AsyncGenerator[Pod | None, None]:
-        """The pod as it is and after each change, until the server ends the watch. None once it is gone."""
+        """Yield the pod as it is and after each change, until the server ends the watch. None once it is gone."""
         with _reaching():
             async with await self._request(
                 "GET", "", None, seconds, watch="1", fieldSelector=f"metadata.name={name}"
@@ -103,7 +104,10 @@ class Api:
                     yield None if event["type"] == "DELETED" else event["object"]
 
     async def execute(self, name: str, container: str, argv: Sequence[str]) -> aiohttp.ClientWebSocketResponse:
-        """Unlike a container's own, the output of this stream goes to no log on the node."""
+        """Run a command in a container, and return its stream.
+
+        Unlike a container's own, the output of this stream goes to no log on the node.
+        """
         query = [
             ("container", container),
             ("stdin", "1"),
@@ -112,7 +116,8 @@ class Api:
             *(("command", word) for word in argv),
         ]
         url, headers = await self._prepared("GET", f"/{name}/exec", query)
-        rest, settings = self._client.rest_client, self._client.configuration
+        rest = self._client.rest_client
+        settings = self._client.configuration
         session: aiohttp.ClientSession = rest.pool_manager  # made by the call that created the pod
         with _reaching():
             return await session.ws_connect(

@@ -8,8 +8,8 @@ from pathlib import Path
 from sandbox.engines.daemon import CALL_SECONDS, OWNER_LABEL
 from sandbox.engines.kubernetes import manifest
 from sandbox.engines.kubernetes.api import Api, Denied
+from sandbox.engines.kubernetes.archives import MountArchives
 from sandbox.engines.kubernetes.manifest import COURIER, SANDBOX, Pod
-from sandbox.engines.kubernetes.parcels import Parcels
 from sandbox.engines.kubernetes.pod import PodContainer
 from sandbox.errors import EngineError, LaunchRefused, SandboxError, SandboxLost
 from sandbox.spec import Placement, Spec
@@ -23,7 +23,7 @@ class Kubernetes:
     def __init__(self, owner: str, scratch: Path) -> None:
         """`owner` tells our pods from those of other appliances in the same namespace."""
         self._labels = {OWNER_LABEL: owner, LIFE_LABEL: secrets.token_hex(6)}
-        self._parcels = Parcels(scratch)
+        self._archives = MountArchives(scratch)
         self._apis: dict[tuple[str, str], Api] = {}
         self._pending: dict[str, tuple[Spec, str]] = {}
 
@@ -33,17 +33,19 @@ class Kubernetes:
         return self._apis[key]
 
     async def create(self, name: str, spec: Spec, uid: int) -> PodContainer:
-        assert spec.placement and not spec.volume
-        api, place = await self._api(spec.placement), spec.placement
-        container = PodContainer(api, name, spec, self._parcels)
+        assert spec.placement
+        assert not spec.volume
+        api = await self._api(spec.placement)
+        place = spec.placement
+        container = PodContainer(api, name, spec, self._archives)
         try:
             try:
-                async with asyncio.timeout(place.patience):
+                async with asyncio.timeout(place.pending_timeout):
                     await self._submit(api, name, spec, manifest.pod(name, spec, place, uid, self._labels))
                     running = await self._until_running(api, name, spec, place)
             except TimeoutError:
                 why = self._pending.get(name, (spec, "the node did not start it"))[1]
-                raise EngineError(f"the pod was still pending after {place.patience:g} s. {why}") from None
+                raise EngineError(f"the pod was still pending after {place.pending_timeout:g} s. {why}") from None
             finally:
                 self._pending.pop(name, None)
             await container.connect(running)
@@ -69,7 +71,7 @@ class Kubernetes:
 
     async def _until_running(self, api: Api, name: str, spec: Spec, place: Placement) -> Pod:
         while True:
-            async with aclosing(api.watch(name, place.patience + CALL_SECONDS)) as changes:
+            async with aclosing(api.watch(name, place.pending_timeout + CALL_SECONDS)) as changes:
                 async for found in changes:
                     if (how := manifest.loss(found)) or not found:
                         raise SandboxLost(f"the pod {name} was lost as it started: {how}")

@@ -6,10 +6,11 @@ from typing import Any
 from sandbox.spec import GUEST, INPUTS, OPEN_FILES, SCRATCH, SOCKETS, TERMINATION_LOG, Placement, Spec
 
 Pod = Mapping[str, Any]
-SANDBOX, COURIER = "sandbox", "courier"
+SANDBOX = "sandbox"
+COURIER = "courier"
 COURIER_UID = 19_999
 UIDS = range(20_000, 60_000)
-"""Within the first 65,536, which is all that a node in a user namespace has."""
+"""The uids for pods: below 65,536, which is all that a node in a user namespace has."""
 SPARE_SECONDS = 900
 
 PYTHON = ["python3", "-I", "-S", "-c"]
@@ -32,12 +33,13 @@ UNPULLABLE = ("ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
 
 
 def image(spec: Spec, place: Placement) -> str:
-    """Tagged with its id on the host, so that the cluster runs what the task's environment was built in."""
+    """Return the image's name on the cluster. Its tag is its id on the host, so that both run the same image."""
     return f"{place.repository}:{spec.image.removeprefix('sha256:')}"
 
 
 def pod(name: str, spec: Spec, place: Placement, uid: int, labels: Mapping[str, str]) -> Pod:
-    limits, carried = spec.limits, (INPUTS, SOCKETS, GUEST, *(mount.target for mount in spec.read_only))
+    limits = spec.limits
+    carried = (INPUTS, SOCKETS, GUEST, *(mount.target for mount in spec.read_only))
 
     def container(name: str, uid: int, command: list[str], cpus: float, memory: int, **more: int) -> dict[str, Any]:
         return {
@@ -87,7 +89,7 @@ def pod(name: str, spec: Spec, place: Placement, uid: int, labels: Mapping[str, 
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
-            "activeDeadlineSeconds": min(round(limits.time + place.patience) + SPARE_SECONDS, 2**31 - 1),
+            "activeDeadlineSeconds": min(round(limits.time + place.pending_timeout) + SPARE_SECONDS, 2**31 - 1),
             "terminationGracePeriodSeconds": 1,
             "nodeSelector": dict(place.node_selector),
             **({"runtimeClassName": place.runtime_class} if place.runtime_class else {}),
@@ -96,7 +98,7 @@ def pod(name: str, spec: Spec, place: Placement, uid: int, labels: Mapping[str, 
 
 
 def additions(admitted: Pod) -> list[str]:
-    """What the cluster's admission hooks made it share, which init cannot see from inside."""
+    """Return what the cluster's admission hooks made the pod share, which init cannot see from inside."""
     spec = admitted["spec"]
     containers = [each["name"] for each in (*spec["containers"], *spec.get("initContainers", ()))]
     return [
@@ -111,24 +113,24 @@ def status_of(found: Pod, container: str) -> Mapping[str, Any]:
 
 
 def loss(found: Pod | None) -> str | None:
-    """How the cluster took it from us, if it has."""
+    """Return how the cluster removed or disrupted the pod, if it has."""
     if found is None or found["metadata"].get("deletionTimestamp"):
         return "deleted"
     status = found.get("status", {})
     disruptions = [
         each for each in status.get("conditions", ()) if (each["type"], each["status"]) == ("DisruptionTarget", "True")
     ]
-    return next((_said(each) for each in (status, *disruptions) if each.get("reason")), None)
+    return next((_explain(each) for each in (status, *disruptions) if each.get("reason")), None)
 
 
 def obstacle(found: Pod) -> tuple[str, str] | None:
-    """What keeps it pending, if anything but the usual work of starting: a reason, and the cluster's words."""
+    """Return the reason and message that keep a pod pending, unless it is only starting as usual."""
     conditions = [each for each in found.get("status", {}).get("conditions", ()) if each["type"] == "PodScheduled"]
     for each in (*conditions, *(status_of(found, name)["state"].get("waiting", {}) for name in (SANDBOX, COURIER))):
         if each.get("reason") not in (None, "ContainerCreating"):
-            return each["reason"], _said(each)
+            return each["reason"], _explain(each)
     return None
 
 
-def _said(status: Mapping[str, Any]) -> str:
+def _explain(status: Mapping[str, Any]) -> str:
     return f"{status['reason']}: {status.get('message', '')}".strip(": ")[:500]

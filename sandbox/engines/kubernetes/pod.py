@@ -13,7 +13,7 @@ import aiohttp
 from sandbox import observe
 from sandbox.attest import Observation
 from sandbox.engines.daemon import CALL_SECONDS
-from sandbox.engines.kubernetes import manifest, parcels
+from sandbox.engines.kubernetes import archives, manifest
 from sandbox.engines.kubernetes.api import Api
 from sandbox.engines.kubernetes.manifest import COURIER, SANDBOX, Pod
 from sandbox.errors import EngineError, SandboxLost
@@ -21,7 +21,9 @@ from sandbox.guest import courier
 from sandbox.guest.mux import CHUNK, Mux
 from sandbox.spec import INPUTS, Spec, Usage
 
-STDIN, STDOUT = b"\0", b"\1"  # the first byte of each of the API's messages
+# The first byte of each of the API's messages.
+STDIN = b"\0"
+STDOUT = b"\1"
 STATUS_SECONDS = 5
 
 
@@ -30,8 +32,11 @@ class PodContainer:
     writer: asyncio.StreamWriter
     pid = None
 
-    def __init__(self, api: Api, name: str, spec: Spec, store: parcels.Parcels) -> None:
-        self._api, self._name, self._spec, self._parcels = api, name, spec, store
+    def __init__(self, api: Api, name: str, spec: Spec, store: archives.MountArchives) -> None:
+        self._api = api
+        self._name = name
+        self._spec = spec
+        self._archives = store
         self._mux = Mux(self._accept, 0)
         self._listeners: dict[str, Callable[[], asyncio.Protocol]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -39,7 +44,8 @@ class PodContainer:
 
     async def connect(self, running: Pod) -> None:
         """Start the courier, fill the read-only mounts, and only then let init begin."""
-        self._running, code = running, parcels.guest_code()
+        self._running = running
+        code = archives.guest_code()
         async with asyncio.timeout(CALL_SECONDS):
             self._stream = stream = await self._api.execute(
                 self._name, COURIER, [*manifest.PYTHON, manifest.START_COURIER, str(len(code))]
@@ -50,10 +56,10 @@ class PodContainer:
                 if (message := await stream.receive()).type != aiohttp.WSMsgType.BINARY:
                     raise SandboxLost(f"the pod's courier did not start: {said[-300:]!r}")
                 said = message.data if message.data[:1] == STDOUT else said + message.data[1:]
-        for work in (self._hear(stream), self._speak(stream)):
+        for work in (self._read_stream(stream), self._write_stream(stream)):
             self._spawn(work)
         for mount in self._spec.read_only:
-            await self._ask("unpack", await self._parcels.of(mount))
+            await self._ask("unpack", await self._archives.of(mount))
 
         control: asyncio.Future[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Future()
         reader = asyncio.StreamReader(1 << 20)
@@ -71,15 +77,18 @@ class PodContainer:
 
     async def supply(self, inputs: Mapping[str, Path | bytes]) -> None:
         if files := {f"{INPUTS}/{name}": source for name, source in inputs.items()}:
-            with await asyncio.to_thread(parcels.pack, files, self._parcels.folder) as parcel:
-                await self._ask("unpack", parcel)
+            with await asyncio.to_thread(archives.pack, files, self._archives.folder) as tar_file:
+                await self._ask("unpack", tar_file)
 
     async def listen(self, name: str, accept: Callable[[], asyncio.Protocol]) -> None:
         self._listeners[name] = accept
         await self._ask(f"listen {name}")
 
     async def exhausted(self, *, final: bool) -> str | None:
-        """Init reports the limits. This makes sure that an ending was not the cluster's doing."""
+        """Return "memory" if the pod ran out of it.
+
+        Init reports other limits. Raises: SandboxLost, if the cluster ended it.
+        """
         if not final:
             return None
         with suppress(SandboxLost):
@@ -99,12 +108,13 @@ class PodContainer:
         return dict.fromkeys(("memory", "pids", "cpu_seconds"))
 
     def kill(self) -> None:
-        """Init ends when its channel does, and takes every process with it."""
+        """Close the channel. Init then ends, and takes every process with it."""
         self._mux.close()
         for task in self._tasks:
             task.cancel()
         if stream := self._stream:
-            self._stream, self._closing = None, asyncio.create_task(stream.close())
+            self._stream = None
+            self._closing = asyncio.create_task(stream.close())
 
     async def remove(self) -> None:
         self.kill()
@@ -113,32 +123,38 @@ class PodContainer:
         await self._api.call("DELETE", f"/{self._name}")
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _hear(self, stream: aiohttp.ClientWebSocketResponse) -> None:
+    async def _read_stream(self, stream: aiohttp.ClientWebSocketResponse) -> None:
         with suppress(ValueError, OSError):
             async for message in stream:
                 if message.type == aiohttp.WSMsgType.BINARY and message.data[:1] == STDOUT:
                     self._mux.feed(message.data[1:])
         self.kill()
 
-    async def _speak(self, stream: aiohttp.ClientWebSocketResponse) -> None:
-        with suppress(OSError):  # `_hear` sees the end too
+    async def _write_stream(self, stream: aiohttp.ClientWebSocketResponse) -> None:
+        with suppress(OSError):  # `_read_stream` sees the end too
             while True:
                 await stream.send_bytes(STDIN + await self._mux.outgoing())
 
     def _accept(self, name: str, connection: socket.socket) -> None:
-        if not (accept := self._listeners.pop(name, None) if name == "control" else self._listeners.get(name)):
-            return connection.close()
+        accept = self._listeners.pop(name, None) if name == "control" else self._listeners.get(name)
+        if not accept:
+            connection.close()
+            return
         self._spawn(asyncio.get_running_loop().connect_accepted_socket(accept, connection))
 
-    async def _ask(self, request: str, parcel: IO[bytes] | None = None) -> None:
-        loop, (ours, theirs), sent, answer = asyncio.get_running_loop(), socket.socketpair(), 0, b""
+    async def _ask(self, request: str, tar_file: IO[bytes] | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        ours, theirs = socket.socketpair()
+        sent = 0
+        answer = b""
         self._mux.connect(request, theirs)
         with ours, suppress(OSError):  # a timeout among them
             ours.setblocking(False)
-            while parcel and (data := os.pread(parcel.fileno(), 4 * CHUNK, sent)):
+            while tar_file and (data := os.pread(tar_file.fileno(), 4 * CHUNK, sent)):
                 await asyncio.wait_for(loop.sock_sendall(ours, data), CALL_SECONDS)
                 sent += len(data)
             ours.shutdown(socket.SHUT_WR)

@@ -18,35 +18,41 @@ MAX_KEPT = 16
 
 @cache
 def guest_code() -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for path in Path(guest.__file__).parent.glob("*.py"):
             archive.write(path, f"guest/{path.name}")
     return buffer.getvalue()
 
 
 def _readable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    """Links stay links. What is neither a link, a file nor a folder stays behind."""
-    member.mode, member.mtime = 0o755 if member.isdir() or member.mode & 0o100 else 0o644, int(member.mtime)
-    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    """Make a member readable by all. Links stay links, and devices and pipes are left out."""
+    member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+    member.mtime = int(member.mtime)
+    member.uid = 0
+    member.gid = 0
+    member.uname = ""
+    member.gname = ""
     return None if member.isdev() else member
 
 
 def pack(files: Mapping[str, Path | bytes], folder: Path, *, compressed: bool = False) -> IO[bytes]:
-    """A file with no name, so that it goes with its last reader. This blocks."""
-    parcel = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-    with tarfile.open(fileobj=parcel, mode="w:gz", compresslevel=int(compressed)) as tar:
+    """Write a tar archive to a file with no name, so that it goes with its last reader. This blocks."""
+    tar_file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    with tarfile.open(fileobj=tar_file, mode="w:gz", compresslevel=int(compressed)) as tar:
         for target, source in files.items():
             if isinstance(source, Path):
                 tar.add(source, target, filter=_readable)
             else:
-                (member := tarfile.TarInfo(target.lstrip("/"))).size = len(source)
+                member = tarfile.TarInfo(target.lstrip("/"))
+                member.size = len(source)
                 tar.addfile(member, io.BytesIO(source))
-    parcel.flush()
-    return parcel
+    tar_file.flush()
+    return tar_file
 
 
-class Parcels:
-    """What is mounted read-only never changes, so it is packed once for all the pods that need it."""
+class MountArchives:
+    """A cache of read-only mounts as archives. They never change, so each is packed once for all pods."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -55,8 +61,8 @@ class Parcels:
 
     async def of(self, mount: Mount) -> IO[bytes]:
         async with self._packing:
-            if not (parcel := self._kept.pop(mount, None)):
+            if not (tar_file := self._kept.pop(mount, None)):
                 files = {f"{mount.target}/{path.name}": path for path in mount.source.iterdir()}
-                parcel = await asyncio.to_thread(pack, files, self.folder, compressed=True)
-            self._kept = dict([*self._kept.items(), (mount, parcel)][-MAX_KEPT:])
-            return parcel
+                tar_file = await asyncio.to_thread(pack, files, self.folder, compressed=True)
+            self._kept = dict([*self._kept.items(), (mount, tar_file)][-MAX_KEPT:])
+            return tar_file
