@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 HEADER = struct.Struct("!HIQ")
-FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
+FILE = 0o100644
+EXECUTABLE = 0o100755
+LINK = 0o120000
 
 
 class Entry(NamedTuple):
@@ -19,7 +21,7 @@ class Entry(NamedTuple):
 
 
 def heading(path: str, mode: int, size: int) -> bytes:
-    """What stands before a file's content."""
+    """Return the header that precedes a file's content."""
     name = os.fsencode(path)
     return HEADER.pack(len(name), mode, size) + name
 
@@ -38,7 +40,7 @@ def read(path: str) -> Iterator[Entry]:
 
 
 def unpack(entries: Iterable[Entry], root: str) -> None:
-    """The entries come from a checked Git tree, so none lies below a link."""
+    """Write entries below `root`. The entries come from a checked Git tree, so none lies below a link."""
     folders = {root}
     os.makedirs(root, exist_ok=True)
     for name, mode, content in entries:
@@ -53,7 +55,7 @@ def unpack(entries: Iterable[Entry], root: str) -> None:
 
 
 def stamp(path: str) -> int:
-    """A file that both sandboxes have alike carries this as the nanoseconds of its modification time.
+    """Return the nanoseconds of modification time that mark a file as the same in both sandboxes.
 
     Writing, copying or renaming it loses the mark, so no record is needed of what has been sent.
     """

@@ -23,7 +23,7 @@ class Candidate:
         self._sealed = sealed
 
     def files(self) -> list[str]:
-        """The paths of the regular files that were submitted."""
+        """Return the paths of the regular files that were submitted."""
         if self._sealed:
             from graders.sealing import notes
 
@@ -31,7 +31,7 @@ class Candidate:
         return [entry.path for entry in archive.read(places.ARCHIVE) if entry.mode != archive.LINK]
 
     def source(self, path: str | os.PathLike[str]) -> str:
-        """A file's real text, as it was submitted."""
+        """Return a file's real text, as it was submitted."""
         name = os.path.relpath(os.path.join(places.CHECKOUT, path), places.CHECKOUT)
         for entry in archive.read(places.ARCHIVE):
             if entry.path == name and entry.mode != archive.LINK:
@@ -106,7 +106,8 @@ class Candidate:
         """
         import subprocess
 
-        words, folder = ([os.fspath(word) for word in argv], os.path.normpath(os.path.join(places.CHECKOUT, cwd)))
+        words = [os.fspath(word) for word in argv]
+        folder = os.path.normpath(os.path.join(places.CHECKOUT, cwd))
         data = input.encode() if isinstance(input, str) else input
         if self._sealed:
             from graders.sealing import programs

@@ -64,7 +64,8 @@ class CasesGrader(TaskGrader):
         self.candidate.ignore_changes()
 
         def passes(case: dict[str, Any]) -> bool:
-            arguments, expected = case["args"] if "args" in case else [case["input"]], case["expected"]
+            arguments = case["args"] if "args" in case else [case["input"]]
+            expected = case["expected"]
             try:
                 found = function(*arguments)
             except Exception:

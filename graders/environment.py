@@ -23,7 +23,7 @@ def run(command: str, cwd: str | Path) -> None:
 
 
 def claim_coral() -> None:
-    """Graders list `coral` as a dependency. We supply it, so it must not be fetched from whoever owns that name."""
+    """Mark `coral` as installed. Graders depend on it and we supply it, so it must not be fetched from the index."""
     record = next(VENV.glob("lib/python*/site-packages")) / "coral-1.0.dist-info"
     record.mkdir(exist_ok=True)
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: coral\nVersion: 1.0\n")

@@ -15,11 +15,12 @@ from graders.candidate import Candidate
 from graders.scores import ScoreBundle, Task
 from graders.task_grader import GraderConfig, TaskGrader
 
-MAX_LOG_BYTES, MAX_LOGS = 1 << 20, 64
+MAX_LOG_BYTES = 1 << 20
+MAX_LOGS = 64
 
 
 def main() -> None:
-    # Only this descriptor leads to the host's ear. No child inherits it, and printing goes to the log.
+    # Only this descriptor leads to the host. No child inherits it, and printing goes to the log.
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     with open(places.JOB) as file:
@@ -47,7 +48,8 @@ def main() -> None:
 def grade(job: dict[str, Any]) -> dict[str, Any]:
     try:
         grader = load(job["entrypoint"])(GraderConfig(job["args"], job["timeout"], job["direction"]))
-        grader.candidate, grader.budget_class = Candidate(sealed=job["sealed"]), job["budget_class"]
+        grader.candidate = Candidate(sealed=job["sealed"])
+        grader.budget_class = job["budget_class"]
         grader.tasks = [Task(job["name"], job["name"], job["description"], {"budget_class": job["budget_class"]})]
         for path in job["outputs"]:
             grader.candidate.output(path)
@@ -73,8 +75,10 @@ def load(entrypoint: str | None) -> type[TaskGrader]:
         module = import_module(name)
     else:
         spec = spec_from_file_location("task_grader", f"{places.PRIVATE}/eval/grader.py")
-        assert spec and spec.loader
-        module, attribute = sys.modules.setdefault(spec.name, module_from_spec(spec)), "Grader"
+        assert spec
+        assert spec.loader
+        module = sys.modules.setdefault(spec.name, module_from_spec(spec))
+        attribute = "Grader"
         spec.loader.exec_module(module)
     grader = getattr(module, attribute, None)
     if not (isinstance(grader, type) and issubclass(grader, TaskGrader)):
@@ -105,7 +109,8 @@ def _plain(value: Any) -> Any:
 
 
 def collect_logs() -> dict[str, str]:
-    logs, room = {}, MAX_LOG_BYTES
+    logs = {}
+    room = MAX_LOG_BYTES
     paths = sorted(os.path.join(folder, name) for folder, _, names in os.walk(places.EVAL_LOGS) for name in names)
     for path in filter(os.path.isfile, paths[:MAX_LOGS]):
         with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:

@@ -35,7 +35,7 @@ class ScoreBundle:
         return default if value is None else float(value)
 
     def compute_aggregated(self, weights: dict[str, float] | None = None) -> float:
-        """The weighted mean of the parts that have a value. A part with no weight given has 1."""
+        """Return the weighted mean of the parts that have a value. A part with no weight given has 1."""
         parts = [((weights or {}).get(name, 1.0), s.value) for name, s in self.scores.items() if s.value is not None]
         total = sum(weight for weight, _ in parts)
         return sum(weight * value for weight, value in parts) / total if total > 0 else 0.0

@@ -31,12 +31,14 @@ class SpeedGrader(TaskGrader):
         totals = [0.0, 0.0]
         # Every input is new and unpredictable, so nothing can be remembered. The first round only warms up.
         for number in range(1 + (1 if self.tune else self.args.get("rounds", 7))):
-            problem, answers = reference["make_input"](random.Random()), []
+            problem = reference["make_input"](random.Random())
+            answers = []
             for side, solve in enumerate(solvers):
                 own = copy.deepcopy(problem)
                 started = time.perf_counter()
                 answers.append(solve(own))
-                totals[side] += (time.perf_counter() - started) * (number > 0)
+                if number > 0:
+                    totals[side] += time.perf_counter() - started
             if not agrees(answers[1], answers[0], self.args.get("tolerance", 1e-9)):
                 return self.fail("an answer differs from the reference's")
         return self.score(totals[0] / totals[1], f"{totals[1]:.3g}s against the reference's {totals[0]:.3g}s")

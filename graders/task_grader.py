@@ -57,7 +57,7 @@ class TaskGrader(ABC):
 
     @property
     def eval_logs_dir(self) -> Path:
-        """Files left here are kept with the attempt, and its agent can read them as it reads feedback."""
+        """Return the folder for logs, which are kept with the attempt and shown to its agent like feedback."""
         Path(places.EVAL_LOGS).mkdir(exist_ok=True)
         return Path(places.EVAL_LOGS)
 
@@ -100,7 +100,7 @@ class TaskGrader(ABC):
         return self._python("-c", script, timeout=timeout)
 
     def run_script_json(self, script: str, *, timeout: float = 300) -> Any:
-        """The script's whole output as JSON, or else the last line of it that is a JSON object."""
+        """Return the script's whole output as JSON, or else the last line of it that is a JSON object."""
         done = self.run_script(script, timeout=timeout)
         if done.returncode:
             raise RuntimeError(done.stderr.strip()[-2000:])

@@ -12,7 +12,7 @@ LIBRARY_FOLDERS = (os.path.dirname(os.__file__), "<frozen ")
 
 
 def caller(frame: FrameType | None, *passing: str) -> FrameType | None:
-    """The first frame outside these packages and ours."""
+    """Return the first frame outside these packages and ours."""
     while frame and (package_of(frame) in passing or frame.f_globals.get("__package__") == __package__):
         frame = frame.f_back
     return frame
@@ -31,18 +31,18 @@ def _is_installed(path: str, package: str) -> bool:
 
 
 def is_library(frame: FrameType | None) -> bool:
-    """Whether this is code that the task's author did not write."""
+    """Return whether this is code that the task's author did not write."""
     return frame is not None and _is_installed(frame.f_code.co_filename, package_of(frame))
 
 
 def loaded_class(module: str, name: str) -> type | None:
-    """This side's class of that name, if its module has been imported."""
+    """Return this side's class of that name, if its module has been imported."""
     kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
     return kind if issubclass(type(kind), type) else None
 
 
 def is_authors(kind: type) -> bool:
-    """Whether the task's author wrote this class."""
+    """Return whether the task's author wrote this class."""
     package = str(kind.__module__).partition(".")[0]
     if package in (*sys.builtin_module_names, "graders"):
         return False

@@ -61,19 +61,19 @@ class Side(Protocol):
     def adopt(self, node: list[Any], decoder: Decoder, depth: int) -> Any: ...
 
     def crosses_as_value(self, kind: type) -> bool:
-        """Whether instances of this record go as values. The other side has to define it too."""
+        """Return whether instances of this record go as values. The other side has to define it too."""
 
     def find_record(self, module: str, name: str, shape: str) -> type | None: ...
 
 
 class Encoder:
-    """`shared` are objects that the other side already has."""
+    """Turns values into tagged JSON. `shared` are objects that the other side already has."""
 
     def __init__(self, side: Side, shared: Sequence[Any] = ()) -> None:
         self._side = side
         self._as_value: dict[type, bool] = {}
         self.in_attribute = False
-        """Whether it is at work on the attributes of a lent object."""
+        """Whether the encoder is inside the attributes of a lent object."""
         self.repeated: set[int] = set()
         """The ids of objects that it met again, outside such attributes."""
         self.buffers: list[Any] = []
@@ -136,7 +136,7 @@ class Encoder:
         return self._as_value[kind] and records.is_whole(value)
 
     def changes(self, numbers: Iterable[int]) -> list[tuple[int, Any]]:
-        """What these shared objects hold now."""
+        """Return what these shared objects hold now."""
         return [(number, self.encode_afresh(self.objects[number])) for number in numbers]
 
     def each(self, values: Any, depth: int) -> list[Any]:
@@ -155,7 +155,7 @@ class Encoder:
         return len(self.buffers) - 1
 
     def _apart(self, parts: Any, depth: int) -> Any:
-        """The parts of a library's value have no identity of their own."""
+        """Encode the parts of a library's value, which have no identity of their own."""
         inner = Encoder(self._side)
         inner.buffers = self.buffers
         inner.in_attribute = self.in_attribute
@@ -171,7 +171,7 @@ def _mapping_tag(value: dict[Any, Any]) -> str:
 
 
 class Decoder:
-    """Malformed input raises an ordinary exception, of whatever type."""
+    """Builds values from tagged JSON. Malformed input raises an ordinary exception, of whatever type."""
 
     def __init__(self, side: Side, buffers: list[bytearray], shared: Sequence[Any] = ()) -> None:
         self._side = side
@@ -187,9 +187,11 @@ class Decoder:
             return node
         if depth > MAX_DEPTH or type(node) is not list:
             raise ValueError(f"a value is malformed, or nests deeper than {MAX_DEPTH} levels")
-        tag, depth = node[0], depth + 1
+        tag = node[0]
+        depth += 1
         if tag in MUTABLE:
-            self.objects.append(container := MUTABLE[tag]())
+            container = MUTABLE[tag]()
+            self.objects.append(container)
             items = self.each(node[1], depth)
             _fill(container, dict(zip(items, self.each(node[2], depth))) if isinstance(container, dict) else items)
             return container
@@ -209,7 +211,8 @@ class Decoder:
             self.texts += [*(each for each in inner.texts if type(each) is str), *libraries.texts(value)]
             return value
         if tag in ("bytes", "bytearray", "view"):
-            data, self._buffers[node[1]] = self._buffers[node[1]], bytearray()  # each is used once
+            data = self._buffers[node[1]]
+            self._buffers[node[1]] = bytearray()  # each is used once
             self.texts.append(data)
             if tag == "bytearray":
                 self.objects.append(data)
@@ -238,7 +241,8 @@ class Decoder:
             raise ValueError("a record is of an unknown class")
         if issubclass(kind, (Enum, tuple)):
             return records.put_together(kind, self.each(parts, depth))
-        self.objects.append(value := object.__new__(kind))
+        value = object.__new__(kind)
+        self.objects.append(value)
         records.fill(value, self.each(parts, depth))
         return value
 
@@ -250,7 +254,10 @@ class Decoder:
 
 def _fill(container: Any, content: Any) -> None:
     container.clear()
-    (container.update if isinstance(container, (dict, set)) else container.extend)(content)
+    if isinstance(container, (dict, set)):
+        container.update(content)
+    else:
+        container.extend(content)
 
 
 class _ByIdentity:
@@ -275,7 +282,10 @@ def _encoded(value: Any) -> list[Any]:
 
 
 def watch(value: Any) -> Callable[[], bool]:
-    """A function that tells whether `value` itself has changed since now. What it holds is watched separately."""
+    """Return a function that tells whether `value` itself has changed since now.
+
+    What it holds is watched separately.
+    """
     if type(value) not in (list, dict):  # these two are most of what is watched
         if has_changed := libraries.watch_array(value):
             return has_changed
@@ -283,7 +293,12 @@ def watch(value: Any) -> Callable[[], bool]:
             encoded = list(map(bytearray, _encoded(value)))
             return lambda: encoded != _encoded(value)
     before = _contents(value)
-    return lambda: len(now := _contents(value)) != len(before) or not all(map(operator.is_, before, now))
+
+    def differs() -> bool:
+        now = _contents(value)
+        return len(now) != len(before) or not all(map(operator.is_, before, now))
+
+    return differs
 
 
 def assign(target: Any, content: Any) -> None:

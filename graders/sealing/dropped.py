@@ -23,7 +23,7 @@ def _version(path: str) -> str:
 
 @lru_cache(maxsize=1)
 def _versions(_size: int) -> dict[str, str]:
-    """Each such file with the version that the grader had of it then, and the folders that they lie in."""
+    """Return each dropped file with the version that the grader had of it then, and the folders that hold them."""
     found = {}
     for version, _, path in (entry.partition(" ") for entry in notes.entries(notes.DROPPED)):
         found[path] = version

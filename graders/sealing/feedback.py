@@ -27,7 +27,7 @@ MAX_DIGITS = 3
 MAX_NUMBERS = 12
 
 
-class Wording:
+class Redactor:
     """Shows the phrases that are written in `code` and that the candidate did not say. What lies between is a blank."""
 
     def __init__(self, code: str, said: str, score: float | None) -> None:
@@ -57,7 +57,7 @@ class Wording:
 
 
 def _graders_code() -> Iterator[str]:
-    """The task's Python, and ours, whose messages may be in the feedback too."""
+    """Yield the task's Python, and ours, whose messages may be in the feedback too."""
     roots = {places.GRADER, places.PRIVATE, os.path.dirname(places.__file__)}
     roots.update(getattr(sys.modules.get(callers.own_package()), "__path__", ()))
     for root in roots:
@@ -84,7 +84,7 @@ def review(report: dict[str, Any], job: dict[str, Any]) -> dict[str, Any]:
         return report
 
     code = "\n".join([*_graders_code(), *dir(builtins), notes.text(notes.KNOWN)])
-    clean = Wording("" if notes.is_full(notes.SAID) else code, notes.text(notes.SAID), report.get("score"))
+    clean = Redactor("" if notes.is_full(notes.SAID) else code, notes.text(notes.SAID), report.get("score"))
     told: dict[str, Any] = {}
     if "feedback" in report:
         told["feedback"] = clean(report["feedback"])

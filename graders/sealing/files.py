@@ -22,7 +22,9 @@ WRITING_EVENTS = frozenset(
     {"os.rename", "os.link", "os.truncate", "os.system", "os.fork", "os.posix_spawn", "subprocess.Popen"}
 )
 # Added to `archive.stamp`: the file came from the other side, went to it, or only its name did.
-RECEIVED, SENT, NAMED = 0, 1, 2
+RECEIVED = 0
+SENT = 1
+NAMED = 2
 MAX_NAMED = 1000
 INCOMING = f"{places.SCRATCH}/.incoming"
 
@@ -32,14 +34,15 @@ class Activity:
 
     def __init__(self, *, seen: bool) -> None:
         self._seen = seen
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_audit_event)
 
-    def _hear(self, event: str, details: tuple[Any, ...]) -> None:
+    def _on_audit_event(self, event: str, details: tuple[Any, ...]) -> None:
         if (event == "open" and details[2] & WRITING) or event in WRITING_EVENTS:
             self._seen = True
 
     def take(self) -> bool:
-        seen, self._seen = self._seen, False
+        seen = self._seen
+        self._seen = False
         return seen
 
 
@@ -53,12 +56,12 @@ def _set_stamp(path: str, status: os.stat_result, stamp: int) -> None:
 
 
 def is_candidates(path: str) -> bool:
-    """The grader's side: whether this file was submitted or delivered, and is still as it came."""
+    """On the grader's side, return whether this file was submitted or delivered, and is still as it came."""
     return any(stamp_of(path, status) == RECEIVED for _, status in walk(path, depth=0))
 
 
 def walk(path: str, depth: int = 100) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files at or below `path`. Links are not followed."""
+    """Yield the regular files at or below `path`. Links are not followed."""
     try:
         status = os.lstat(path)
         names = os.listdir(path) if depth and stat.S_ISDIR(status.st_mode) else []
@@ -81,7 +84,7 @@ def has_unsent(path: str) -> bool:
 
 
 def unsent(roots: Iterable[str]) -> Iterator[tuple[str, bytes]]:
-    """The files that the other side lacks, which are then stamped as sent."""
+    """Yield the files that the other side lacks, which are then stamped as sent."""
     for root in roots:
         for path, status in walk(root):
             if stamp_of(path, status) not in (RECEIVED, SENT):
@@ -91,20 +94,21 @@ def unsent(roots: Iterable[str]) -> Iterator[tuple[str, bytes]]:
 
 
 def receive(request: dict[str, Any], buffers: list[bytearray]) -> None:
-    """The candidate's side: store what came with a request. Another call may be looking, so each appears whole."""
+    """On the candidate's side, store what came with a request. Another call may be looking, so each appears whole."""
     paths = request.get("files", ())
     for folder in request.get("folders", ()):
         os.makedirs(folder, exist_ok=True)
     for path, data in zip(paths, buffers[len(buffers) - len(paths) :]):
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.makedirs(INCOMING, exist_ok=True)
-        archive.write_synced(draft := f"{INCOMING}/{os.urandom(8).hex()}", bytes(data), 0o644, int(time.time()))
+        draft = f"{INCOMING}/{os.urandom(8).hex()}"
+        archive.write_synced(draft, bytes(data), 0o644, int(time.time()))
         _set_stamp(draft, os.lstat(draft), archive.stamp(path) - archive.stamp(draft))
         os.replace(draft, path)
 
 
 def written(outputs: Collection[str]) -> tuple[dict[str, Any], list[bytes]]:
-    """The candidate's side: the outputs that it has written, and the names of all else that it has."""
+    """On the candidate's side, return the outputs that it has written, and the names of all else that it has."""
     sent = {path: NATIVE if data.startswith(NATIVE) else data for path, data in unsent(outputs)}
     others = (each for each in walk(places.SCRATCH) if stamp_of(*each) not in (RECEIVED, SENT, NAMED))
     named = []

@@ -20,10 +20,10 @@ from graders.sealing.notes import refuse
 def install() -> None:
     imports.install()
     source.install()
-    sys.addaudithook(_hear)
+    sys.addaudithook(_on_audit_event)
 
 
-def _hear(event: str, details: tuple[Any, ...]) -> None:
+def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
     if guard := _GUARDS.get(event):
         guard(*details)
 
@@ -54,7 +54,7 @@ def _on_temporary(path: str | bytes) -> None:
 
 
 def _is_bookkeeping() -> bool:
-    """Whether the event that is being heard is sealing's own doing."""
+    """Return whether sealing itself raised the current audit event."""
     frame = sys._getframe(2).f_back
     return frame is not None and frame.f_globals.get("__name__") in (files.__name__, notes.__name__)
 

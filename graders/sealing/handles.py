@@ -91,7 +91,7 @@ class Handle:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """`isinstance` reads this before it says no. A class of a module that both sides import is the same class."""
+        """Return the shared class, if both sides import one. `isinstance` reads this before it says no."""
         if sys._getframe(1).f_globals.get("__package__") == __package__:
             return type(self)
         found = (BUILT_IN.get(each) or _authors_class(*each.partition(":")[::2]) for each in self._classes_)
@@ -171,7 +171,7 @@ class CallableHandle(Handle):
 
 
 def _contains(handle: Any, item: Any) -> bool:
-    """The candidate's word for it counts only if iterating says the same."""
+    """Answer `in` for a handle. The candidate's answer counts only if iterating agrees."""
     is_found = "__iter__" in handle._traits_ and any(each is item or each == item for each in handle)
     if "__iter__" not in handle._traits_ or ask(handle, "special", "__contains__", item) is not is_found:
         _refuse(handle, "`in`")
@@ -205,7 +205,7 @@ def _member(name: str) -> Any:
 
 @lru_cache(maxsize=4096)
 def handle_type(classes: tuple[str, ...], traits: str) -> type[Handle]:
-    """It has only the special methods that the real class has, so `hasattr` and `collections.abc` say what is so."""
+    """Return a handle class with only the real class's special methods, so that `hasattr` and ABCs are right."""
     members = {name: member for name in traits.split() if (member := _member(name))}
     base = CallableHandle if "__call__" in traits.split() else Handle
     return type(

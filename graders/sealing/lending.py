@@ -32,9 +32,13 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 
 def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
-    """The names of its methods and properties, and its data."""
+    """Return the names of a value's methods and properties, and its data."""
     kind = type(value)
-    methods = ["__call__"] * callable(value) + ["__next__"] * isinstance(value, Iterator)
+    methods = []
+    if callable(value):
+        methods.append("__call__")
+    if isinstance(value, Iterator):
+        methods.append("__next__")
     if f"{kind.__module__.partition('.')[0]}.{kind.__name__}" in RANDOM_GENERATORS:
         public = [name for name in dir(kind) if name[0] != "_" and name not in RANDOM_STATE]
         return [name for name in public if callable(getattr(kind, name))], [], {}
@@ -85,13 +89,14 @@ class Lender:
         if not encoder.in_attribute or id(value) in self._outputs:
             self._passed.add(number)
         encoder.remember(value)
-        was_in_attribute, encoder.in_attribute = encoder.in_attribute, True
+        was_in_attribute = encoder.in_attribute
+        encoder.in_attribute = True
         values = encoder.each(data.values(), depth)
         encoder.in_attribute = was_in_attribute
         return ["copy", number, type(value).__name__, methods, properties, list(data), values]
 
     def note_passed(self, encoder: Encoder) -> None:
-        """An object may have been met as an attribute first, and then as an argument in its own right."""
+        """Note the objects that were met first as an attribute, and then passed as an argument."""
         self._passed.update(self._numbers[each] for each in encoder.repeated if each in self._numbers)
 
     def original(self, number: Any) -> Any:
@@ -120,9 +125,10 @@ class Lender:
                 )
             if name == "__iter__":
                 return list(value)
-        return (value if name == "__call__" else getattr(value, name))(*arguments, **named)
+        method = value if name == "__call__" else getattr(value, name)
+        return method(*arguments, **named)
 
 
 def _is_authors_method(value: Any) -> bool:
-    """A method that the task's author wrote and chose to pass, and not one of TaskGrader's."""
+    """Return whether this is a method that the task's author wrote, and not one of TaskGrader's."""
     return hasattr(value, "__func__") and not value.__func__.__module__.startswith("graders.")

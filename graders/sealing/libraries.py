@@ -23,7 +23,8 @@ class Array:
     def take_apart(self, value: Any) -> tuple[Any, ...]:
         import numpy
 
-        array, is_scalar = numpy.asarray(value), isinstance(value, numpy.generic)
+        array = numpy.asarray(value)
+        is_scalar = isinstance(value, numpy.generic)
         if array.dtype.hasobject:
             return None, array.shape, list(array.ravel()), is_scalar
         flat = numpy.ascontiguousarray(array).reshape(-1)
@@ -56,7 +57,7 @@ class Array:
 
 
 def _column(values: Any) -> tuple[Any, ...]:
-    """A Series or flat Index, without its labels."""
+    """Take apart a Series or flat Index, without its labels."""
     import numpy
 
     dtype = values.dtype
@@ -206,7 +207,7 @@ def kind_of(value: Any) -> Array | Pandas | Graph | None:
 
 
 def watch_array(value: Any) -> Callable[[], bool] | None:
-    """A quick way to see a change, for NumPy's scalars and large arrays. NumPy copies those in half the time."""
+    """Return a quick way to see a change, for NumPy's scalars and large arrays. NumPy copies those in half the time."""
     if _is(value, "numpy", "generic"):
         return lambda: False
     if (
@@ -222,7 +223,7 @@ def watch_array(value: Any) -> Callable[[], bool] | None:
 
 
 def texts(value: Any) -> list[Any]:
-    """The text in an array, which arrives as bytes in an encoding of NumPy's."""
+    """Return the text in an array, which arrives as bytes in an encoding of NumPy's."""
     if _is(value, "numpy", "ndarray", "generic") and value.dtype.kind in "USV":
         return [each if isinstance(each, (str, bytes)) else str(each) for each in value.reshape(-1).tolist()]
     return []

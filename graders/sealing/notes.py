@@ -59,7 +59,7 @@ def flag(topic: str) -> None:
 
 
 def add(topic: str, entries: Iterable[str | bytes | bytearray]) -> None:
-    """Past MAX_BYTES a topic takes no more, and `is_full` says so."""
+    """Append entries to a topic. Past MAX_BYTES a topic takes no more, and `is_full` says so."""
     parts = (each[:MAX_BYTES] for each in entries)
     data = b"\0".join(part.encode(errors="surrogatepass") if isinstance(part, str) else part for part in parts)
     if data and os.lseek(_descriptor(topic), 0, os.SEEK_END) < MAX_BYTES:
@@ -111,7 +111,7 @@ def mark(cause: str, *, is_candidates: bool = False) -> str:
 
 
 def refuse(cause: str, *, is_candidates: bool = False) -> NoReturn:
-    """Leaves a mark as well as raising, because a grader may catch the exception and score anyway."""
+    """Raise Unsealable, and leave a mark too, because a grader may catch the exception and score anyway."""
     if not has(REFUSED):  # a grader may go on to fail in the same way a million times
         mark(cause, is_candidates=is_candidates)
         flag(REFUSED)
@@ -119,9 +119,10 @@ def refuse(cause: str, *, is_candidates: bool = False) -> NoReturn:
 
 
 def refusal() -> tuple[str, bool] | None:
-    """The first cause for giving no score, and whether the candidate is to blame."""
+    """Return the first cause for giving no score, and whether the candidate is to blame."""
     marks = [f"{places.NOTES}/{name}" for name in os.listdir(places.NOTES) if name.startswith(MARK)]
     if not marks:
         return None
-    with open(first := min(marks, key=os.path.getmtime)) as file:
+    first = min(marks, key=os.path.getmtime)
+    with open(first) as file:
         return file.read(), first.endswith(CANDIDATES_FAULT)

@@ -58,7 +58,7 @@ def _signature(function: Any) -> list[tuple[str, int, bool]]:
 
 @cache
 def _describe_class(kind: type) -> tuple[str, str]:
-    """A class and its bases as `module:name`, and the special methods in which it differs from `object`."""
+    """Return a class and its bases as `module:name`, and the special methods in which it differs from `object`."""
     members = {name: member for base in kind.__mro__[-2::-1] for name, member in vars(base).items()}
     traits = {name for name, member in members.items() if name.startswith("__") and member is not None}
     if issubclass(kind, (MethodType, BuiltinFunctionType)) or "__eq__" not in traits:
@@ -98,7 +98,7 @@ class Copy:
 
 
 def _detached(copy: Copy, memo: Any = None) -> Any:
-    """A lent object that is only data can be copied, and the copy is the candidate's own."""
+    """Copy a lent object that is only data. The copy is the candidate's own."""
     own = type(type(copy).__name__, (), {"__repr__": Copy.__repr__})()
     vars(own).update(vars(copy) if memo is None else import_module("copy").deepcopy(vars(copy), memo))
     return own
@@ -115,7 +115,7 @@ class Objects:
         self._outputs: set[str] = set()
         self._kept: list[list[Callable[[], bool]]] = []
         """Watches on the values that the grader's methods returned and that it still holds."""
-        self._trouble: str | None = None
+        self._problem: str | None = None
         """Why the call in progress did not go as it would have in one process."""
         self._activity = files.Activity(seen=False)
         self._operations = OPERATIONS | {
@@ -139,7 +139,8 @@ class Objects:
             self._imported.add(path)
             return import_module(name)
         spec = util.spec_from_file_location(name, path)
-        assert spec and spec.loader
+        assert spec
+        assert spec.loader
         module = util.module_from_spec(spec)
         if not found or found.origin == path:
             sys.modules[name] = module
@@ -150,16 +151,19 @@ class Objects:
         files.receive(request, buffers)
         self._outputs.update(request.get("outputs", ()))
         decoder = Decoder(self, buffers)
-        watches, reply = {}, {}
+        watches = {}
+        reply = {}
         try:
             arguments = decoder.each(request["with"], 0)
         except Exception as error:
-            return line.send({"cannot": f"an argument did not arrive: {error!r}"})
+            line.send({"cannot": f"an argument did not arrive: {error!r}"})
+            return
         try:
             watches = {at: codec.watch(each) for at, each in enumerate(decoder.objects) if not isinstance(each, Copy)}
             value = self._operations[request["do"]](*arguments)
         except BaseException as error:
-            value, reply["raise"] = None, self._describe(error, request["do"])
+            value = None
+            reply["raise"] = self._describe(error, request["do"])
         for number, count in request.get("release", ()):
             self._exported[number][1] -= count
             if not self._exported[number][1]:
@@ -175,8 +179,9 @@ class Objects:
             encoder = Encoder(self, shared)
             message = {"value": encoder.encode(value), "changed": encoder.changes(changed & outputs)}
             self._check_kept(leave=0)
-            trouble, self._trouble = self._trouble, None
-            message |= {"cannot": trouble} if trouble else {"altered": is_altered}
+            problem = self._problem
+            self._problem = None
+            message |= {"cannot": problem} if problem else {"altered": is_altered}
             line.send(message | written | reply, [*encoder.buffers, *contents])
         except (ValueError, TypeError, wire.WireError) as error:
             line.send({"cannot": str(error)})
@@ -244,11 +249,15 @@ class Objects:
     def _check_kept(self, leave: int) -> None:
         while len(self._kept) > leave:
             if any(has_changed() for has_changed in self._kept.pop(0)):
-                self._trouble = "it changed its copy of a value that the grader returned and still holds; copy it first"
+                self._problem = "it changed its copy of a value that the grader returned and still holds; copy it first"
 
     def _method(self, name: str) -> Any:
-        if name == "__iter__":  # the answer may be a list
-            return lambda copy: answer if hasattr(answer := self._use(copy, name, (), {}), "__next__") else iter(answer)
+        def iterate(copy: Copy) -> Any:
+            answer = self._use(copy, name, (), {})
+            return answer if hasattr(answer, "__next__") else iter(answer)  # it may be a list
+
+        if name == "__iter__":
+            return iterate
         return lambda copy, /, *arguments, **named: self._use(copy, name, arguments, named)
 
     def _refused(self, name: str) -> Any:
@@ -259,8 +268,8 @@ class Objects:
 
     def _use(self, copy: Copy, name: str, arguments: Any, named: Any) -> Any:
         if not (line := self._lines.get(get_ident())):
-            self._trouble = "the grader's objects can be used only from the thread that it called"
-            raise RuntimeError(self._trouble)
+            self._problem = "the grader's objects can be used only from the thread that it called"
+            raise RuntimeError(self._problem)
         encoder = Encoder(self)
         line.send({"use": encoder.encode((copy._number_, name, arguments, named))}, encoder.buffers)
         while "do" in (message := line.receive())[0]:

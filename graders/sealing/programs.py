@@ -32,14 +32,15 @@ def run(
     reveal: bool = False,
     inherited: Collection[str] = (),
 ) -> int:
-    """Returns the exit code. Hanging up, for whatever reason, kills the program.
+    """Return the exit code. Hanging up, for whatever reason, kills the program.
 
     `inherited` are words in `argv` that the grader did not choose to pass.
     """
-    cwd = cwd if sharing.is_shareable(cwd) else places.CHECKOUT
+    if not sharing.is_shareable(cwd):
+        cwd = places.CHECKOUT
     words = [word.partition("=")[2] if word[:1] == "-" else word for word in argv[1:] if word not in inherited]
     # The files of a folder that the grader chose to work in go too, and not those of the one that it starts in.
-    folders = [cwd] * (cwd != places.START)
+    folders = [] if cwd == places.START else [cwd]
     shared = sharing.Sharing()
     offer, contents = shared.offer(words + folders, cwd, scan=True)
     if env or contents or not (reveal or all(map(_gives_nothing, argv[1:]))):
@@ -52,11 +53,13 @@ def run(
             line.send({"argv": argv, "cwd": cwd, "env": env, "hidden": notes.settings()["hidden"], **offer}, contents)
             _thread.start_new_thread(_feed, (line, stdin))
             # Until it starts, the time is the sandbox's and not the program's.
-            started, deadline = False, None if timeout is None else time.monotonic() + timeout + START_SECONDS
+            started = False
+            deadline = None if timeout is None else time.monotonic() + timeout + START_SECONDS
             while True:
                 message, buffers = line.receive(deadline)
                 if not started and timeout is not None:
-                    started, deadline = True, time.monotonic() + timeout
+                    started = True
+                    deadline = time.monotonic() + timeout
                 if "exit" in message:
                     shared.take(message, buffers)
                     if message["exit"] and not reveal:
@@ -65,7 +68,9 @@ def run(
                         shared.check_not_missed(tails[2].decode(errors="replace"), cwd)
                     return max(-255, min(255, int.__index__(message["exit"])))
                 if (stream := message.get("stream")) in (1, 2):
-                    if (room := room - len(data := bytes(buffers[0]))) < 0:
+                    data = bytes(buffers[0])
+                    room -= len(data)
+                    if room < 0:
                         raise wire.WireError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
                     # A word may have been cut in two, with the other stream's output in between.
                     notes.add(notes.KNOWN if reveal else notes.SAID, [tails[stream][-64:] + data])
@@ -82,7 +87,7 @@ def run(
 
 
 def _gives_nothing(word: str) -> bool:
-    """Whether an argument is only how Python is told to run a submitted file."""
+    """Return whether an argument is only how Python is told to run a submitted file."""
     path = os.path.join(places.CHECKOUT, word)
     return word == "-u" or (places.is_below(path, places.CHECKOUT) and os.path.lexists(path))
 
@@ -104,13 +109,16 @@ def capture(
     streams = {1: bytearray(), 2: bytearray()}
     try:
         code = run(argv, cwd, env, [stdin], lambda stream, data: streams[stream].extend(data), timeout, is_revealed)
-    except wire.Overdue:
+    except wire.DeadlinePassed:
         raise subprocess.TimeoutExpired(argv, timeout or 0, bytes(streams[1]), bytes(streams[2])) from None
     return subprocess.CompletedProcess(argv, code, bytes(streams[1]), bytes(streams[2]))
 
 
 def run_as_script(path: str, spec: ModuleSpec | None, *, whole_process: bool) -> None:
-    """The one case in which the candidate's output is the output of one of the grader's processes."""
+    """Run a candidate's script, with its output as this process's own.
+
+    Nothing else passes the candidate's output on.
+    """
 
     def write(stream: int, data: bytes) -> None:
         target = sys.stdout if stream == 1 else sys.stderr
@@ -128,6 +136,8 @@ def run_as_script(path: str, spec: ModuleSpec | None, *, whole_process: bool) ->
         inherited = [] if whole_process else file.read().split("\0")
     code = run(["python3", "-u", *program, *sys.argv[1:]], os.getcwd(), env, stdin, write, inherited=inherited)
     if whole_process:
-        os._exit(code if 0 <= code < 256 else 128 - code if -128 < code < 0 else 1)
+        if -128 < code < 0:  # killed by a signal
+            code = 128 - code
+        os._exit(code if 0 <= code < 256 else 1)
     if code:
         raise CandidateError(f"the candidate's script exited with {code}")

@@ -32,12 +32,13 @@ def _fields(kind: Any) -> list[str] | None:
 
 
 def method_files(kind: type) -> set[str]:
-    """The files in which its own methods and properties are written."""
+    """The files in which a class's own methods and properties are written."""
     files = set()
     for base in kind.__mro__:
         for name, member in vars(base).items():
             for attribute in ("fget", "func", "__func__", "__wrapped__"):
-                member = member if isinstance(member, Enum) else getattr(member, attribute, member)
+                if not isinstance(member, Enum):
+                    member = getattr(member, attribute, member)
             code = getattr(member, "__code__", None)
             if (
                 code
@@ -49,7 +50,7 @@ def method_files(kind: type) -> set[str]:
 
 
 def shape(kind: type) -> str | None:
-    """A digest that two classes share if they are alike. None if `kind` is not a record.
+    """Return a digest that two classes share if they are alike. None if `kind` is not a record.
 
     Methods have to come from identical files. Otherwise the candidate could name the grader's reference solution.
     """
@@ -74,7 +75,7 @@ def _shape(kind: Any) -> str | None:
 
 
 def named(name: str) -> list[type]:
-    """The classes of that name which this process has defined so far."""
+    """Return the classes of that name which this process has defined so far."""
     state = len(sys.modules), *(len(base.__subclasses__()) for base in (object, tuple, Enum))
     return _classes(state).get(name, [])
 
@@ -95,13 +96,18 @@ def _classes(_state: object) -> dict[str, list[type]]:
 
 
 def find(module: str, name: str, digest: str, accepts: Callable[[type], bool]) -> type | None:
-    """Of several that are alike, the latest from a module of the same name."""
+    """Return the record class with this name and shape.
+
+    Of several, prefer the latest from a module of the same name.
+    """
     alike = [kind for kind in reversed(named(name)) if accepts(kind) and shape(kind) == digest]
     return next((kind for kind in alike if kind.__module__ == module), alike[0] if alike else None)
 
 
 def check_enums() -> None:
-    """`is` cannot be intercepted, so the grader may not have an enum like one whose members did not cross as values."""
+    """Withhold the score if the grader has an enum like one whose members came as handles, since `is` cannot be
+    intercepted.
+    """
     for name, *members in (entry.split(" ") for entry in set(notes.entries(notes.ENUMS))):
         for kind in named(name):
             if issubclass(kind, Enum) and callers.is_authors(kind) and set(kind.__members__) & set(members):
@@ -113,7 +119,7 @@ def check_enums() -> None:
 
 
 def is_whole(value: Any) -> bool:
-    """Whether a record holds nothing but its fields."""
+    """Return whether a record holds nothing but its fields."""
     fields = _fields(type(value)) or ()
     if isinstance(value, Enum):
         return True
@@ -127,7 +133,7 @@ def take_apart(value: Any) -> list[Any]:
 
 
 def put_together(kind: Any, parts: list[Any]) -> Any:
-    """An enum's member or a named tuple. A dataclass is made empty and then filled, since it may hold itself."""
+    """Build an enum's member or a named tuple. A dataclass is made empty and then filled, since it may hold itself."""
     if issubclass(kind, Enum):
         return kind(int(parts[0])) if issubclass(kind, Flag) else kind[parts[0]]
     if len(parts) != len(kind._fields):
@@ -154,7 +160,7 @@ def _stand_in_type(fields: tuple[str, ...]) -> type:
 
 
 def with_names(items: list[Any], names: list[str]) -> Any:
-    """A named tuple of a class that only the sender defines."""
+    """Return a named tuple of a class that only the sender defines."""
     # NumPy calls an argument's own `sum` or `all` if it has one, so a field must not be able to pose as a method.
     if not names or len(names) != len(items) or any(map(callable, items)) or any(n.startswith("_") for n in names):
         return tuple(items)
@@ -162,13 +168,13 @@ def with_names(items: list[Any], names: list[str]) -> Any:
 
 
 class Member:
-    """Of a `str` or `int` enum that only the sender defines. It is written as its value or by its name."""
+    """A member of a `str` or `int` enum that only the sender defines. It is written as its value or by its name."""
 
     _description_: tuple[Any, ...]
 
 
 _members: dict[tuple[Any, ...], Any] = {}
-"""Those that have crossed, so that each returns as itself."""
+"""The enum members that have crossed, so that each returns as itself."""
 
 
 def describe_member(value: Any) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ COMMON_CLASSES = ("function", "type", "generator", "module", "method", "builtin_
 
 
 class Remote:
-    """The arguments of a call are its subject, a detail such as a name, and then the values that the grader gives."""
+    """A candidate's process. A call's arguments are its subject, a detail such as a name, then the grader's values."""
 
     def __init__(self, name: bytes, lifeline: Wire | None) -> None:
         self._name = name
@@ -39,12 +39,14 @@ class Remote:
         self._activity = files.Activity(seen=True)
         self.released: list[tuple[int, int]] = []
         self.outputs: dict[int, Any] = {}
-        """By id, the grader's values that the candidate may change."""
+        """The grader's values that the candidate may change, by id."""
         self._lender = Lender(self.outputs)
 
     def call(self, operation: str, *arguments: Any) -> Any:
         if self._pid != os.getpid():  # after a fork, the connections are the parent's
-            self._pid, self._idle, self._in_callback = os.getpid(), [], {}
+            self._pid = os.getpid()
+            self._idle = []
+            self._in_callback = {}
         self._store_fetched(keep=operation == "getattr")
         encoder = Encoder(self)
         request = {"do": operation, "with": [encoder.encode(argument) for argument in arguments]}
@@ -56,7 +58,8 @@ class Remote:
         if given or contents:
             notes.flag(notes.GIVEN)
         if self.released and self._pid == self._first_pid:
-            request["release"], self.released = self.released, []
+            request["release"] = self.released
+            self.released = []
         nested = self._in_callback.get(_thread.get_ident())
         line = nested or self._take_line()
         try:
@@ -71,8 +74,9 @@ class Remote:
         return result
 
     def _store_fetched(self, *, keep: bool) -> None:
-        """`handle.items.append(1)` changes a copy. The real one has to follow before the candidate runs again."""
-        fetched, self._fetched = self._fetched, {}
+        """Send back changes to fetched attributes, as `handle.items.append(1)` changes only a copy."""
+        fetched = self._fetched
+        self._fetched = {}
         for (number, name), (handle, value, watches) in list(fetched.items())[-MAX_FETCHED:]:
             if any(has_changed() for has_changed in watches):
                 self.call("store", handle, name, value)
@@ -80,7 +84,7 @@ class Remote:
                 self._fetched[number, name] = handle, value, watches
 
     def _changeable(self, objects: list[Any]) -> list[int]:
-        """The numbers of those that are outputs, or lie within one."""
+        """Return the numbers of the objects that are outputs, or lie within one."""
         if notes.settings()["carry_changes"]:
             return list(range(len(objects)))
         inside = Encoder(self)
@@ -97,7 +101,8 @@ class Remote:
     def _converse(
         self, line: Wire, request: dict[str, Any], encoder: Encoder, contents: list[bytes]
     ) -> tuple[Any, Exception | None]:
-        message, buffers = request, encoder.buffers + contents
+        message = request
+        buffers = encoder.buffers + contents
         raised: list[Exception] = []
         while True:
             try:
@@ -109,7 +114,8 @@ class Remote:
                 notes.refuse(f"a message cannot cross between grader and candidate: {error}", is_candidates=True)
             try:
                 if "defines" in reply:
-                    message, buffers = {"value": self._defines(*reply["defines"])}, []
+                    message = {"value": self._defines(*reply["defines"])}
+                    buffers = []
                     continue
                 if "use" not in reply:
                     return self._read_reply(request, encoder, reply, received, raised)
@@ -174,11 +180,12 @@ class Remote:
         return value, None
 
     def _error(self, operation: str, raised: list[Exception], description: Any, text: Any, own: Any) -> Exception:
-        if own is not None and not isinstance(raised[own], errors.NEVER):
+        if own is not None and not isinstance(raised[own], errors.LOOP_ENDERS):
             return raised[int(own)]
         if description == errors.STOP and operation == "next":
             return StopIteration()
-        kind, text = _error_type(description), str(text)[:10_000]
+        kind = _error_type(description)
+        text = str(text)[:10_000]
         if kind is CandidateError:
             text = f"{description[1][:80]}: {text}"
         notes.said([text])
@@ -214,7 +221,7 @@ class Remote:
         return handle
 
     def reduce(self, handle: Handle) -> tuple[Any, ...]:
-        """How a handle is pickled for another of the grader's processes. The real object is then kept for good."""
+        """Pickle a handle for another of the grader's processes. The real object is then kept for good."""
         object.__setattr__(handle, "_received_", 0)
         return _revive, (self._name, handle._number_, handle._classes_, handle._traits_)
 
@@ -249,7 +256,7 @@ def _error_type(description: Any) -> type[Exception]:
 
 
 def _is_shared(kind: type) -> bool:
-    """Whether it is from a module that the seed has too. The grader's other exceptions cannot be raised."""
+    """Return whether it is from a module that the seed has too. The grader's other exceptions cannot be raised."""
     return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"] and callers.is_authors(kind)
 
 

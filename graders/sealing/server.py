@@ -137,7 +137,8 @@ def serve_program(line: Wire) -> NoReturn:
         _thread.start_new_thread(end_with_the_grader, ())
         line.send({"started": True})
         try:
-            pipe, env = subprocess.PIPE, {**os.environ, **request["env"]}
+            pipe = subprocess.PIPE
+            env = {**os.environ, **request["env"]}
             process = subprocess.Popen(
                 request["argv"], cwd=request["cwd"], env=env, stdin=pipe, stdout=pipe, stderr=pipe
             )

@@ -24,14 +24,20 @@ SCRATCH_PATH = re.compile(rb'/tmp/[^"\0\n]+')
 
 
 def is_shareable(path: str) -> bool:
-    """Scratch space alone, and never by way of a link. The logs only if agents may read the candidate's words."""
+    """Return whether a path is in scratch space, by no link.
+
+    The logs count only if agents may read the candidate's output.
+    """
     if places.is_below(path, places.EVAL_LOGS) and notes.settings()["show"] is not True:
         return False
     return path.startswith(f"{places.SCRATCH}/") and os.path.realpath(path) == path
 
 
 def declare(name: str, topic: str) -> None:
-    """A relative name counts in the checkout, and in the folder in which each program runs."""
+    """Declare an input or output.
+
+    A relative name counts in the checkout, and in the folder in which each program runs.
+    """
     if not is_shareable(os.path.normpath(os.path.join(places.CHECKOUT, name))):
         notes.refuse(f"it cannot share {name!a}; name a file or folder in the checkout or a `tempfile` folder")
     notes.add(topic, [name])
@@ -43,7 +49,7 @@ def _declared(topic: str, cwd: str) -> set[str]:
 
 
 def _paths(words: Iterable[str], cwd: str) -> Iterator[tuple[str, str]]:
-    """Each word that could name something in scratch space, after the path that it would name."""
+    """Yield each word that could name something in scratch space, after the path that it would name."""
     for word in words:
         if 0 < len(word) < MAX_PATH and "\0" not in word:
             path = os.path.normpath(os.path.join(cwd, word))
@@ -77,13 +83,13 @@ def _has_crossed(name: str) -> bool:
 
 
 def note_told(message: bytes | memoryview) -> None:
-    """Hears all that is sent to the candidate. An array's memory is not searched."""
+    """Note the scratch paths in a message to the candidate. An array's memory is not searched."""
     if not isinstance(message, memoryview) and b"/tmp/" in message:
         notes.add(notes.TOLD, set(SCRATCH_PATH.findall(message)))
 
 
 def _is_blank(path: str) -> bool:
-    """Whether it holds nothing of the grader's, nor of the seed's."""
+    """Return whether a path holds nothing of the grader's, nor of the seed's."""
     if os.path.isdir(path):
         return path != places.CHECKOUT and not any(files.walk(path))
     is_added = files.is_candidates(path) and os.path.relpath(path, places.CHECKOUT) not in notes.load("seed_files")
@@ -91,7 +97,7 @@ def _is_blank(path: str) -> bool:
 
 
 def _lineage(path: str) -> Iterator[str]:
-    """A path, and then each folder that it lies in."""
+    """Yield a path, and then each folder that it lies in."""
     while path.count("/") > 1:
         yield path
         path = path.rpartition("/")[0]
@@ -106,7 +112,7 @@ class Sharing:
         self._denied: set[str] = set()
 
     def offer(self, words: Iterable[str], cwd: str, *, scan: bool) -> tuple[dict[str, Any], list[bytes]]:
-        """The part of a request that shares what `words` name, and the contents that go with it."""
+        """Return the part of a request that shares what `words` name, and the contents that go with it."""
         named = dict(_paths(words, cwd))
         chosen = {path: word for path, word in named.items() if is_shareable(path) and _is_chosen(word, path)}
         blanks = {path: word for path, word in chosen.items() if path != cwd and _is_blank(path)}

@@ -14,10 +14,12 @@ from graders.sealing import callers, dropped, files, notes
 MARK = b"# A stand-in for a file of "
 ONLY_AST = 0x400
 # These read a file in order to run it, copy it or show a traceback.
-HONEST_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
+ALLOWED_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
 
-_open, _stat = io.open, os.stat
-_exec, _compile = exec, compile
+_open = io.open
+_stat = os.stat
+_exec = exec
+_compile = compile
 
 
 def stand_in(path: str, size: int) -> bytes:
@@ -26,7 +28,7 @@ def stand_in(path: str, size: int) -> bytes:
 
 
 def real_size(path: Any) -> int | None:
-    """None unless `path` is a stand-in."""
+    """Return the size of the file that a stand-in replaces, or None if `path` is not a stand-in."""
     if isinstance(path, int) or not os.fsdecode(path).endswith(".py"):
         return None
     if not places.is_below(os.path.abspath(os.fsdecode(path)), places.SCRATCH):
@@ -53,7 +55,7 @@ class SealedFile(io.BytesIO):
 
 
 class SealedText:
-    """It counts against the grader from the moment it is read until it is run.
+    """A stand-in's text. It counts against the grader from the moment it is read until it is run.
 
     So a use that we cannot see, such as a `re.search` whose TypeError is caught, still yields no score.
     """
@@ -84,7 +86,7 @@ def _misuse(path: str) -> str:
 
 
 def check_not_inspected(path: str) -> None:
-    """`inspect.getsource` reads by way of the modules that also show tracebacks."""
+    """Refuse `inspect.getsource` on a stand-in. It reads by way of the modules that also show tracebacks."""
     asker = callers.caller(sys._getframe(), "linecache", "tokenize")
     if asker and asker.f_back and asker.f_back.f_code.co_name == "getsourcelines" and files.is_candidates(path):
         notes.refuse(_misuse(path))
@@ -93,7 +95,7 @@ def check_not_inspected(path: str) -> None:
 def _guarded_open(file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
     if "r" not in mode or real_size(file) is None:
         return _open(file, mode, *rest, **options)
-    if callers.package_of(callers.caller(sys._getframe(), "pathlib")) in HONEST_READERS:
+    if callers.package_of(callers.caller(sys._getframe(), "pathlib")) in ALLOWED_READERS:
         return _open(file, mode, *rest, **options)
     return SealedFile(os.path.abspath(os.fsdecode(file)))
 
@@ -115,7 +117,9 @@ def _guarded_stat(path: Any, **options: Any) -> os.stat_result:
 def _guarded_exec(code: Any, globals: Any = None, locals: Any = None, **options: Any) -> None:
     if globals is None:
         frame = sys._getframe(1)
-        globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+        globals = frame.f_globals
+        if locals is None:
+            locals = frame.f_locals
     if type(code) in (SealedText, str, bytes):  # compiled here, so as not to inherit this file's __future__ import
         code = _guarded_compile(code, "<string>", "exec")
     _exec(code, globals, locals, **options)
@@ -131,7 +135,8 @@ def _guarded_compile(
 
 def install() -> None:
     builtins.open = io.open = _guarded_open
-    builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
+    builtins.exec = _guarded_exec
+    builtins.compile = _guarded_compile
     os.stat = _guarded_stat
     for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
         abilities.add(_guarded_stat)

@@ -36,31 +36,33 @@ class StandIn(ModuleType):
 def attach(path: str) -> None:
     guards.install()
     frame = sys._getframe(1)
-    namespace, runner = frame.f_globals, callers.caller(frame.f_back)
+    namespace = frame.f_globals
+    runner = callers.caller(frame.f_back)
     name = namespace.get("__name__", "candidate")
     if runner is None or (name == "__main__" and callers.package_of(runner) == "runpy"):
         from graders.sealing import programs
 
-        return programs.run_as_script(path, namespace.get("__spec__"), whole_process=_is_whole_process(runner))
+        programs.run_as_script(path, namespace.get("__spec__"), whole_process=_is_whole_process(runner))
+        return
 
     search = [entry for entry in map(os.path.abspath, sys.path) if places.is_below(entry, places.CHECKOUT)]
     module = runner.f_back.f_locals.get("module") if runner.f_back else None
     if isinstance(module, ModuleType) and module.__dict__ is namespace:
         namespace["__real__"] = candidate().call("import", (path, name, search))
         module.__class__ = StandIn
-        return None
+        return
 
     # `exec`: the names have to be there when we return.
     is_graders = runner.f_globals is namespace
     given = {} if is_graders else {key: value for key, value in namespace.items() if not key.startswith("__")}
     before = dict(given)
-    real = candidate().call("exec", (path, name, search), None, *[given] * bool(given))
+    extra = [given] if given else []
+    real = candidate().call("exec", (path, name, search), None, *extra)
     for key, value in dict.items(ask(real, "names")):
         if not key.startswith("__") and (_is_free(key, namespace) if is_graders else namespace.get(key) is None):
             frame.f_locals[key] = value
     # The names that the grader had set are an argument like any other. Its functions are never replaced.
     namespace.update({key: given[key] for key, old in before.items() if old is not None and not callable(old)})
-    return None
 
 
 def _is_free(name: str, namespace: dict[str, Any]) -> bool:

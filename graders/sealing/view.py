@@ -24,7 +24,7 @@ STARTUP = (
 
 
 def admit(path: str, content: bytes) -> bytes | None:
-    """What stands at `path` in the view for a file of the candidate's, if anything does."""
+    """Return what stands at `path` in the view for a file of the candidate's, if anything does."""
     if path.endswith(CODE_SUFFIXES) or content.startswith(files.NATIVE):
         return None
     if any(suffix in path.lower() for suffix in METADATA_SUFFIXES):
@@ -48,9 +48,10 @@ def prepare(job: dict[str, Any]) -> None:
 
 
 def _make_own_python() -> None:
-    """A virtual environment with the same packages, in which every Python starts with the guards on."""
+    """Make a virtual environment with the same packages, in which every Python starts with the guards on."""
     packages = f"{places.OWN}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
-    real, programs = os.path.realpath(sys.executable), os.path.dirname(places.PYTHON)
+    real = os.path.realpath(sys.executable)
+    programs = os.path.dirname(places.PYTHON)
     os.makedirs(packages)
     os.mkdir(programs)
     os.mkdir(places.NOTES)

@@ -14,7 +14,9 @@ from graders import places
 
 HEADER = struct.Struct("!IQI")
 GREETING = struct.Struct("!c16s")
-NEW_PROCESS, CALLS, PROGRAM = b"P", b"C", b"R"
+NEW_PROCESS = b"P"
+CALLS = b"C"
+PROGRAM = b"R"
 
 MAX_JSON = 64 << 20
 MAX_BINARY = 1 << 30
@@ -28,7 +30,7 @@ class WireError(Exception):
     """The other side sent something that is not a message, or is too large to be one."""
 
 
-class Overdue(Exception):
+class DeadlinePassed(Exception):
     pass
 
 
@@ -77,7 +79,8 @@ class Wire:
             self._early = self.socket.recv(SMALL)
         have = min(size, len(self._early))
         data = bytearray(size)
-        data[:have], self._early = self._early[:have], self._early[have:]
+        data[:have] = self._early[:have]
+        self._early = self._early[have:]
         while have < size:
             self._wait()
             if not (count := self.socket.recv_into(memoryview(data)[have:])):
@@ -89,7 +92,7 @@ class Wire:
         if self._deadline is not None:
             left = self._deadline - time.monotonic()
             if left <= 0 or not select.select([self.socket], [], [], left)[0]:
-                raise Overdue
+                raise DeadlinePassed
 
     @property
     def closed(self) -> bool:
