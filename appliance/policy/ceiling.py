@@ -23,13 +23,16 @@ def requested(name: str | None, host: HostPolicy | None) -> Policy:
 
 
 def effective(policy: Policy, host: HostPolicy | None) -> Policy:
-    """The default budget is the work's own. A host's `run_budget` bounds it and does not replace it."""
+    """Return the policy narrowed to the host's ceiling.
+
+    The default budget is the work's own. A host's `run_budget` bounds it and does not replace it.
+    """
     met = compare.meet(policy, host.ceiling) if host else policy
     default = policy.default_budget_in_force
     return met if met.default_budget == default else met.having(default_budget=default)
 
 
 def grant(policy: Policy, role: Role, host: HostPolicy | None) -> Grant:
-    """`policy` is already effective."""
+    """Return a role's grant under a policy that is already effective."""
     ceiling = host.envelope(role) if host else None
     return Grant(role, policy.envelope(role), ceiling, policy.run_budget, policy.default_budget)

@@ -19,7 +19,7 @@ NOT_LIMITS = (*PLACES, "checkpoints_to", "metrics_port")
 
 
 @dataclass(frozen=True)
-class Change:
+class PolicyChange:
     key: str
     direction: Literal["wider", "narrower"]
     before: Any
@@ -35,7 +35,7 @@ class Change:
 
 
 def meet(first: M, second: M) -> M:
-    """What both permit."""
+    """Return the policy that permits only what both do."""
     return type(first).model_construct(
         **{name: _meet(name, getattr(first, name), getattr(second, name)) for name in type(first).model_fields}
     )
@@ -64,7 +64,7 @@ def _width(value: Any) -> float:
 
 
 def _overlap(a: Any, b: Any) -> list[Any]:
-    """The rules that permit exactly what both of these do."""
+    """Return the rules that permit exactly what both of these do."""
     if isinstance(a, Destination):
         shared = globs.intersect(a.host, b.host) if a.port == b.port else []
         return [a.model_copy(update={"host": host, "private": a.private and b.private}) for host in shared]
@@ -82,7 +82,7 @@ def _overlap(a: Any, b: Any) -> list[Any]:
 
 
 def _name(rule: Any) -> str:
-    """What a rule's pattern is matched against. A folder or an approver may overlap any other."""
+    """Return what a rule's pattern is matched against. A folder or an approver may overlap any other."""
     if isinstance(rule, Destination):
         return rule.host
     if isinstance(rule, Package):
@@ -104,26 +104,28 @@ class _Rules:
                 self._exact[name].append(at)
 
     def above(self, rule: Any) -> list[Any]:
-        """Those whose names match all that its name does, in their order."""
+        """Return the rules whose names match all that `rule`'s name does, in their order."""
         name = _name(rule)
         found = [at for at, pattern in self._patterns if globs.matches(pattern, name)]
         return [self._rules[at] for at in sorted(found + self._exact.get(name, []))]
 
     def near(self, rule: Any) -> Sequence[Any]:
-        """Those that may overlap it."""
+        """Return the rules that may overlap `rule`."""
         return self._rules if "*" in _name(rule) else self.above(rule)
 
     def cover(self, rule: Any, besides: Any = None) -> bool:
         return any(_overlap(rule, each) == [rule] for each in self.above(rule) if each is not besides)
 
 
-def changes(before: Policy, after: Policy) -> list[Change]:
+def changes(before: Policy, after: Policy) -> list[PolicyChange]:
     return list(_changes("", before, after))
 
 
-def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Change]:
+def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[PolicyChange]:
     for name in type(after).model_fields:
-        key, old, new = prefix + name, getattr(before, name), getattr(after, name)
+        key = prefix + name
+        old = getattr(before, name)
+        new = getattr(after, name)
         if old == new:
             continue
         if isinstance(new, BaseModel) and name not in PLACES:
@@ -131,14 +133,14 @@ def _changes(prefix: str, before: BaseModel, after: BaseModel) -> Iterator[Chang
             continue
         old_text, new_text = (_as_written(side, name) for side in (before, after))
         if isinstance(new, tuple | dict) and name not in PLACES:
-            yield from (Change(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
-            yield from (Change(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
+            yield from (PolicyChange(f"{key}[]", "wider", None, text) for text in _beyond(new, new_text, old))
+            yield from (PolicyChange(f"{key}[]", "narrower", text, None) for text in _beyond(old, old_text, new))
         else:
-            yield Change(key, "wider" if _is_wider(name, old, new) else "narrower", old_text, new_text)
+            yield PolicyChange(key, "wider" if _is_wider(name, old, new) else "narrower", old_text, new_text)
 
 
 def _as_written(model: BaseModel, name: str) -> Any:
-    """A field that has its default may be left out of the dump."""
+    """Return a field as a file would have it. One that has its default may be left out of the dump."""
     return model.model_dump(mode="json", include={name}).get(name, getattr(model, name))
 
 
@@ -155,8 +157,10 @@ def _is_wider(name: str, old: Any, new: Any) -> bool:
 
 
 def _beyond(rules: Any, texts: Any, others: Any) -> list[Any]:
-    """The written form of each of `rules` that `others` do not cover."""
+    """Return the written form of each of `rules` that `others` do not cover."""
     if isinstance(rules, dict):
-        rules, texts, others = list(rules.values()), [{k: v} for k, v in texts.items()], list(others.values())
+        rules = list(rules.values())
+        texts = [{k: v} for k, v in texts.items()]
+        others = list(others.values())
     known = _Rules(others)
     return [text for rule, text in zip(rules, texts, strict=True) if not known.cover(rule)]

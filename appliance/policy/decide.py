@@ -42,7 +42,7 @@ class Grant:
         return self._decide(what, "models.provider_tools", name, lambda e: _matching(e.models.provider_tools, name))
 
     def host(self, host: str, port: int, *, private: bool = False) -> Verdict:
-        """`host` is canonical. Ask again with `private` once it is known to be a non-public address."""
+        """Decide on a canonical host name. Ask again with `private` once it is known to be a non-public address."""
         line = {"host": host, "port": port} | ({"private": True} if private else {})
         return self._decide(
             f"{host}:{port}" + (", a non-public address," if private else ""),
@@ -56,7 +56,7 @@ class Grant:
         )
 
     def package(self, name: str) -> Verdict:
-        """Whether any release of it may be had."""
+        """Decide whether any release of a package may be installed."""
         return self._decide(
             f"package {name}", "packages", name, lambda e: _matching([p.name for p in e.packages], name)
         )
@@ -66,7 +66,7 @@ class Grant:
 
     @cached_property
     def _models(self) -> Callable[[str], Verdict]:
-        """Every call asks, and nearly always about the same model."""
+        """Return a cached decider: every call asks, and nearly always about the same model."""
 
         def decide(name: str) -> Verdict:
             return self._decide(f"model {name}", "models.allow", name, lambda e: _matching(e.models.allow, name))
@@ -75,7 +75,9 @@ class Grant:
 
     @cached_property
     def _packages(self) -> Callable[[str], list[Package]]:
-        """A lock file has hundreds of rules, and a project's page thousands of files."""
+        """Return a cached look-up of a package's rules: a lock file has hundreds, and a project's page thousands of
+        files.
+        """
         return lru_cache(1)(lambda name: [rule for rule in self.envelope.packages if globs.matches(rule.name, name)])
 
     def _decide(self, what: str, key: str, line: Any, rules: Callable[[Envelope], Iterable[Any]]) -> Verdict:

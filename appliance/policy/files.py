@@ -22,7 +22,7 @@ MAX_LOCKS = 16
 
 
 def load(name: str) -> Policy:
-    """`name` is a preset or a path."""
+    """Load a preset, or the policy file at a path."""
     document = _read(_locate(name, Path()), ())
     for key in HOST_ONLY:
         if key in document.data:
@@ -58,7 +58,7 @@ def _within(document: Document, max_entries: int, max_characters: int) -> Docume
 
 
 def _size(value: Any) -> tuple[int, int]:
-    """Of a policy as it is written: the entries in its lists, and the characters in those that have a `*`."""
+    """Count the entries in a written policy's lists, and the characters in those that have a `*`."""
     if isinstance(value, str):
         return 0, len(value) if "*" in value else 0
     if isinstance(value, dict):
@@ -113,7 +113,7 @@ def _expand(entry: Any, folder: Path) -> list[Any]:
 
 
 def schema() -> dict[str, Any]:
-    """For a file, which gives only what differs from the policy that it extends."""
+    """Return the JSON Schema of a policy file, which gives only what differs from the policy that it extends."""
     full = HostPolicy.model_json_schema()
     parts = full["$defs"]
     for partial in (full, parts["Envelope"], parts["GradingEnvelope"], parts["GraderEnvelope"], parts["Limits"]):

@@ -13,11 +13,12 @@ def check(pattern: str) -> str:
 
 
 def matches(pattern: str, text: str) -> bool:
-    """Given another pattern as `text`, this tells whether `pattern` matches all that it does."""
+    """Return whether `pattern` matches `text`. If `text` is a pattern too, whether it matches all that `text` does."""
     if "*" not in pattern:
         return pattern == text
     first, *middle, last = pattern.split("*")
-    position, end = len(first), len(text) - len(last)
+    position = len(first)
+    end = len(text) - len(last)
     if position > end or not text.startswith(first) or not text.endswith(last):
         return False
     for part in middle:
@@ -29,14 +30,14 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def _ends_agree(first: str, second: str) -> bool:
-    """Two patterns with `*` have a text in common exactly when their fixed beginnings and endings do."""
+    """Return whether two patterns with `*` share a match, which depends only on their fixed beginnings and endings."""
     heads = sorted((first.partition("*")[0], second.partition("*")[0]), key=len)
     tails = sorted((first.rpartition("*")[2], second.rpartition("*")[2]), key=len)
     return heads[1].startswith(heads[0]) and tails[1].endswith(tails[0])
 
 
 def intersect(first: str, second: str) -> list[str]:
-    """Patterns that together match exactly the texts that both of these match."""
+    """Return patterns that together match exactly the texts that both of these match."""
     if "*" not in first:
         return [first] if matches(second, first) else []
     if "*" not in second:

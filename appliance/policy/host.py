@@ -96,13 +96,14 @@ class HostPolicy(Policy):
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
-        names, keys = {each.name for each in self.approvers}, {each.key.split()[1] for each in self.approvers}
+        names = {each.name for each in self.approvers}
+        keys = {each.key.split()[1] for each in self.approvers}
         if self.approvals > max(1, min(len(names), len(keys))):
             raise ValueError(f"approvals is {self.approvals}, and fewer different approvers are listed")
         return self
 
     def may_mount(self, folder: Path) -> bool:
-        """`folder` is already resolved."""
+        """Return whether tasks may mount a folder, whose path is already resolved."""
         return any(folder.is_relative_to(Path(allowed).resolve()) for allowed in self.mounts)
 
     @cached_property

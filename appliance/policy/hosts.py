@@ -16,7 +16,7 @@ ALSO_PRIVATE = [ip_network(block) for block in ("192.0.0.0/24", "192.88.99.0/24"
 
 
 def literal(host: str) -> Address | None:
-    """The address that `host` spells, in any form that a C library accepts: `127.1`, `0x7f000001`, `[::1]`."""
+    """Return the address that `host` spells, in any form that a C library accepts: `127.1`, `0x7f000001`, `[::1]`."""
     with suppress(ValueError):
         address = IPv6Address(IPv6Address(host.removeprefix("[").removesuffix("]")).packed)
         return address.ipv4_mapped or address
@@ -46,7 +46,10 @@ def canonical_pattern(pattern: str) -> str:
 
 
 def is_public(address: Address, own: Container[Address] = ()) -> bool:
-    """`own` are this host's addresses, which are never public whatever their range."""
+    """Return whether an address is public.
+
+    `own` are this host's addresses, which are never public whatever their range.
+    """
     if isinstance(address, IPv6Address):
         if address.ipv4_mapped or address in NAT64:
             return is_public(IPv4Address(address.packed[12:]), own)

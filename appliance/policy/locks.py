@@ -14,7 +14,10 @@ SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
 
 
 def read(path: Path) -> list[dict[str, Any]]:
-    """Reads requirements files, `pylock.toml`, `uv.lock` and `poetry.lock`. Raises: OSError, ValueError."""
+    """Return the pins in a requirements file, `pylock.toml`, `uv.lock` and `poetry.lock`.
+
+    Raises: OSError, ValueError.
+    """
     text = documents.read_bytes(path, MAX_BYTES).decode("utf-8-sig").replace("\r\n", "\n")
     if path.suffix == ".toml" or path.name in ("uv.lock", "poetry.lock"):
         try:

@@ -48,7 +48,7 @@ class Budget(Model):
     tokens: int | None = Field(None, ge=0, le=10**15)
 
     def as_text(self) -> str:
-        """Empty if there is no limit."""
+        """Describe the budget, or return an empty string if there is no limit."""
         amounts = [] if self.usd is None else [f"${self.usd:g}"]
         if self.tokens is not None:
             amounts.append(f"{self.tokens:,} tokens")
@@ -184,8 +184,9 @@ class Policy(Model):
 
     @property
     def default_budget_in_force(self) -> DefaultBudget:
-        """Empty if this policy names a budget that takes its place."""
-        default, for_one_agent = self.default_budget.usd, self.harness.models.budget.usd
+        """Return the default budget, or an empty one if this policy names a budget that takes its place."""
+        default = self.default_budget.usd
+        for_one_agent = self.harness.models.budget.usd
         if default is None or self.run_budget.usd is not None:
             return DefaultBudget()
         if for_one_agent is not None and for_one_agent >= default:
@@ -194,11 +195,11 @@ class Policy(Model):
 
     @property
     def work_usd(self) -> float | None:
-        """The most that one piece of work may spend. Ask it of an effective policy."""
+        """Return the most that one piece of work may spend. Ask it of an effective policy."""
         return min((usd for usd in (self.run_budget.usd, self.default_budget.usd) if usd is not None), default=None)
 
     def budget_notice(self) -> str | None:
-        """What to tell a person who starts work under this effective policy."""
+        """Return what to tell a person who starts work under this effective policy."""
         scopes = {
             "this work": Budget(usd=self.work_usd, tokens=self.run_budget.tokens),
             "each agent": self.harness.models.budget,
@@ -212,7 +213,7 @@ class Policy(Model):
         return f"Budget: {'; '.join(parts)}. To change it, set `run_budget: {{usd: N}}` in a policy."
 
     def having(self, **parts: Model) -> "Policy":
-        """`model_copy` would carry the old digest along."""
+        """Return a copy with these parts replaced. `model_copy` would carry the old digest along."""
         return Policy(**{name: getattr(self, name) for name in Policy.model_fields} | parts)
 
     @cached_property

@@ -15,7 +15,7 @@ NUMBER = r"\d{1,18}(?:\.\d{1,9})?"
 
 
 def parse_size(value: object) -> int:
-    """As in Docker, `2g` is 2 GiB. `2GB` is decimal, and a bare number is bytes."""
+    """Parse a size into bytes. As in Docker, `2g` is 2 GiB. `2GB` is decimal, and a bare number is bytes."""
     match = re.fullmatch(rf"({NUMBER})\s*([a-z]*)", str(value).strip().lower())
     if not match or match[2] not in SIZES:
         raise ValueError(f"{value!r} is not a size; write it like 512MiB, 2g or 1.5GB")
@@ -27,7 +27,7 @@ def format_size(size: int) -> str:
 
 
 def parse_duration(value: object) -> int:
-    """A bare number is seconds."""
+    """Parse a duration into seconds. A bare number is seconds."""
     text = "".join(str(value).lower().split())
     for spelling, letter in SPELLINGS.items():
         text = re.sub(spelling, letter, text)
