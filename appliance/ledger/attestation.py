@@ -41,7 +41,7 @@ class Attestation:
         return b64encode(key.sign(self.signed_bytes)).decode()
 
     def bundle(self, key: Ed25519PrivateKey) -> dict[str, str]:
-        """A receipt's files, by name."""
+        """Return a receipt's files, by name."""
         sigstore = {
             "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
             "verificationMaterial": {

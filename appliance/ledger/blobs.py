@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-MIN_CHUNK, MAX_CHUNK = 2 << 10, 256 << 10
+MIN_CHUNK = 2 << 10
+MAX_CHUNK = 256 << 10
 BOUNDARY = re.compile(rb"\}\s*[,\]]")
 CHUNKS_PER_QUERY = 64
 CHUNK_ID = struct.Struct("<Q")
@@ -23,7 +24,8 @@ LANDMARK = slice(48 << 10, 49 << 10)
 REMEMBERED_BYTES = 8 << 20
 QUICK_BYTES = 256 << 10
 """The most that is hashed and compressed on the event loop."""
-SLICE_BYTES, SLICE_ROWS = 1 << 20, 256
+SLICE_BYTES = 1 << 20
+SLICE_ROWS = 256
 """The most of a large body that is written or deleted in one step."""
 
 
@@ -41,7 +43,7 @@ class Kept:
     size: int
     ids: list[int]
     is_stored: bool = True
-    """If not, only its digest is known."""
+    """Whether its chunks were stored. If not, only its digest is known."""
 
     def __len__(self) -> int:
         return self.size
@@ -76,7 +78,7 @@ def sha256(content: bytes) -> str:
 
 
 def outline(content: bytes) -> tuple[str, list[Piece]]:
-    """Its digest, and its chunks."""
+    """Return the content's digest and its chunks."""
     pieces = []
     start = 0
     for chunk in split(content):
@@ -86,7 +88,7 @@ def outline(content: bytes) -> tuple[str, list[Piece]]:
 
 
 def is_quick_to_store(database: sqlite3.Connection, content: bytes) -> bool:
-    """Whether it is small, or adds little to a conversation that was stored a moment ago."""
+    """Return whether the content is small, or adds little to a conversation that was stored a moment ago."""
     if len(content) <= QUICK_BYTES:
         return True
     marks, _ = _known_start(database, content)
@@ -100,10 +102,13 @@ def store(database: sqlite3.Connection, content: bytes | Kept) -> str:
         return content.digest
     marks, ids = _known_start(database, content)
     end, total = (marks[-1].end, marks[-1].hash.copy()) if marks else (0, hashlib.sha256())
-    for chunk in (chunks := list(split(content, end))):
+    chunks = list(split(content, end))
+    for chunk in chunks:
         total.update(chunk)
-        marks.append(Mark(end := end + len(chunk), total.copy()))
-    if _ids_of(database, digest := total.hexdigest()) is None:
+        end += len(chunk)
+        marks.append(Mark(end, total.copy()))
+    digest = total.hexdigest()
+    if _ids_of(database, digest) is None:
         batches = (chunks[at : at + CHUNKS_PER_QUERY] for at in range(0, len(chunks), CHUNKS_PER_QUERY))
         ids += b"".join(CHUNK_ID.pack(each) for batch in batches for each in _store_chunks(database, batch))
         database.execute("INSERT INTO blobs VALUES (?, ?)", (digest, _compress(ids)))
@@ -113,14 +118,17 @@ def store(database: sqlite3.Connection, content: bytes | Kept) -> str:
 
 def _remember(stored: Stored) -> None:
     if LANDMARK.stop <= len(stored.content) <= REMEMBERED_BYTES // 4:
-        _remembered.pop(landmark := stored.content[LANDMARK], None)
+        landmark = stored.content[LANDMARK]
+        _remembered.pop(landmark, None)
         _remembered[landmark] = stored
         while sum(len(each.content) for each in _remembered.values()) > REMEMBERED_BYTES:
             del _remembered[next(iter(_remembered))]
 
 
 def _known_start(database: sqlite3.Connection, content: bytes) -> tuple[list[Mark], bytes]:
-    """The chunks that `content` begins with and that were stored a moment ago, so they need no hashing or search."""
+    """Return the chunks that `content` begins with and that were stored a moment ago, so they need no hashing or
+    search.
+    """
     last = _remembered.get(content[LANDMARK])
     if not last or _ids_of(database, last.marks[-1].hash.hexdigest()) != last.ids:  # it may have been rolled back
         return [], b""
@@ -162,7 +170,7 @@ def compress_each(chunks: list[bytes]) -> list[bytes]:
 
 
 def _compress(data: bytes | memoryview) -> bytes:
-    """Setting up zlib's usual tables takes longer than compressing a small chunk does."""
+    """Compress with tables sized to the data. Setting up zlib's usual ones takes longer than a small chunk does."""
     bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
     compressor = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
     return compressor.compress(data) + compressor.flush()

@@ -46,7 +46,7 @@ def export_lines(folder: Path, with_bodies: bool) -> Iterator[bytes]:
 
 
 def unused(folder: Path) -> Iterator[tuple[list[str], list[int]]]:
-    """In slices: the blobs that no event needs, and after all of those, the chunks that the other blobs do not."""
+    """Yield, in slices, the blobs that no event needs, and then the chunks that no remaining blob needs."""
     with snapshot(folder) as ledger:
         database = ledger.database
         used = {digest for (digest,) in database.execute("SELECT digest FROM blob_uses")}
@@ -63,5 +63,6 @@ def unused(folder: Path) -> Iterator[tuple[list[str], list[int]]]:
         size += length
         if size >= blobs.SLICE_BYTES or len(ids) == blobs.SLICE_ROWS:
             yield [], ids
-            ids, size = [], 0
+            ids = []
+            size = 0
     yield [], ids

@@ -25,7 +25,7 @@ class Checkpoint:
 
     @classmethod
     def claimed(cls, note: str) -> "Checkpoint":
-        """What a note says, whoever signed it. Raises: ValueError."""
+        """Return what a note says, whoever signed it. Raises: ValueError."""
         if not (body := BODY.fullmatch(note.partition("\n\n")[0] + "\n")):
             raise ValueError("it is not a checkpoint")
         return cls(body[1], int(body[2]), b64decode(body[3]))
@@ -33,7 +33,8 @@ class Checkpoint:
     @classmethod
     def open(cls, note: str, key: Ed25519PublicKey) -> "Checkpoint":
         """Raises: ValueError, unless `key` signed it. Other signatures, such as a witness's, are passed over."""
-        claim, (text, _, signatures) = cls.claimed(note), note.partition("\n\n")
+        claim = cls.claimed(note)
+        text, _, signatures = note.partition("\n\n")
         for line in signatures.splitlines():
             with suppress(ValueError, InvalidSignature):
                 signature = b64decode(line.removeprefix(f"— {claim.origin} "), validate=True)

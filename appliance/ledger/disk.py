@@ -33,11 +33,11 @@ class Disk:
         return self._thread.submit(os.fdatasync, self._log)
 
     def copy_log(self) -> Future[None]:
-        """SQLite calls this a checkpoint. The next transaction to begin then starts the log again."""
+        """Copy the write-ahead log into the database. The next transaction to begin then starts the log again."""
         self._copy_at = os.fstat(self._log).st_size + LOG_BYTES  # in case a long read keeps it from starting again
-        return self._thread.submit(self._checkpoint)
+        return self._thread.submit(self._copy_log_to_database)
 
-    def _checkpoint(self) -> None:
+    def _copy_log_to_database(self) -> None:
         self._database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ Omitted = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 """A field that is left out of the event when it is None."""
 
 MODELS: dict[str, type["Event"]] = {}
-"""By type. The ledger takes no other event."""
+"""Every event model, by its type. The ledger takes no other event."""
 
 
 class Event(Model):
@@ -59,7 +59,9 @@ class KeyRotated(Event):
 
 
 class BlobsPurged(Event):
-    """Those of the thing `id`, those from `before` a time, or those of a piece of `work` in a range of events."""
+    """Blobs were purged: those of the thing `id`, those from `before` a time, or those of a piece of `work` in a range
+    of events.
+    """
 
     TYPE = "blobs.purged"
     VERSION = 2

@@ -19,14 +19,15 @@ Part = tuple[str, bytes]
 
 
 def parts(ledger: Reader, *, bodies: bool) -> Iterator[Part]:
-    """The checkpoint comes last, so an export that was cut short does not verify."""
+    """Yield the pieces of an export. The checkpoint comes last, so an export that was cut short does not verify."""
     lines = ledger.signed_lines()
     while batch := list(islice(lines, 1000)):
         yield EVENTS, b"\n".join(batch) + b"\n"
     yield PUBLIC_KEY, ledger.public_key().encode()
-    for row in ledger.rows("SELECT DISTINCT digest FROM blob_uses") if bodies else ():
-        if (content := ledger.blob(row["digest"])) is not None:
-            yield f"{BLOBS}/{row['digest']}", content
+    if bodies:
+        for row in ledger.rows("SELECT DISTINCT digest FROM blob_uses"):
+            if (content := ledger.blob(row["digest"])) is not None:
+                yield f"{BLOBS}/{row['digest']}", content
     if bodies and _keeps_bodies(ledger):
         for row in ledger.rows("SELECT content FROM texts ORDER BY seq"):
             yield f"{TEXTS}/{blobs.sha256(row['content'])}", row["content"]
@@ -34,12 +35,15 @@ def parts(ledger: Reader, *, bodies: bool) -> Iterator[Part]:
 
 
 def _keeps_bodies(ledger: Reader) -> bool:
-    """Under `bodies: digests` work still needs its prompts and messages, but they do not leave the host."""
+    """Return whether texts may be exported.
+
+    Under `bodies: digests` work still needs them, but they stay on the host.
+    """
     return bool(json.loads(ledger.setting("host-policy") or "{}").get("bodies") != "digests")
 
 
 def write(pieces: Iterable[Part], folder: Path, *, bodies: bool) -> int:
-    """Returns the number of events."""
+    """Return the number of events."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not an empty folder; an export never overwrites evidence")
     folder.mkdir(0o700, parents=True, exist_ok=True)

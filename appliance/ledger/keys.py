@@ -11,7 +11,8 @@ from appliance.home import write_private
 PEM = serialization.Encoding.PEM
 
 
-CURRENT, NEXT = "appliance.key", "next.key"
+CURRENT = "appliance.key"
+NEXT = "next.key"
 
 
 def create(path: Path) -> Ed25519PrivateKey:
@@ -21,7 +22,7 @@ def create(path: Path) -> Ed25519PrivateKey:
 
 
 def signing_key(folder: Path, public: str | None, *, or_new: bool = False) -> Ed25519PrivateKey:
-    """The key whose `public` half the ledger names, if it names one. This finishes a rotation."""
+    """Return the key whose `public` half the ledger names, if it names one. This finishes a rotation."""
     for path in filter(Path.exists, (folder / CURRENT, folder / NEXT)):
         key = serialization.load_pem_private_key(path.read_bytes(), None)
         if isinstance(key, Ed25519PrivateKey) and public in (None, to_pem(key.public_key())):
@@ -33,7 +34,7 @@ def signing_key(folder: Path, public: str | None, *, or_new: bool = False) -> Ed
 
 
 def handover(previous_event: str | None, successor: str) -> bytes:
-    """What an outgoing key signs. It cannot be taken for a checkpoint or a receipt."""
+    """Return the message that an outgoing key signs. It cannot be taken for a checkpoint or a receipt."""
     return f"sandbox-appliance key rotation\n{previous_event}\n{successor}".encode()
 
 

@@ -19,7 +19,8 @@ class Tree:
         """The roots of the perfect subtrees, largest first: one for each bit set in `size`."""
 
     def add(self, hashed_leaf: bytes) -> None:
-        node, carries = hashed_leaf, self.size
+        node = hashed_leaf
+        carries = self.size
         while carries & 1:
             node = _node(self.peaks.pop(), node)
             carries >>= 1

@@ -41,7 +41,7 @@ def begin_reading(path: Path, options: str = "mode=ro") -> sqlite3.Connection:
 
 
 def where(conditions: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    """A WHERE clause from those conditions whose parameter is not None."""
+    """Return a WHERE clause from those conditions whose parameter is not None."""
     given = {condition: value for condition, value in conditions.items() if value is not None}
     return " WHERE " + (" AND ".join(given) or "1"), list(given.values())
 
@@ -52,7 +52,7 @@ class Reader:
 
     @classmethod
     def snapshot(cls, folder: Path) -> Self:
-        """The ledger as it stands now, however much is appended while it is read."""
+        """Open the ledger as it stands now, however much is appended while it is read."""
         path = folder / DATABASE
         if not path.exists():
             raise Failure(f"there is no ledger in {folder.parent} yet; `appliance start` makes one")
@@ -78,7 +78,7 @@ class Reader:
         return value
 
     def checkpoint(self) -> str:
-        """A commit can be read just before it is durable. If a crash undid it, it would look like a fork."""
+        """Return the latest checkpoint, after syncing it: if a crash undid it, it would look like a fork."""
         note = self._head()
         path = self.value("SELECT file FROM pragma_database_list WHERE name = 'main'")
         with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as log:
@@ -118,7 +118,7 @@ class Reader:
         return (texts.restored_line(line, content) for _, line, content in found)
 
     def page(self, *, run: str | None, kind: str | None, after: int, until: int) -> tuple[bytes, int]:
-        """The first MiB or so of `lines`, each with its newline, and the position to go on from."""
+        """Return the first MiB or so of `lines`, each with its newline, and the position to go on from."""
         page = bytearray()
         with closing(self._numbered(run, kind, None, after, until)) as lines:
             for seq, line, content in lines:
@@ -139,15 +139,15 @@ class Reader:
         return map(json.loads, self.lines(**filters))
 
     def blob(self, digest: str) -> bytes | None:
-        """None once it has been purged."""
+        """Return a blob, or None once it has been purged."""
         return blobs.load(self.database, digest)
 
     def blobs_of(self, subject: str) -> dict[str, bytes]:
-        """The bodies or logs of the thing with this id that have not been purged."""
+        """Return the bodies or logs of the thing with this id that have not been purged."""
         return {name: self.blob(digest) or b"" for name, digest in self.digests_of(subject).items()}
 
     def digests_of(self, subject: str, until: int | None = None) -> dict[str, str]:
-        """Those of `blobs_of`, up to the event `until`."""
+        """Return the digests of `blobs_of`, up to the event `until`."""
         clause, parameters = where({"subject = ?": subject, "seq <= ?": until})
         return dict(self.database.execute(f"SELECT name, digest FROM blob_uses{clause} ORDER BY seq", parameters))
 

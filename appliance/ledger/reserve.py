@@ -1,11 +1,12 @@
-"""Disk space held back, so that work in hand can still be recorded when the disk fills."""
+"""Disk space held back, so that work in progress can still be recorded when the disk fills."""
 
 import os
 from pathlib import Path
 
 from sandbox.space import HOST_RESERVE
 
-RESERVE_BYTES, STEP_BYTES = 32 << 20, 1 << 20
+RESERVE_BYTES = 32 << 20
+STEP_BYTES = 1 << 20
 
 
 class Reserve:
@@ -18,7 +19,7 @@ class Reserve:
         return space.f_bavail * space.f_frsize
 
     def has_room(self) -> bool:
-        """Whether new work may begin. If so, the reserve is whole again."""
+        """Return whether new work may begin. If so, the reserve is whole again."""
         if self.free_bytes() < HOST_RESERVE + RESERVE_BYTES - self._held:
             return False
         if self._held < RESERVE_BYTES:
@@ -31,7 +32,7 @@ class Reserve:
         return True
 
     def spend(self) -> bool:
-        """Free a little, because whatever filled the disk may take what is freed. False once none is left."""
+        """Free one step of the reserve, as whatever filled the disk may take it. Return False once none is left."""
         if not self._held or not self._path.exists():
             return False
         self._held = max(0, self._held - STEP_BYTES)

@@ -41,12 +41,12 @@ def attestation(revision: Mapping[str, Any]) -> Attestation:
 @dataclass(frozen=True)
 class Quorum:
     names: Mapping[str, str]
-    """By key. One person may have several keys, and counts once."""
+    """Approvers' names by key. One person may have several keys, and counts once."""
     needed: int
 
     @classmethod
     def of(cls, database: sqlite3.Connection, swarm: str) -> Self:
-        """The host policy's approvers or, if it lists none, whoever created the swarm."""
+        """Return the host policy's approvers or, if it lists none, whoever created the swarm."""
         found = database.execute("SELECT value FROM settings WHERE name = 'host-policy'").fetchall()
         host = json.loads(found[0][0]) if found else {}
         [(owner,)] = database.execute("SELECT owner FROM swarms WHERE id = ?", (swarm,))
@@ -72,8 +72,9 @@ def check_checkpoint(database: sqlite3.Connection, note: str, frontier: int) -> 
 
 
 def check(database: sqlite3.Connection, swarm: str, revision: Mapping[str, Any]) -> None:
-    """`database` has the query tables as they are just before it. Raises: ValueError."""
-    statement, quorum = revision["statement"], Quorum.of(database, swarm)
+    """Check a Revision. `database` has the query tables as they are just before it. Raises: ValueError."""
+    statement = revision["statement"]
+    quorum = Quorum.of(database, swarm)
     # 1.
     [parent] = database.execute("SELECT revision, statement FROM swarms WHERE id = ?", (swarm,))
     if (revision["id"], revision["digest"], swarm) != (name(statement), digest(statement), statement["swarm"]):

@@ -18,7 +18,7 @@ class Untrusted(Exception):
 
 
 def split_notes(text: str) -> list[str]:
-    """One checkpoint, or a file that many were appended to."""
+    """Split a file of one or more checkpoints into its notes."""
     return re.split(r"(?<=\n)(?=\S+\n[0-9]+\n\S+\n\n)", text.lstrip())
 
 
@@ -53,8 +53,12 @@ class Signer:
         return _normal(key) in self.chain
 
     def after(self, event: Mapping[str, Any], tree: merkle.Tree) -> Self:
-        """`event` is one of CHANGES, and `tree` holds all before it. Raises: Untrusted."""
-        data, key = event["data"], _normal(event["data"]["key"])
+        """Return the signer after `event`.
+
+        `event` is one of CHANGES, and `tree` holds all before it. Raises: Untrusted.
+        """
+        data = event["data"]
+        key = _normal(event["data"]["key"])
         if event["type"] == "key.rotated":
             try:
                 endorsement = bytes.fromhex(data["endorsement"])

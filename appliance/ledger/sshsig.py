@@ -8,8 +8,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 NAMESPACE = "revision@sandbox-appliance"
-"""It is signed too, so a signature for Git or for a login cannot pass for one of these."""
-BEGIN, END = "-----BEGIN SSH SIGNATURE-----", "-----END SSH SIGNATURE-----"
+"""The namespace is signed too, so a signature for Git or for a login cannot pass for one of these."""
+BEGIN = "-----BEGIN SSH SIGNATURE-----"
+END = "-----END SSH SIGNATURE-----"
 _KEY = slice(33, 65)  # past the magic, the version, and the key's length, type and length again
 
 
@@ -32,10 +33,14 @@ def sign(key: Ed25519PrivateKey, message: bytes) -> str:
 
 
 def signer(signature: str, message: bytes) -> str:
-    """The key that made it, as `ssh-ed25519 AAAA...`. Raises: ValueError, unless it is a signature of `message`."""
+    """Return the key that made it, as `ssh-ed25519 AAAA...`.
+
+    Raises: ValueError, unless it is a signature of `message`.
+    """
     try:
         blob = b64decode(signature.strip().removeprefix(BEGIN).removesuffix(END))
-        public, value = blob[_KEY], blob[-64:]
+        public = blob[_KEY]
+        value = blob[-64:]
         if blob != _blob(public, value):  # every other byte is fixed, so there is nothing to parse
             raise ValueError
         Ed25519PublicKey.from_public_bytes(public).verify(value, _signed(message))

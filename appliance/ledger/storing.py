@@ -6,7 +6,7 @@ A sweep works from a snapshot, so it spares whatever has been stored, or is bein
 import asyncio
 import sqlite3
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,21 +25,34 @@ class Storage:
         self._folder = folder
         self._database = database
         self._write = write
-        self._in_hand = weakref.WeakSet[Kept]()
+        self._being_stored = weakref.WeakSet[Kept]()
         self._sweeping = asyncio.Lock()
         self._spared: tuple[set[str], set[int]] | None = None
 
-    def store(self, content: bytes | Kept) -> str:
+    def _store(self, content: bytes | Kept) -> str:
         digest = blobs.store(self._database, content)
         if self._spared:
             self._spared[0].add(digest)
             self._spared[1].update(blobs.chunks_of(self._database, digest))
         return digest
 
+    def store_all(self, contents: Mapping[str, bytes | Kept], *, keep_bodies: bool) -> dict[str, dict[str, str]]:
+        """Store an event's blobs. Return its `blobs` field, and its `digests` if some are not kept."""
+        stored = {}
+        dropped = {}
+        for name, content in contents.items():
+            if isinstance(content, Kept) and not (keep_bodies and content.is_stored):
+                dropped[name] = content.digest
+            elif isinstance(content, bytes) and not keep_bodies:
+                dropped[name] = blobs.sha256(content)
+            else:
+                stored[name] = self._store(content)
+        return {"blobs": stored, "digests": dropped} if dropped else {"blobs": stored}
+
     async def keep(self, content: bytes) -> Kept:
         digest, pieces = await workers.run(blobs.outline, content)
         kept = Kept(digest, len(content), [0] * len(pieces))
-        self._in_hand.add(kept)
+        self._being_stored.add(kept)
         for batch in _slices(pieces):
             await self._keep_slice(content, pieces, batch, kept)
         return kept
@@ -72,13 +85,15 @@ class Storage:
         async with self._sweeping:
             while purged := self._database.execute(PURGED_TEXTS, (SLICE_ROWS,)).fetchall():
                 await self._write(partial(_delete_texts, purged))
-            digests, ids = self._spared = set[str](), set[int]()
+            digests: set[str] = set()
+            ids: set[int] = set()
+            self._spared = digests, ids
             try:
                 await self._write(lambda _: None)  # so that the snapshot has all that was stored before now
                 async with workers.stream(bodies.unused, self._folder, limits=workers.BULK) as batches:
                     async for dead_blobs, dead_chunks in batches:
-                        in_hand = (kept.ids for kept in self._in_hand)
-                        unwanted = (set(dead_chunks) - ids).difference(*in_hand)
+                        being_stored = (kept.ids for kept in self._being_stored)
+                        unwanted = (set(dead_chunks) - ids).difference(*being_stored)
                         await self._write(partial(blobs.delete, set(dead_blobs) - digests, unwanted))
             finally:
                 self._spared = None

@@ -11,7 +11,7 @@ from typing import Any
 
 WITHHELD = "[withheld]"
 EVENTS = "events LEFT JOIN texts USING (seq)"
-"""For a query that selects `line` and `content`."""
+"""The FROM clause of a query that selects `line` and `content`."""
 
 Json = dict[str, Any]
 
@@ -30,7 +30,8 @@ def split(data: Json, paths: Iterable[str]) -> tuple[Json, bytes | None]:
 def _blanked(value: Any, path: Sequence[str]) -> Any:
     if not path:
         return _blank_for(value)
-    step, rest = path[0], path[1:]
+    step = path[0]
+    rest = path[1:]
     if isinstance(value, dict):
         return {key: _blanked(item, rest) if step in ("*", key) else item for key, item in value.items()}
     if isinstance(value, list) and step == "*":

@@ -33,7 +33,8 @@ def _words(node: Any, depth: int = 0) -> Iterator[str]:
         yield node
     elif isinstance(node, list) and depth < 20:
         for at, item in enumerate(node):
-            yield "\n" * (at > 0)
+            if at > 0:
+                yield "\n"
             yield from _words(item, depth + 1)
     elif isinstance(node, dict) and depth < 20:
         if node.get("type") in ("image", "image_url", "input_image", "document", "input_file"):
@@ -59,9 +60,10 @@ def answer(body: bytes) -> str:
 
 
 def conversation(request: bytes, response: bytes) -> list[tuple[str, str]]:
-    """Who spoke, and what they said."""
+    """Return who spoke, and what they said."""
     body = _parse(request)
-    body = body if isinstance(body, dict) else {}
+    if not isinstance(body, dict):
+        body = {}
     turns = [("system", body.get("system") or body.get("instructions"))]
     history = body.get("messages") or body.get("input")
     for item in history if isinstance(history, list) else [history]:

@@ -52,7 +52,7 @@ class TablesDiffer(Exception):
 class Report:
     ok: bool = True
     cause: Literal["tampered", "tables", "unreadable"] | None = None
-    """With `tables`, every event is as it was signed."""
+    """Why verification failed. With `tables`, every event is as it was signed."""
     problem: str | None = None
     seq: int | None = None
     """Where the problem is, if it is in the events."""
@@ -114,11 +114,15 @@ def _run(check: Callable[["Replay"], None], read_texts: ReadTexts) -> Report:
         try:
             check(replay)
         except Tampered as tampered:
-            report.cause, report.problem, report.seq = "tampered", str(tampered), tampered.seq
+            report.cause = "tampered"
+            report.problem = str(tampered)
+            report.seq = tampered.seq
         except TablesDiffer as difference:
-            report.cause, report.problem = "tables", f"the events are intact, but {difference}"
+            report.cause = "tables"
+            report.problem = f"the events are intact, but {difference}"
         except (OSError, ValueError, TypeError, KeyError, sqlite3.Error) as error:
-            report.cause, report.problem = "unreadable", f"the ledger cannot be read: {error}"
+            report.cause = "unreadable"
+            report.problem = f"the ledger cannot be read: {error}"
     report.ok = report.cause is None
     return report
 
@@ -279,7 +283,8 @@ def _check_events(replay: Replay, entries: Iterable[Entry], note: str, key: str 
 
 
 def _summarize(replay: Replay, checkpoint: Checkpoint, *, has_key: bool) -> None:
-    report, signer = replay.report, replay.signer
+    report = replay.report
+    signer = replay.signer
     report.origin = checkpoint.origin
     report.events = replay.tree.size
     report.unsigned = replay.tree.size - checkpoint.size

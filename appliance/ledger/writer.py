@@ -52,13 +52,13 @@ class Fact:
     """Pass one that may be large through `Ledger.keep` first."""
 
 
-Change = Callable[[sqlite3.Connection], None]
-"""It is made again, with the same result, if its transaction is rolled back for the sake of another."""
+Mutation = Callable[[sqlite3.Connection], None]
+"""A write to the database. It is repeated, with the same result, if another write rolls its transaction back."""
 
 
 @dataclass(frozen=True)
 class Commit:
-    """One that is written, and on its way to the disk."""
+    """A transaction that is written but not yet synced to the disk."""
 
     synced: Future[None]
     waiters: list[asyncio.Future[None]]
@@ -91,19 +91,20 @@ class Ledger(Reader):
         """With a `restorer`, this is a copy: it goes on under a new origin, and a new key if its own is missing."""
         folder.mkdir(0o700, exist_ok=True)
         self.folder = folder
-        self._key_folder, self.reserve = key_folder, Reserve(folder / "reserve")
+        self._key_folder = key_folder
+        self.reserve = Reserve(folder / "reserve")
         if self.reserve.free_bytes() < STEP_BYTES:
             self.reserve.spend()
         super().__init__(sqlite3.connect(folder / DATABASE, isolation_level=None))
         self.write_error: str | None = None
         """Why a commit failed, if one has since the start."""
         self.keeps_bodies = True
-        """If not, an event gets the digests of its blobs and the blobs are not stored."""
-        self._batch: list[tuple[Change, asyncio.Future[None]]] = []
+        """Whether blobs are stored. If not, an event records only their digests."""
+        self._batch: list[tuple[Mutation, asyncio.Future[None]]] = []
         self._syncing: Commit | None = None
         self._is_copying = False
         self._is_broken = False
-        self._storage = Storage(folder, self.database, self._change)
+        self._storage = Storage(folder, self.database, self._mutate)
         self._grown = asyncio.Event()
         try:
             self.database.executescript(PRAGMAS)
@@ -125,7 +126,7 @@ class Ledger(Reader):
         Queries see them at once, so a check followed by an append cannot be raced. Await the result
         before acting on them: appends made while the disk is busy with one commit share the next.
         """
-        return self._change(partial(self._add_events, facts, timestamp()))
+        return self._mutate(partial(self._add_events, facts, timestamp()))
 
     async def keep(self, content: bytes) -> bytes | Kept:
         """Get a body ready for `Fact.blobs`, so that recording it takes no time. A small one is returned as it is."""
@@ -145,11 +146,14 @@ class Ledger(Reader):
             await self.append()
 
     def checkpoint(self) -> str:
-        """The last one that is on the disk. A later one could be lost, and would then look like a fork."""
+        """Return the last one that is on the disk. A later one could be lost, and would then look like a fork."""
         return self._durable_note
 
     def rotate_key(self, actor: str) -> None:
-        """The old key endorses the new one in the log, so whoever trusts either can verify all of it."""
+        """Replace the signing key.
+
+        The old key endorses the new one in the log, so whoever trusts either can verify all of it.
+        """
         self._flush()
         successor = keys.create(self._key_folder / keys.NEXT)
         public = keys.to_pem(successor.public_key())
@@ -160,7 +164,8 @@ class Ledger(Reader):
             self.key = successor
             self._sign_and_commit()
             self._disk.sync().result()
-            self.committed, self._durable_note = self._tree.size, self._note
+            self.committed = self._tree.size
+            self._durable_note = self._note
         except (sqlite3.Error, OSError) as error:
             self.database.rollback()
             raise LedgerError(f"the key was not rotated: {error}") from None
@@ -173,21 +178,21 @@ class Ledger(Reader):
         await self._grown.wait()
 
     def has_room(self) -> bool:
-        """Without room, work in hand is recorded and no more is begun."""
+        """Return whether the disk has room for new work. Without it, work in progress is still recorded."""
         return self.reserve.has_room()
 
     async def sweep(self) -> None:
         """Delete the bodies and texts that have been purged, from the write-ahead log too."""
         await self._storage.sweep()
         for _ in range(EMPTYING_TRIES):
-            with suppress(sqlite3.Error):  # so that next to nothing is left for the loop to wait for
+            with suppress(sqlite3.Error):  # in a thread first, so that `_empty_log` blocks only briefly
                 await asyncio.wrap_future(self._disk.copy_log())
             if self._empty_log():
                 return
             await asyncio.sleep(0.05)
 
     def _empty_log(self) -> bool:
-        """False while another process is reading from it."""
+        """Truncate the write-ahead log. Return False while another process is reading from it."""
         self._flush()
         self.database.execute("PRAGMA busy_timeout = 0")
         try:
@@ -200,14 +205,14 @@ class Ledger(Reader):
         self._disk.close()
         self.database.close()
 
-    def _change(self, change: Change) -> asyncio.Future[None]:
+    def _mutate(self, mutation: Mutation) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
         durable = loop.create_future()
         if not self._batch:
             loop.call_soon(self._commit)
-        self._batch.append((change, durable))
+        self._batch.append((mutation, durable))
         try:
-            self._stage(change)
+            self._stage(mutation)
         except Exception as error:
             self._recover(error, culprit=durable)
         return durable
@@ -222,18 +227,18 @@ class Ledger(Reader):
         named = self.public_key() if found else None
         self.key = keys.signing_key(self._key_folder, named, or_new=bool(restorer or not found))
         origin = f"sandbox-appliance/{new_id('log', 8)}"
-        birth = events.LedgerCreated(format=schema.FORMAT, origin=origin, key=keys.to_pem(self.key.public_key()))
+        created = events.LedgerCreated(format=schema.FORMAT, origin=origin, key=keys.to_pem(self.key.public_key()))
         facts = []
         if named is None:
             self._origin = origin
             self._tree = merkle.Tree()
             self._previous = None
-            facts.append(Fact(birth, "appliance"))
+            facts.append(Fact(created, "appliance"))
         else:
             self._load_head(keys.from_pem(named))
             if restorer:
                 self._origin = origin
-                facts.append(Fact(events.LedgerRestored(**dict(birth), checkpoint=self._head()), restorer))
+                facts.append(Fact(events.LedgerRestored(**dict(created), checkpoint=self._head()), restorer))
             if not is_current:
                 facts.append(Fact(events.LedgerUpgraded(format=schema.FORMAT, earlier_format=found), "appliance"))
         if facts:
@@ -251,14 +256,15 @@ class Ledger(Reader):
                 raise ValueError("it does not match the events")
         except ValueError as error:
             raise Failure(f"the ledger's checkpoint is wrong: {error}; see `appliance audit verify`") from None
-        self._origin, self._previous = signed.origin, merkle.leaf_hash(line).hex()
+        self._origin = signed.origin
+        self._previous = merkle.leaf_hash(line).hex()
 
-    def _stage(self, change: Change) -> None:
+    def _stage(self, mutation: Mutation) -> None:
         if self._is_broken:
             raise OSError(f"{self.write_error}; restart the appliance")
         if not self.database.in_transaction:
             self.database.execute("BEGIN")
-        change(self.database)
+        mutation(self.database)
 
     def _add_events(self, facts: Sequence[Fact], time: str, database: sqlite3.Connection) -> None:
         for fact in facts:
@@ -272,7 +278,7 @@ class Ledger(Reader):
                 "actor": fact.actor,
                 "run": fact.run,
                 "data": public,
-                **self._store_blobs(fact.blobs),
+                **self._storage.store_all(fact.blobs, keep_bodies=self.keeps_bodies),
                 "prev": self._previous,
             }
             if content:
@@ -285,18 +291,6 @@ class Ledger(Reader):
             self._tree.add(leaf)
             self._previous = leaf.hex()
 
-    def _store_blobs(self, contents: Blobs) -> dict[str, dict[str, str]]:
-        """Return the event's `blobs`, and its `digests` if some are not kept."""
-        stored, dropped = {}, {}
-        for name, content in contents.items():
-            if isinstance(content, Kept) and not (self.keeps_bodies and content.is_stored):
-                dropped[name] = content.digest
-            elif isinstance(content, bytes) and not self.keeps_bodies:
-                dropped[name] = blobs.sha256(content)
-            else:
-                stored[name] = self._storage.store(content)
-        return {"blobs": stored, "digests": dropped} if dropped else {"blobs": stored}
-
     def _sign_and_commit(self) -> None:
         note = Checkpoint(self._origin, self._tree.size, self._tree.root()).sign(self.key)
         self.database.execute(
@@ -306,7 +300,7 @@ class Ledger(Reader):
         self._note = note
 
     def _commit(self) -> None:
-        """Unless the disk is busy, in which case this is called again when it is done."""
+        """Commit the batch. If the disk is busy, this is called again when it is done."""
         if self._syncing or self._is_copying:
             return
         if commit := self._write_batch():
@@ -326,7 +320,7 @@ class Ledger(Reader):
         return None
 
     def _on_synced(self, commit: Commit) -> None:
-        if commit is not self._syncing:  # `_flush` has seen to it
+        if commit is not self._syncing:  # `_flush` has acknowledged it
             return
         self._acknowledge(commit)
         if self._disk.is_log_long:
@@ -341,7 +335,7 @@ class Ledger(Reader):
         self._commit()
 
     def _acknowledge(self, commit: Commit) -> None:
-        """After a failed sync the kernel may have dropped what was written, so nothing more is built on it."""
+        """Wake a commit's waiters. After a failed sync the kernel may have dropped the data, so no more is written."""
         error = commit.synced.exception()
         self._syncing = None
         if error:
@@ -349,7 +343,8 @@ class Ledger(Reader):
             self._is_broken = True
             self._restage()
         else:
-            self.committed, self._durable_note = commit.size, commit.checkpoint
+            self.committed = commit.size
+            self._durable_note = commit.checkpoint
             self._grown.set()
             self._grown = asyncio.Event()
         self._finish(commit.waiters, error)
@@ -363,8 +358,8 @@ class Ledger(Reader):
         self.database.rollback()
         self._load_head()
         try:
-            for change, _ in self._batch:
-                self._stage(change)
+            for mutation, _ in self._batch:
+                self._stage(mutation)
         except Exception as error:
             self._recover(error, culprit=None)
 
@@ -384,8 +379,8 @@ class Ledger(Reader):
                 self._finish([durable for _, durable in self._batch], error)
                 self._batch = []
             try:
-                for change, _ in self._batch:
-                    self._stage(change)
+                for mutation, _ in self._batch:
+                    self._stage(mutation)
                 return
             except Exception as again:
                 error = again
