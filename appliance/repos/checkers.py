@@ -21,7 +21,7 @@ NO_MORE_JOBS = 3
 
 @contextmanager
 def check(job: quarantine.Job) -> Iterator[BinaryIO]:
-    """What the checker writes. If the block is left early, the checker ends at its next write."""
+    """Run a checker, and yield its output. If the block is left early, the checker ends at its next write."""
     ours, theirs = socket.socketpair()
     with ours, ours.makefile("rb") as verdict:
         with theirs:

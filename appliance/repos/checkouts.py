@@ -13,7 +13,7 @@ NO_CHECKOUT: tuple[Path, Places] = Path(os.devnull), {}
 
 
 class LastCheckout:
-    """Workers may race to replace it, which at worst leaves none. It is not synced, so it must not outlive a crash."""
+    """A cache that is not synced, so it must not outlive a crash. Racing workers at worst leave it empty."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

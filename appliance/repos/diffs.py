@@ -12,7 +12,7 @@ MAX_COMPARED_BYTES = 128 << 20
 
 
 def shown(repository: pygit2.Repository, before: pygit2.Tree, after: pygit2.Tree) -> str:
-    """For a person to read. It says what it leaves out."""
+    """Return a diff for a person to read, which says what it leaves out."""
     diff = before.diff_to_tree(after)
     text = bytearray()
     for number, delta in enumerate(diff.deltas):
@@ -27,7 +27,10 @@ def shown(repository: pygit2.Repository, before: pygit2.Tree, after: pygit2.Tree
 
 
 def whole(repository: pygit2.Repository, before: pygit2.Tree, after: pygit2.Tree) -> Iterator[bytes]:
-    """For `git apply`, with nothing left out. A file that is too long to compare is given as a binary one."""
+    """Yield a patch for `git apply`, with nothing left out.
+
+    A file that is too long to compare is given as a binary one.
+    """
     by_lines = before.diff_to_tree(after, DiffOption.SHOW_BINARY)
     by_bytes = before.diff_to_tree(after, DiffOption.SHOW_BINARY | DiffOption.FORCE_BINARY)
     for number, delta in enumerate(by_lines.deltas):

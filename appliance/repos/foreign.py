@@ -14,13 +14,16 @@ def open_repository(path: Path) -> pygit2.Repository:
         repository = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH)
     except pygit2.GitError as error:
         raise BadInput(f"{path} is not a Git repository that can be opened: {error}") from None
-    if not _keeps_to_itself(path.resolve(), Path(repository.path).resolve(), repository):
+    if not _is_self_contained(path.resolve(), Path(repository.path).resolve(), repository):
         raise BadInput(f"the .git of {path} leads to another repository; `git clone` it, and give the clone")
     return repository
 
 
-def _keeps_to_itself(root: Path, own: Path, repository: pygit2.Repository) -> bool:
-    """Or an archive could carry a .git that hands its agent some other repository of this host."""
+def _is_self_contained(root: Path, own: Path, repository: pygit2.Repository) -> bool:
+    """Return whether the repository's .git stays within it.
+
+    An archive's could point at another repository of this host.
+    """
     if not own.is_relative_to(root):  # a linked worktree or a submodule, which the other side must know of
         if (pointer := own / "gitdir").is_file():
             return (own / os.fsdecode(pointer.read_bytes().strip())).resolve() == root / ".git"

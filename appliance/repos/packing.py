@@ -13,12 +13,14 @@ import pygit2
 
 from appliance.workers.chunks import CHUNK
 
-HEADER, COUNT = struct.Struct("!4sII"), struct.Struct("!I")
+HEADER = struct.Struct("!4sII")
+COUNT = struct.Struct("!I")
 
 
 def objects(repository: pygit2.Repository, tip: str, have: str | None) -> list[pygit2.Oid]:
-    """Those of `tip` and its history, less what comes with `have`."""
-    walk, seen = repository.walk(tip), set[pygit2.Oid]()
+    """Return the objects of `tip` and its history, less what comes with `have`."""
+    walk = repository.walk(tip)
+    seen = set[pygit2.Oid]()
 
     def fresh(tree: pygit2.Tree) -> Iterator[pygit2.Oid]:
         if tree.id not in seen:
@@ -38,8 +40,9 @@ def objects(repository: pygit2.Repository, tip: str, have: str | None) -> list[p
 
 
 def entry(kind: int, content: bytes) -> bytes:
-    """The kind and size, seven bits at a time, and the deflated content."""
-    heading, rest = [kind << 4 | len(content) & 15], len(content) >> 4
+    """Encode a pack entry: the kind and size, seven bits at a time, and the deflated content."""
+    heading = [kind << 4 | len(content) & 15]
+    rest = len(content) >> 4
     while rest:
         heading[-1] |= 128
         heading.append(rest & 127)
@@ -48,14 +51,15 @@ def entry(kind: int, content: bytes) -> bytes:
 
 
 def stream(repository: pygit2.Repository, tip: str, have: str | None, cache: Path) -> Iterator[bytes]:
-    """A pack, in pieces. Every agent starts by asking for the seed, so its entries are made once and kept."""
+    """Yield a pack in pieces. Every agent starts by asking for the seed, so its entries are made once and kept."""
     count = 0
     seed: Iterator[bytes] = iter(())
     if not have:
         have = str(next(commit.id for commit in repository.walk(tip) if not commit.parent_ids))
         seed = _seed(repository, have, cache / f"seed-{have}")
         [count] = COUNT.unpack(next(seed))
-    later, checksum = objects(repository, tip, have), hashlib.sha1()
+    later = objects(repository, tip, have)
+    checksum = hashlib.sha1()
     for part in chain([HEADER.pack(b"PACK", 2, count + len(later))], seed, _entries(repository, later)):
         checksum.update(part)
         yield part
@@ -67,13 +71,14 @@ def _entries(repository: pygit2.Repository, names: list[pygit2.Oid]) -> Iterator
 
 
 def _seed(repository: pygit2.Repository, commit: str, path: Path) -> Iterator[bytes]:
-    """The number of its entries, and then their bytes."""
+    """Yield the number of the seed's entries, and then their bytes."""
     if not path.exists():
         with path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():
                 names = objects(repository, commit, None)
-                with (draft := path.with_suffix(".draft")).open("wb") as output:
+                draft = path.with_suffix(".draft")
+                with draft.open("wb") as output:
                     output.writelines(chain([COUNT.pack(len(names))], _entries(repository, names)))
                     output.flush()
                     os.fsync(output.fileno())

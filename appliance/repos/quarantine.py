@@ -18,7 +18,8 @@ from appliance.repos import rules
 
 RECORD = struct.Struct("!BI")
 """Kind and size. The kind is a Git object type, or one of the two below."""
-ACCEPTED, REFUSED = 0, 255
+ACCEPTED = 0
+REFUSED = 255
 INDEX_START = b"\xfftOc\0\0\0\2"
 
 
@@ -27,7 +28,7 @@ class Job:
     folder: Path
     store: str
     incoming: str
-    """This and `store` are folders within `folder`."""
+    """The folder of the incoming pack. It and `store` are within `folder`."""
     tip: str
     base: str | None
     sizes: Mapping[str, int]
@@ -38,7 +39,7 @@ class Refused(Exception):
 
 
 class Inspection:
-    """`base` is a commit that the sender may see. Whatever is not in the pack must come from it.
+    """The check of one pack. Whatever is not in it must come from `base`, a commit that the sender may see.
 
     With no base, the pack holds a whole history. `sizes` are those of some stored blobs, to save opening them.
     """
@@ -56,7 +57,7 @@ class Inspection:
         self._new_bytes = 0
 
     def objects(self, tip: str) -> Iterator[tuple[int, bytes]]:
-        """What the store lacks, each object after all that it refers to."""
+        """Yield what the store lacks, each object after all that it refers to."""
         commits = self._new_commits(pygit2.Oid(hex=tip))
         for commit in commits:
             files, size, _ = self._measure(commit.tree_id, ObjectType.TREE, "", 0)
@@ -114,7 +115,8 @@ class Inspection:
         found, size = (self._pack if is_new else self._store.odb).read_header(oid)
         if found != kind:
             raise Refused(f"{oid} is not a {kind.name.lower()}")
-        self._new_bytes += size if is_new else 0
+        if is_new:
+            self._new_bytes += size
         if self._new_bytes > rules.MAX_CHECKOUT_BYTES or (kind == ObjectType.COMMIT and size > 1 << 20):
             raise Refused(f"the pack expands past {rules.MAX_CHECKOUT_BYTES >> 20} MiB, or a commit past 1 MiB")
         if is_new and kind != ObjectType.BLOB:
@@ -122,7 +124,7 @@ class Inspection:
         return int(size)
 
     def _measure(self, oid: pygit2.Oid, kind: ObjectType, path: str, depth: int) -> tuple[int, int, int]:
-        """Entries, bytes and height when checked out. Each object is read once, however often it is named."""
+        """Return entries, bytes and height when checked out. Each object is read once, however often it is named."""
         if oid not in self._shapes or (self._shapes[oid][2] == 0) != (kind == ObjectType.BLOB):
             size = self._count(oid, kind)
             self._shapes[oid] = (1, size, 0) if kind == ObjectType.BLOB else self._measure_tree(oid, path, depth)
@@ -135,32 +137,51 @@ class Inspection:
     def _measure_tree(self, oid: pygit2.Oid, path: str, depth: int) -> tuple[int, int, int]:
         if depth > rules.MAX_DEPTH or len(self._shapes) > 10 * rules.MAX_FILES:
             raise Refused(f"it nests deeper than {rules.MAX_DEPTH} folders, or holds too many objects")
-        tree, names = self._both[oid].peel(pygit2.Tree), set()
-        files, size, height = 1, 0, 0
+        tree = self._both[oid].peel(pygit2.Tree)
+        names = set()
+        files = 1
+        size = 0
+        height = 0
         for entry in tree:
-            raw_name, mode = entry.raw_name or b"", entry.filemode
+            raw_name = entry.raw_name or b""
+            mode = entry.filemode
             name = path + raw_name.decode(errors="replace")
-            if objection := "appears twice" if raw_name in names else rules.objection(raw_name, mode):
-                raise Refused(f"{name[-300:]!r} {objection}")
+            reason = "appears twice" if raw_name in names else rules.why_refused(raw_name, mode)
+            if reason:
+                raise Refused(f"{name[-300:]!r} {reason}")
             names.add(raw_name)
             kind = ObjectType.TREE if mode == rules.FOLDER else ObjectType.BLOB
             shape = self._measure(entry.id, kind, f"{name}/", depth + 1)
-            files, size, height = files + shape[0], size + shape[1], max(height, shape[2])
+            files += shape[0]
+            size += shape[1]
+            height = max(height, shape[2])
         if oid not in self._visible and tree.read_raw() != _as_git_writes(tree):
             raise Refused(f"the tree of {path[-300:] or '/'!r} has its entries out of order, or an irregular mode")
         return files, size, height + 1
 
 
+def _sort_key(entry: pygit2.Object) -> bytes:
+    name = entry.raw_name or b""
+    return name + b"/" if entry.filemode == rules.FOLDER else name
+
+
 def _as_git_writes(tree: pygit2.Tree) -> bytes:
-    """Git and libgit2 read any other spelling differently: what is a file to one can be a submodule to the other."""
-    ordered = sorted(tree, key=lambda entry: (entry.raw_name or b"") + b"/" * (entry.filemode == rules.FOLDER))
+    """Return the tree as Git would encode it.
+
+    Git and libgit2 read any other spelling differently: what is a file to one can be a submodule to the other.
+    """
+    ordered = sorted(tree, key=_sort_key)
     return b"".join(b"%o %s\0%s" % (entry.filemode, entry.raw_name, entry.id.raw) for entry in ordered)
 
 
 def check_index(index: bytes, pack_size: int) -> None:
-    """libgit2 trusts an index, and reads outside the pack if one says to. Raises: ValueError, struct.error."""
+    """Check a pack's index.
+
+    libgit2 trusts an index, and reads outside the pack if one says to. Raises: ValueError, struct.error.
+    """
     counts = struct.unpack_from("!256I", index, len(INDEX_START))
-    offsets_at, end = len(INDEX_START) + 1024 + 24 * counts[-1], len(index) - 40
+    offsets_at = len(INDEX_START) + 1024 + 24 * counts[-1]
+    end = len(index) - 40
     if not index.startswith(INDEX_START) or list(counts) != sorted(counts) or offsets_at + 4 * counts[-1] != end:
         raise ValueError("the index is malformed")
     if not all(12 <= offset < pack_size - 20 for (offset,) in struct.iter_unpack("!I", index[offsets_at:end])):

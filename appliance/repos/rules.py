@@ -10,15 +10,16 @@ MAX_FILES = 100_000
 MAX_DEPTH = 64
 MAX_COMMITS = 1000
 
-FOLDER, SUBMODULE = 0o040000, 0o160000
+FOLDER = 0o040000
+SUBMODULE = 0o160000
 
 # Code points that HFS+ ignores, and the spellings that NTFS folds to `.git`.
 _IGNORED = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 _DOT_GIT = re.compile(r"(^|\\)(\.git|git~1)[. ]*($|[:\\])", re.IGNORECASE)
 
 
-def objection(name: bytes, mode: int) -> str | None:
-    """Why an entry of a tree is refused, if it is."""
+def why_refused(name: bytes, mode: int) -> str | None:
+    """Return why an entry of a tree is refused, if it is."""
     if name in (b"", b".", b"..") or b"/" in name or len(name) > 255:
         return "is not a plain file name"
     if _DOT_GIT.search(_IGNORED.sub("", name.decode(errors="replace"))):

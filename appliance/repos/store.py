@@ -25,11 +25,11 @@ from sandbox import trees
 STORE = "objects.git"
 MAX_FSYNCS = 64
 Commit = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
-"""As a worker must return one, since it goes into paths."""
+"""A commit id, checked when a worker returns it because it goes into paths."""
 
 
 def entries(tree: pygit2.Tree, prefix: str = "") -> Iterator[tuple[str, int, pygit2.Object]]:
-    """The path, mode and object of everything below `tree` but its folders."""
+    """Yield the path, mode and object of everything below `tree` but its folders."""
     for entry in tree:
         path = prefix + os.fsdecode(entry.raw_name or b"")
         if stat.S_ISDIR(entry.filemode):
@@ -43,7 +43,7 @@ def _loose(name: str) -> str:
 
 
 def _accepted(verdict: BinaryIO) -> Iterator[tuple[ObjectType, bytes]]:
-    """The objects that a checker passes. Raises: BadInput, unless it ends by accepting the commit."""
+    """Yield the objects that a checker passes. Raises: BadInput, unless it ends by accepting the commit."""
     while len(header := verdict.read(quarantine.RECORD.size)) == quarantine.RECORD.size:
         kind, size = quarantine.RECORD.unpack(header)
         data = verdict.read(min(size, rules.MAX_CHECKOUT_BYTES))
@@ -56,7 +56,7 @@ def _accepted(verdict: BinaryIO) -> Iterator[tuple[ObjectType, bytes]]:
 
 
 class Store:
-    """`folder` holds nothing but the repository and packs in quarantine: it is all that the checker sees."""
+    """A bare repository. `folder` holds only it and packs in quarantine, and is all that the checker sees."""
 
     def __init__(self, folder: Path, scratch: Path | None = None) -> None:
         """The last checkout is kept in `scratch`, a folder of its own that does not outlive the supervisor."""
@@ -81,7 +81,8 @@ class Store:
         """Make objects durable before the ledger names them. For many, one sync is far quicker than one each."""
         objects = self._folder / STORE / "objects"
         if written is None or len(written) > MAX_FSYNCS:
-            return trees.sync_file_system(objects)
+            trees.sync_file_system(objects)
+            return
         files = [objects / _loose(name) for name in written]
         for path in {*files, *(file.parent for file in files), objects}:
             descriptor = os.open(path, os.O_RDONLY)
@@ -92,14 +93,15 @@ class Store:
 
     @contextmanager
     def incoming(self) -> Iterator[Path]:
-        """A folder in which to put `pack-1.pack` and `pack-1.idx`."""
+        """Yield a folder in which to put `pack-1.pack` and `pack-1.idx`."""
         with tempfile.TemporaryDirectory(prefix="incoming-", dir=self._folder) as folder:
             os.chmod(folder, 0o755)
-            (packs := Path(folder, "pack")).mkdir()
+            packs = Path(folder, "pack")
+            packs.mkdir()
             yield packs
 
     def receive(self, packs: Path, tip: str, base: str | None, room: int | None = None) -> int:
-        """Returns the bytes of disk that the commit added, at most `room`. Raises: BadInput, with nothing stored."""
+        """Return the bytes of disk that the commit added, at most `room`. Raises: BadInput, with nothing stored."""
         sizes = {name: size for name, (size, _) in self._last_checkout()[1].items()}
         job = quarantine.Job(self._folder, STORE, packs.parent.name, tip, base, sizes)
         checked = trees.make_folder(packs.parent / "checked")
@@ -125,22 +127,23 @@ class Store:
         return added
 
     def pack(self, tip: str, have: str | None, destination: Path) -> Path:
-        """A compact pack, with its index beside it, of `tip` and its history less what comes with `have`."""
-        builder = pygit2.PackBuilder(repository := self._open())
+        """Write a compact pack, with its index beside it, of `tip` and its history less what comes with `have`."""
+        repository = self._open()
+        builder = pygit2.PackBuilder(repository)
         for oid in (repository[tip].id, *packing.objects(repository, tip, have)):  # it must not be empty
             builder.add(oid)
         builder.write(destination)
         return next(destination.glob("*.pack"))
 
     def pack_as_json(self, tip: str) -> Iterator[bytes]:
-        """The pack of its whole history and the index, by file name and in base64."""
+        """Yield the pack of its whole history and the index, by file name and in base64."""
         with self.incoming() as folder:
             self.pack(tip, None, folder)
             files = {path.name: b64encode(path.read_bytes()).decode() for path in folder.iterdir()}
         return chunks.as_json(files)
 
     def stream(self, tip: str, have: str | None) -> Iterator[bytes]:
-        """The same objects in a larger pack with no index, which is many times quicker to make."""
+        """Yield the objects of `pack` as a larger pack with no index, which is many times quicker to make."""
         return chunks.in_chunks(packing.stream(self._open(), tip, have, self._folder))
 
     def files(self, commit: str) -> Iterator[archive.Entry]:
@@ -178,7 +181,8 @@ class Store:
         archive.unpack(self.files(commit), str(folder))
 
     def put(self, content: bytes) -> str:
-        self._flush([name := str(self._open().create_blob(content))])
+        name = str(self._open().create_blob(content))
+        self._flush([name])
         return name
 
     def get(self, blob: str) -> bytes:
@@ -192,7 +196,7 @@ class Store:
         return diffs.shown(*self._trees(before, after))
 
     def whole_patch(self, before: str, after: str) -> Iterator[bytes]:
-        """In pieces of even size."""
+        """Yield the full patch, in pieces of even size."""
         return chunks.in_chunks(diffs.whole(*self._trees(before, after)))
 
     def _trees(self, before: str, after: str) -> tuple[pygit2.Repository, pygit2.Tree, pygit2.Tree]:
