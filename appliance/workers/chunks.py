@@ -7,7 +7,7 @@ CHUNK = 1 << 20
 
 
 def in_chunks(parts: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes, about a CHUNK at a time, however small or large the parts are."""
+    """Yield the same bytes, about a CHUNK at a time, however small or large the parts are."""
     chunk = bytearray()
     for part in parts:
         for start in range(0, len(part), CHUNK):
@@ -20,5 +20,5 @@ def in_chunks(parts: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def as_json(value: object) -> Iterator[bytes]:
-    """One line."""
+    """Yield a value as one line of JSON, in chunks."""
     return in_chunks([json.dumps(value).encode(), b"\n"])

@@ -15,11 +15,16 @@ from pathlib import Path
 from appliance.workers import landlock
 
 NOBODY = 65534
-PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
+PR_SET_PDEATHSIG = 1
+PR_SET_NO_NEW_PRIVS = 38
 CAPABILITY_VERSION = 0x20080522
-CAP_DAC_OVERRIDE, CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT = 1, 5, 6, 7, 18
+CAP_DAC_OVERRIDE = 1
+CAP_KILL = 5
+CAP_SETGID = 6
+CAP_SETUID = 7
+CAP_SYS_CHROOT = 18
 KEPT_BY_ROOT = (CAP_DAC_OVERRIDE, CAP_KILL, CAP_SETGID, CAP_SETUID, CAP_SYS_CHROOT)
-"""To read the folders that operators name, and to `jail` a child and end it."""
+"""The capabilities needed to read the folders that operators name, and to `jail` a child and end it."""
 KERNEL_FOLDERS = (Path("/dev"), Path("/proc"), Path("/sys"))
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -27,13 +32,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 @dataclass(frozen=True)
 class Limits:
     seconds: float
-    """Of processor time."""
+    """Processor time."""
     memory: int
     """Bytes of address space."""
 
     @property
     def deadline(self) -> float:
-        """Seconds on the clock. It ends a job that waits, say on a pipe that was given as a file."""
+        """Return the limit in wall-clock seconds, which ends a job that is blocked, such as on a pipe."""
         return 10 * self.seconds
 
 
@@ -58,7 +63,7 @@ class Folders:
         return sorted({parent for folder in self._real_secrets for parent in folder.parents})
 
     def readable(self) -> Iterator[str]:
-        """Landlock can only allow, so this is everything that lies beside the way to a secret."""
+        """Yield every path beside those that lead to a secret, since Landlock can only allow."""
         parents = self._around_secrets()
         closed = {str(path) for path in (*parents, *self._real_secrets, *KERNEL_FOLDERS)}
         for parent in parents:
@@ -67,7 +72,7 @@ class Folders:
         yield from ("/dev/null", "/dev/urandom", "/dev/shm")
 
     def stamp(self) -> list[int]:
-        """It changes when `readable` does."""
+        """Return a value that changes whenever `readable` does."""
         return [parent.stat().st_mtime_ns for parent in self._around_secrets()]
 
 
@@ -88,7 +93,10 @@ def confine(folders: Folders | None) -> None:
 
 
 def limit(limits: Limits) -> None:
-    """For the next job. When its time is up, SIGPROF ends the process, even in the middle of a library's call."""
+    """Set the limits of the next job.
+
+    When its time is up, SIGPROF ends the process, even in the middle of a library's call.
+    """
     signal.setitimer(signal.ITIMER_PROF, limits.seconds)
     ceiling = resource.getrlimit(resource.RLIMIT_AS)[1]
     if ceiling == resource.RLIM_INFINITY or ceiling > BULK.memory:
@@ -97,7 +105,10 @@ def limit(limits: Limits) -> None:
 
 
 def jail(folder: Path, limits: Limits) -> None:
-    """For good: write no file and start no process. Under root, also become nobody and see `folder` alone."""
+    """Permanently give up writing files and starting processes.
+
+    Under root, also become nobody and see `folder` alone.
+    """
     os.chdir(folder)
     if os.geteuid() == 0:
         os.chroot(".")

@@ -37,7 +37,7 @@ def charge_to(payer: str) -> None:
 
 @dataclass(frozen=True)
 class Idle:
-    """A worker serves one piece of work for life, so nothing that it has seen can reach another."""
+    """An idle worker. It only ever serves one piece of work, so nothing that it has seen can reach another."""
 
     work: str
     stamp: list[int]
@@ -81,7 +81,7 @@ class Pool:
     def stream(
         self, function: Callable[[*Arguments], Iterator[T]], *arguments: *Arguments, limits: Limits = ORDINARY
     ) -> AbstractAsyncContextManager[AsyncGenerator[T, None]]:
-        """Use it with `async with`. Each item is made when it is asked for, so a slow reader holds no slot."""
+        """Run a generator, for `async with`. Each item is made on demand, so a slow reader holds no slot."""
         job = wire.pickled((serving.OPEN, limits, function, arguments))
         return aclosing(self._items(function, job, limits))
 

@@ -23,7 +23,7 @@ async def check(text: bytes, max_values: int = MAX_VALUES) -> None:
 
 
 def measure(text: bytes) -> tuple[int, int]:
-    """Its values, with an empty list or mapping counted twice, and its depth."""
+    """Return the number of values in JSON text, with an empty list or mapping counted twice, and its depth."""
     outside = STRING.sub(b"", text)
     brackets = outside.translate(None, NOT_BRACKETS)
     depth = max(accumulate(1 if each in b"[{" else -1 for each in brackets), default=0)

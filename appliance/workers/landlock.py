@@ -6,10 +6,19 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on every architecture
-ASK_VERSION, PATH_BENEATH = 1, 1
-EXECUTE, READ_FILE, READ_DIR, MAKE_CHAR, MAKE_BLOCK = 1 << 0, 1 << 2, 1 << 3, 1 << 6, 1 << 11
-BIND_AND_CONNECT_TCP = ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
+# These system calls have the same numbers on every architecture.
+CREATE_RULESET = 444
+ADD_RULE = 445
+RESTRICT_SELF = 446
+ASK_VERSION = 1
+PATH_BENEATH = 1
+EXECUTE = 1 << 0
+READ_FILE = 1 << 2
+READ_DIR = 1 << 3
+MAKE_CHAR = 1 << 6
+MAKE_BLOCK = 1 << 11
+BIND_AND_CONNECT_TCP = 0b11
+ABSTRACT_SOCKETS_AND_SIGNALS = 0b11
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -18,7 +27,7 @@ def _version() -> int:
 
 
 def is_available() -> bool:
-    """The first version forbids every move between folders, so this needs the second, of Linux 5.19."""
+    """Return whether the kernel has Landlock 2 (Linux 5.19). The first version forbids every move between folders."""
     return _version() >= 2
 
 

@@ -28,7 +28,10 @@ LONG_JOB_NICENESS = 5
 
 
 class Parent:
-    """It is started afresh, not forked from the supervisor, so it has none of its memory or environment."""
+    """The process that forks workers.
+
+    It is started afresh, so it has none of the supervisor's memory or environment.
+    """
 
     def __init__(self, folders: Folders | None) -> None:
         self._folders = folders
@@ -62,7 +65,7 @@ class Parent:
         return ours
 
     def close(self) -> None:
-        """Its workers end with it."""
+        """End the parent, and with it its workers."""
         self._requests.close()
         self.process.kill()
         self.process.wait()
@@ -93,7 +96,10 @@ class Worker:
         return not ended.poll(0)
 
     def lower_priority(self) -> None:
-        """Only root could raise it again, so this is its last job. That also returns the memory of a long one."""
+        """Lower the worker's priority.
+
+        Only root could raise it again, so this is its last job, which also frees its memory.
+        """
         self.is_reusable = False
         if self.is_alive:
             with suppress(OSError):
@@ -101,7 +107,7 @@ class Worker:
                 Path(f"/proc/{self._pid}/autogroup").write_text(str(LONG_JOB_NICENESS))
 
     async def ask(self, message: list[bytes], expected: TypeAdapter[Any]) -> tuple[Kind, Any]:
-        """Returns an answer that has the expected type, or else a `wire.Error`."""
+        """Return an answer that has the expected type, or else a `wire.Error`."""
         loop = asyncio.get_running_loop()
         try:
             for part in message:

@@ -21,5 +21,5 @@ async def folder(home: Home) -> AsyncIterator[Path]:
 
 
 async def remove(path: Path) -> None:
-    """In a thread, since it may hold any number of files."""
+    """Remove a folder in a thread, since it may hold any number of files."""
     await asyncio.to_thread(shutil.rmtree, path, ignore_errors=True)

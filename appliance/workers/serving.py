@@ -16,11 +16,13 @@ from appliance.workers import confinement, wire
 from appliance.workers.wire import Kind
 
 PID = struct.Struct("!I")
-RUN, OPEN, NEXT = "run", "open", "next"
+RUN = "run"
+OPEN = "open"
+NEXT = "next"
 
 
 def fork_on_request(requests: socket.socket) -> None:
-    """A request names a module to import. If it carries a channel, a new worker serves that."""
+    """Import the module that each request names, and fork a worker if the request carries a channel."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         module, channels, _, _ = socket.recv_fds(requests, 1024, 1)
@@ -34,10 +36,10 @@ def fork_on_request(requests: socket.socket) -> None:
             with socket.socket(fileno=descriptor) as channel:
                 if os.fork() == 0:
                     requests.close()
-                    _be_a_worker(channel)
+                    _run_worker(channel)
 
 
-def _be_a_worker(channel: socket.socket) -> None:
+def _run_worker(channel: socket.socket) -> None:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setsid()  # where the kernel shares the processor by session, this keeps its use apart from the loop's

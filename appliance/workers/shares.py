@@ -18,12 +18,12 @@ QUIET_SECONDS = 3
 
 
 def work_of(payer: str) -> str:
-    """It ends in a slash, so it is never also a payer's name."""
+    """Return the payer's piece of work. It ends in a slash, so it is never also a payer's name."""
     return payer.partition("/")[0] + "/"
 
 
 class Shares:
-    """Anyone may take the `common` slots. The `spare` ones are kept for quiet payers, so that long jobs delay none."""
+    """Slots for jobs. Anyone may take the `common` ones. The `spare` ones keep quiet payers from waiting."""
 
     def __init__(self, common: int, spare: int) -> None:
         self._common = common

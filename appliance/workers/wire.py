@@ -29,7 +29,7 @@ MAX_MESSAGE = 100_000
 class Kind(IntEnum):
     VALUE = 0
     END = 1
-    """Of a stream."""
+    """The end of a stream."""
     ERROR = 2
 
 
@@ -49,14 +49,17 @@ class _Pieces(list[bytes]):
 
 
 def pickled(message: object) -> list[bytes]:
-    """In pieces, so that a large body among the arguments is not copied."""
+    """Pickle a message in pieces, so that a large body among the arguments is not copied."""
     pieces = _Pieces()
     pickle.dump(message, pieces, pickle.HIGHEST_PROTOCOL)
     return pieces
 
 
 def encode(kind: Kind, value: Any) -> list[bytes]:
-    """What JSON cannot hold is written under a random key, the marker, which no input can have guessed."""
+    """Encode an answer.
+
+    What JSON cannot hold is written under a random key, the marker, which no input can have guessed.
+    """
     marker = os.urandom(16)
     key = marker.hex()
     attached: list[bytes] = []
