@@ -1,1 +1,1 @@
-"""The only road from a sandbox to a model: admit, record, add the key, relay, account."""
+"""The only path from a sandbox to a model: admit, record, add the key, relay, account."""

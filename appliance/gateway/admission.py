@@ -18,12 +18,12 @@ from appliance.policy.decide import Grant
 MAX_BODY = 32 << 20
 MAX_OBJECTS = 250_000
 MAX_NAMES = 100
-"""Of models and features in one request."""
+"""The most models and features that one request may name."""
 MAX_REFERENCES = 10_000
 LEAST_THINKING = 1024
 """Anthropic takes no smaller `thinking.budget_tokens`, and it must be less than `max_tokens`."""
 USUAL_SEARCHES = 10
-"""Held for a request that may search and does not say how often."""
+"""The searches to reserve for a request that may search and does not say how often."""
 
 SEARCHING_MODEL = re.compile(
     r"(?<![a-z])(search|deep-?research|online|sonar|perplexity|compound)(?![a-z])|@preset/|^openrouter/", re.IGNORECASE
@@ -60,7 +60,7 @@ class Request:
     """How many web searches to hold money for."""
     must_ask_for_usage: bool
     can_append: bool
-    """Whether it has none of the keys that `amend` may set."""
+    """Whether the body has none of the keys that `amend` may set."""
 
     @property
     def references(self) -> list[str]:
@@ -68,7 +68,7 @@ class Request:
 
 
 def inspect(dialect: Dialect, raw: bytes, with_prefixes: bool = False) -> Request:
-    """Accepts only JSON that every parser reads in one way, and finds all that it asks for. Raises: Refused."""
+    """Parse a body strictly, and return all that it asks for. Raises: Refused."""
     body = _parse(raw)
     model = body.get("model")
     if not isinstance(model, str) or not NAME.fullmatch(model):
@@ -112,8 +112,8 @@ def inspect(dialect: Dialect, raw: bytes, with_prefixes: bool = False) -> Reques
     )
 
 
-def objection(needs: Iterable[Need], grant: Grant) -> str | None:
-    """Why the grant does not cover these needs, with the policy line that would."""
+def why_refused(needs: Iterable[Need], grant: Grant) -> str | None:
+    """Return why the grant does not cover these needs, with the policy line that would."""
     for kind, decide in (("model", grant.model), ("tool", grant.provider_tool)):
         if missing := sorted(name for each, name in needs if each == kind and not decide(name).allowed):
             text = str(decide(missing[0]))
@@ -123,7 +123,7 @@ def objection(needs: Iterable[Need], grant: Grant) -> str | None:
 
 
 def amend(request: Request, raw: bytes, cap: int | None) -> bytes:
-    """The only changes that we make: ask a stream for its usage, and lower the cap on output. Raises: Refused."""
+    """Return the body, changed only to ask a stream for its usage and to lower the output cap. Raises: Refused."""
     if cap is None and not request.must_ask_for_usage:
         return raw
     body = {} if request.can_append else _parse(raw)

@@ -18,7 +18,7 @@ from appliance.ledger import blobs
 T = TypeVar("T")
 
 LARGE_BODY = 256 << 10
-"""A larger one is parsed in a worker, and waits for room in memory."""
+"""A larger body is parsed in a worker, and waits for room in memory."""
 ROOM_FOR_ONE = MAX_BODY
 ROOM_FOR_ALL = 3 * MAX_BODY
 READ_SECONDS = 60
@@ -33,7 +33,7 @@ class Room:
         self._freed = asyncio.Event()
 
     async def take(self, caller: Caller, size: int) -> Callable[[], None]:
-        """Returns a function that gives the room back, and does nothing if it is called again."""
+        """Return a function that gives the room back, and does nothing if it is called again."""
         if size <= LARGE_BODY:
             return lambda: None
         while self._held[caller] + size > ROOM_FOR_ONE or self._held.total() + size > ROOM_FOR_ALL:
@@ -51,7 +51,7 @@ class Room:
 
 
 def announced_size(client: web.BaseRequest) -> int:
-    """The most that the body can be. Raises: Refused."""
+    """Return the most that the body can be. Raises: Refused."""
     if client.headers.get("content-encoding", "identity") != "identity":
         raise Refused(400, "the request must not be compressed or encoded")
     size = MAX_BODY if client.content_length is None else client.content_length
@@ -61,7 +61,7 @@ def announced_size(client: web.BaseRequest) -> int:
 
 
 async def read(client: web.BaseRequest) -> bytes:
-    """aiohttp's own `read` would keep a copy for as long as the call lasts. Raises: Refused."""
+    """Read the body. aiohttp's own `read` would keep a copy for as long as the call lasts. Raises: Refused."""
     if client.content.is_eof() and client.content.total_bytes <= LARGE_BODY:
         return client.content.read_nowait()
     body = io.BytesIO()
@@ -77,7 +77,7 @@ async def read(client: web.BaseRequest) -> bytes:
 
 
 async def in_pieces(body: bytes, when_sent: Callable[[], None]) -> AsyncIterator[bytes]:
-    """Given a whole body, aiohttp would copy it, and keep it until the answer has ended."""
+    """Yield the body in pieces. Given a whole body, aiohttp would copy it, and keep it until the answer has ended."""
     for start in range(0, len(body), LARGE_BODY):
         yield body[start : start + LARGE_BODY]
     when_sent()

@@ -40,7 +40,7 @@ class Amount:
 
 @dataclass(eq=False)
 class Tally:
-    """The calls of one agent, one piece of work or one day."""
+    """What has been spent and reserved by the calls of one agent, one piece of work or one day."""
 
     spent: Amount
     held: Amount = field(default_factory=Amount)
@@ -63,8 +63,9 @@ class Limit:
         return self.usd is not None and self.tally.spent.usd >= self.usd
 
     def fits(self, quote: Quote, *, held: bool, shares: int = 1) -> int:
-        """The highest cap that fits in one of `shares` equal parts of what is left. Negative if none does."""
-        spent, taken = self.tally.spent, self.tally.held if held else Amount()
+        """Return the highest cap that fits in one of `shares` equal parts of what is left. Negative if none does."""
+        spent = self.tally.spent
+        taken = self.tally.held if held else Amount()
         cap: float = quote.cap
         if self.tokens is not None:
             left = (self.tokens - spent.tokens - taken.tokens) / shares - quote.fixed.usage.tokens
@@ -78,7 +79,7 @@ class Limit:
         return int(cap)
 
     def shortfall(self, quote: Quote) -> str | None:
-        """Why the call would not fit even if those in flight cost nothing."""
+        """Return why the call would not fit even if those in flight cost nothing."""
         if self.usd is not None and quote.fixed.usd is None and self.needs_price:
             return f"{self.name} is in dollars and this model has no known price; give one with `provider add --price`"
         if self.fits(quote, held=False) >= quote.least_cap:
@@ -86,8 +87,9 @@ class Limit:
         return self.explain(quote.at(quote.least_cap))
 
     def explain(self, charge: Charge) -> str:
-        """Why there is no room for this charge."""
-        spent, held = self.tally.spent, self.tally.held
+        """Return why there is no room for this charge."""
+        spent = self.tally.spent
+        held = self.tally.held
         lacks_tokens = self.tokens is not None and spent.tokens + held.tokens + charge.usage.tokens > self.tokens
         if lacks_tokens or self.usd is None or charge.usd is None:
             figures = f"{self.tokens} tokens, {spent.tokens} are spent, and this call could take {charge.usage.tokens}"
@@ -96,7 +98,7 @@ class Limit:
         return f"{self.name} is {figures}. {self.remedy}"
 
     def offer(self, quote: Quote) -> int | None:
-        """The cap that the call may have now. None if it would do much better to wait for those in flight."""
+        """Return the cap that the call may have now. None if it would do much better to wait for those in flight."""
         others = self.tally.in_flight + self.tally.waiting
         if not others:
             return self.fits(quote, held=True)
@@ -139,7 +141,8 @@ class Budgets:
 
     def check_rate(self, caller: Caller, model: str) -> None:
         if limit := caller.grant.envelope.models.calls_per_minute:
-            recent, now = self._recent.setdefault(caller.principal, deque()), time.monotonic()
+            recent = self._recent.setdefault(caller.principal, deque())
+            now = time.monotonic()
             while recent and recent[0] <= now - 60:
                 recent.popleft()
             if len(recent) >= limit:
@@ -149,7 +152,7 @@ class Budgets:
             recent.append(now)
 
     def is_large(self, caller: Caller, quote: Quote) -> bool:
-        """Whether the prompt takes enough of a budget for a closer bound on it to matter."""
+        """Return whether the prompt takes enough of a budget for a closer bound on it to matter."""
         for limit in self._limits(caller)[0]:
             spent = limit.tally.spent
             if limit.tokens is not None and quote.prompt > LARGE_SHARE * (limit.tokens - spent.tokens):
@@ -169,14 +172,16 @@ class Budgets:
                 if limit.is_spent and (quote.provider.name, quote.request.model) in self._billed:
                     spent = f"{limit.name} is ${limit.usd:g}, and ${limit.tally.spent.usd:.4f} is spent"
                     raise OutOfBudget(403, f"{spent}. {limit.remedy}", quote.request.model)
-            cap, lowered_by = quote.cap, None
+            cap = quote.cap
+            lowered_by = None
             for limit in limits:
                 if (offer := limit.offer(quote)) is None:
                     await _until_one_settles(limit.tally)
                     has_waited = True
                     break
                 if offer < cap:
-                    cap, lowered_by = offer, limit
+                    cap = offer
+                    lowered_by = limit
             else:
                 cap = quote.lowered(cap)
                 hold = Hold(quote, cap, quote.at(cap), tallies, has_waited, lowered_by)
@@ -198,10 +203,11 @@ class Budgets:
             tally.settled.clear()
 
     def _limits(self, caller: Caller) -> tuple[list[Limit], list[Tally]]:
-        """The budgets that bind the caller, and every tally that its calls count towards."""
+        """Return the budgets that bind the caller, and every tally that its calls count towards."""
         if len(self._tallies) > MAX_TALLIES:
             self._forget_idle_tallies()
-        grant, host = caller.grant, self._host()
+        grant = caller.grant
+        host = self._host()
         agent = self._tally(("spend WHERE principal = ?", caller.principal))
         work = self._tally(("spend WHERE run = ?", caller.run)) if caller.run else agent
         day = self._tally(("calls WHERE substr(time, 1, 10) = ?", _utc_day(int(time.time()) // 86400)))
@@ -220,7 +226,7 @@ class Budgets:
         return limits, [agent, work, day] if caller.run else [agent, day]
 
     def _tally(self, scope: Scope) -> Tally:
-        """The dictionary is kept in order of use."""
+        """Return the scope's tally, loading it if need be. The dictionary is kept in order of use."""
         tally = self._tallies.pop(scope, None)
         if not tally:
             totals = "total(input + output + cache_read + cache_write), total(usd)"
@@ -241,7 +247,7 @@ def _utc_day(number: int) -> str:
 
 
 async def _until_one_settles(tally: Tally) -> None:
-    """Calls in flight will mostly cost less than they hold."""
+    """Wait for a call in flight to end. Most cost less than they reserved."""
     tally.waiting += 1
     try:
         await tally.settled.wait()

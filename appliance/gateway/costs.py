@@ -45,7 +45,8 @@ class Quote:
         self.prompt = 0 if request.dialect == SEARCH else prompt
         self.terms = _terms_asked(request)
         # A model is run once more to compact the conversation, and each other model may be run too.
-        self._runs = (request.model,) * (1 + ("compaction" in request.choices)) + request.other_models
+        own_runs = (request.model, request.model) if "compaction" in request.choices else (request.model,)
+        self._runs = own_runs + request.other_models
 
         self.cap = _longest_answer(request.model) if request.output_cap is None else request.output_cap
         if request.dialect == SEARCH:
@@ -61,12 +62,13 @@ class Quote:
         self.usd_per_token = ((whole or 0) - (self.fixed.usd or 0)) / LONGEST_ANSWER
 
     def at(self, cap: int) -> Charge:
-        usage, usd = self.fixed.usage, self.fixed.usd
+        usage = self.fixed.usage
+        usd = self.fixed.usd
         usage = Usage(usage.input, usage.output + cap * self.tokens_per_token)
         return Charge(usage, None if usd is None else usd + cap * self.usd_per_token)
 
     def lowered(self, fits: int) -> int:
-        """The cap to send, when at most `fits` tokens can be paid for."""
+        """Return the cap to send, when at most `fits` tokens can be paid for."""
         if fits >= self.cap:
             return self.cap
         if self.request.dialect == CHAT and self.request.output_cap is None:
@@ -74,8 +76,10 @@ class Quote:
         return fits
 
     def charge(self, meter: Meter, cap: int) -> tuple[Charge, bool]:
-        """What the call that `meter` followed cost, and whether that is an estimate."""
-        request, usage, extras = self.request, meter.usage, meter.billed_extras
+        """Return what the call that `meter` followed cost, and whether that is an estimate."""
+        request = self.request
+        usage = meter.usage
+        extras = meter.billed_extras
         if request.dialect in (CHAT, SEARCH) and request.searches:  # their answers do not count searches
             extras.setdefault("web_searches", request.searches)
         if "cache_creation" not in meter.report and "cache_write_12h_tokens" not in extras:
@@ -107,7 +111,8 @@ class Quote:
         return price(self.provider, model, usage, extras, terms)
 
     def _reported_usd(self, meter: Meter, usage: Usage, extras: dict[str, int]) -> float | None:
-        request, terms = self.request, _terms_served(self.terms, meter)
+        request = self.request
+        terms = _terms_served(self.terms, meter)
         for_other_models = 0.0
         candidates = [request.model]
         if request.other_models:
@@ -127,8 +132,12 @@ class Quote:
         return usd
 
     def _could_be_billed(self, meter: Meter, reported: Usage, extras: dict[str, int], cap: int) -> Charge:
-        """Reasoning is not streamed, so nothing that passed bounds the output. Only the cap does."""
-        request, most = self.request, self.at(cap)
+        """Return the most that an unfinished call may cost.
+
+        Reasoning is not streamed, so only the cap bounds the output.
+        """
+        request = self.request
+        most = self.at(cap)
         if request.dialect == SEARCH:
             return most
         sent = reported.tokens - reported.output
@@ -168,7 +177,7 @@ def _terms_asked(request: Request) -> Terms:
 
 
 def _terms_served(asked: Terms, meter: Meter) -> Terms:
-    """A provider may serve another tier than the one that was asked for, and then it says so."""
+    """Return the terms that the provider says it served, which may differ from those asked for."""
     tier = asked.tier
     if meter.tier in TIER_FACTORS:
         tier = meter.tier

@@ -24,7 +24,7 @@ class Dialect:
     name: str
     api: Api
     conversation: Literal["messages", "input"]
-    """The key that holds it."""
+    """The key of the request that holds the conversation."""
     output_caps: tuple[str, ...] = ()
     """The keys that cap the answer's length, if the API has any."""
     is_free: bool = False
@@ -42,8 +42,24 @@ class Dialect:
             return {"type": "error", "error": {"type": kind, "message": message}}
         return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
 
+    def model_list(self, providers: dict[str, str]) -> dict[str, Any]:
+        """Return the answer to `GET /v1/models`, given each model's provider."""
+        if self.api == "openai":
+            models = [{"id": name, "object": "model", "created": 0, "owned_by": by} for name, by in providers.items()]
+            return {"object": "list", "data": models}
+        names = list(providers)
+        return {
+            "data": [
+                {"id": name, "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+                for name in names
+            ],
+            "has_more": False,
+            "first_id": names[0] if names else None,
+            "last_id": names[-1] if names else None,
+        }
+
     def stream_error(self, message: str) -> bytes:
-        """An event that makes the official clients fail, so that a cut stream never looks complete."""
+        """Return an event that makes the official clients fail, so that a cut stream never looks complete."""
         error = self.error(502, message)
         if self is RESPONSES:
             error |= {"type": "error", "code": "server_error", "message": message, "param": None}

@@ -24,7 +24,7 @@ class CallStarted(DoorEvent):
     usd: float | None
     bytes: int
     request_sha256: Omitted[str] = None
-    """In place of the body, under `bodies: digests`."""
+    """The body's digest, recorded in its place under `bodies: digests`."""
 
 
 class CallEnded(DoorEvent):
@@ -55,7 +55,7 @@ class ProviderAdded(Event, Provider):
     TYPE = "provider.added"
     id: str
     key: str
-    """Its fingerprint."""
+    """The fingerprint of the provider's key."""
 
 
 class ProviderRotated(ProviderAdded):

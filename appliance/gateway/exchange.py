@@ -32,7 +32,10 @@ def error_response(dialect: Dialect, status: int, message: str) -> web.Response:
 
 
 async def _skim(data: bytes, *, is_event: bool) -> dict[str, Any]:
-    """An answer that cannot be read is relayed all the same, and recorded at the most that it could cost."""
+    """Extract the metered fields in a worker.
+
+    An unreadable answer gives none, and is charged the most it could cost.
+    """
     try:
         return await workers.run(skim, data, is_event, limits=workers.QUICK)
     except Failure:
@@ -41,8 +44,10 @@ async def _skim(data: bytes, *, is_event: bool) -> dict[str, Any]:
 
 class Exchange:
     def __init__(self, dialect: Dialect, key: Key, *, hide_usage: bool) -> None:
-        """`hide_usage`: we asked for a stream's usage and the client did not, so it does not expect it."""
-        self._dialect, self._key, self._hide_usage = dialect, key, hide_usage
+        """`hide_usage` is set if we asked for a stream's usage and the client did not."""
+        self._dialect = dialect
+        self._key = key
+        self._hide_usage = hide_usage
         self.meter = Meter(dialect)
         self.status: int | None = None
         self.received: list[bytes] = []
@@ -56,7 +61,8 @@ class Exchange:
     async def relay(self, client: web.BaseRequest, call: "aiohttp.client._RequestContextManager") -> web.StreamResponse:
         try:
             async with call as answer:
-                self.status, self.billable = answer.status, answer.status < 300
+                self.status = answer.status
+                self.billable = answer.status < 300
                 headers = {
                     name: self._scrub(answer.headers[name].encode(errors="replace")).decode()
                     for name in RESPONSE_HEADERS
@@ -67,7 +73,8 @@ class Exchange:
                 return web.Response(status=answer.status, headers=headers, body=await self._whole(answer))
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             self.billable &= not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-            self.status, self.problem = 502, f"the provider did not answer ({type(error).__name__})"
+            self.status = 502
+            self.problem = f"the provider did not answer ({type(error).__name__})"
             return error_response(self._dialect, 502, self.problem)
 
     def _receive(self, parts: list[bytes]) -> None:
@@ -95,7 +102,7 @@ class Exchange:
     async def _stream(
         self, client: web.BaseRequest, answer: aiohttp.ClientResponse, response: web.StreamResponse
     ) -> web.StreamResponse:
-        """Reads to the end even if the client leaves, since only the end says what the answer cost."""
+        """Relay a stream. Read to the end even if the client leaves, since only the end says what the answer cost."""
         await self._to_client(response.prepare(client))
         while events := await self._next_events(answer):
             self._receive(events)
@@ -121,7 +128,7 @@ class Exchange:
             self.problem = "the client went away"
 
     async def _next_events(self, answer: aiohttp.ClientResponse) -> list[bytes]:
-        """Whole events, so that a key cannot hide across two chunks. Empty when there will be no more."""
+        """Return the next whole events, so that a key cannot hide across two chunks. Empty at the end."""
         with suppress(aiohttp.ClientError, TimeoutError, ValueError):
             while self._size < MAX_ANSWER and (chunk := await answer.content.readany()):
                 self._size += len(chunk)

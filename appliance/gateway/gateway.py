@@ -49,19 +49,19 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Call:
-    """One that the policy allows."""
+    """A model call that the policy allows."""
 
     caller: Caller
     client: web.BaseRequest
     provider: Provider
     request: Request
     needs: frozenset[Need]
-    """Of its body and its headers."""
+    """What its body and its headers need the policy to grant."""
     headers: dict[str, str]
     body: bytes
     id: str = ""
     hold: Hold | None = None
-    """None for a call that is free."""
+    """Its reservation against the budgets. None for a free call."""
     charge: Charge = FREE
     """What it cost, once it has ended."""
 
@@ -70,7 +70,10 @@ class Call:
 
     @property
     def owner(self) -> str:
-        """Whose count of tokens holds for it. Another provider may count the same prompt differently."""
+        """Return the key under which its token count is remembered.
+
+        Another provider may count the same prompt differently.
+        """
         return f"{self.caller.principal} {self.provider.url} {self.request.dialect.name}"
 
 
@@ -79,14 +82,14 @@ class KeptBody(NamedTuple):
 
     size: int
     digest: str | None
-    """Only if the body is not kept."""
+    """The body's SHA-256, if the body is not kept."""
     blobs: Blobs
 
 
 class Orphan(NamedTuple):
     principal: str
     timer: asyncio.Task[None]
-    """It ends the call at a halt or a deadline."""
+    """The task that cancels the call at a halt or a deadline."""
 
 
 def _log_if_unexpected(task: asyncio.Task[Any]) -> None:
@@ -106,11 +109,11 @@ class Gateway:
         self._budgets = Budgets(ledger, host)
         self._counts = Counts()
         self._counted: WeakSet[Caller] = WeakSet()
-        """Those whose prompts are large enough for the provider's counts to be worth keeping."""
+        """The callers whose prompts are large enough for the provider's counts to be worth keeping."""
         self._room = bodies.Room()
         self._relaying: dict[asyncio.Task[Any], Exchange] = {}
         self._orphans: dict[asyncio.Task[Any], Orphan] = {}
-        """By the task that relays it, each call whose sandbox has ended."""
+        """The calls whose sandbox has ended, by the task that relays each."""
         self._last_call = 0
         self._has_prices = False
         self._route = lru_cache(256)(self._find_route)
@@ -163,7 +166,7 @@ class Gateway:
         caller.held_bytes += held
 
         # A task of its own, because an answer is paid for whether or not the client waits for it.
-        task = asyncio.create_task(self._carry(caller, client, dialect, size))
+        task = asyncio.create_task(self._handle_call(caller, client, dialect, size))
         door_is_open = task.get_loop().create_future()
 
         def release(_: object) -> None:
@@ -178,19 +181,19 @@ class Gateway:
         return await asyncio.shield(task)
 
     def _door_closed(self, caller: Caller, task: asyncio.Task[Any]) -> None:
-        """A call that was sent outlives its sandbox, so that its cost is known. Any other ends with it."""
+        """Let a call that was sent outlive its sandbox, so that its cost is known. End any other."""
         if task.done():
             return
         exchange = self._relaying.get(task)
         is_unfinished = exchange is not None and not exchange.meter.final
         if is_unfinished and len(self._orphans) < MAX_ORPHANS and not self._is_halted(caller):
-            timer = asyncio.create_task(self._see_out(caller, task))
+            timer = asyncio.create_task(self._cancel_at_deadline(caller, task))
             self._orphans[task] = Orphan(caller.principal, timer)
             timer.add_done_callback(lambda _: self._orphans.pop(task))
         else:
             caller.adopt(task)
 
-    async def _see_out(self, caller: Caller, task: asyncio.Task[Any]) -> None:
+    async def _cancel_at_deadline(self, caller: Caller, task: asyncio.Task[Any]) -> None:
         deadline = time.monotonic() + ORPHAN_SECONDS
         while not task.done() and time.monotonic() < deadline and not self._is_halted(caller):
             await asyncio.wait([task], timeout=1)
@@ -200,14 +203,18 @@ class Gateway:
     def _is_halted(self, caller: Caller) -> bool:
         return any(within(caller.principal, row["scope"]) for row in self._ledger.rows("SELECT scope FROM halts"))
 
-    async def _carry(self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int) -> web.StreamResponse:
+    async def _handle_call(
+        self, caller: Caller, client: web.BaseRequest, dialect: Dialect, size: int
+    ) -> web.StreamResponse:
         with ExitStack() as cleanup:
             give_room_back = cleanup.callback(await self._room.take(caller, size))
             call = await self._admit(caller, client, dialect)
-            if len(call.body) <= bodies.LARGE_BODY:  # one that announced no length
+            if len(call.body) <= bodies.LARGE_BODY:  # a small body that announced no length
                 give_room_back()
             admitted_under = caller.grant
-            with caller.only_while(lambda grant: grant is admitted_under or not admission.objection(call.needs, grant)):
+            with caller.only_while(
+                lambda grant: grant is admitted_under or not admission.why_refused(call.needs, grant)
+            ):
                 if not dialect.is_free:
                     await self._reserve(call, cleanup)
                 return await self._forward(call, give_room_back)
@@ -224,12 +231,12 @@ class Gateway:
         except Malformed as error:
             raise Refused(400, str(error), request.model) from None
         needs = request.needs | header_needs
-        if objection := admission.objection(needs, caller.grant):
-            raise Refused(403, objection, request.model)
+        if reason := admission.why_refused(needs, caller.grant):
+            raise Refused(403, reason, request.model)
         if name := stored.foreign(caller, request):
             needs |= {("tool", "stored_state")}
-            if objection := admission.objection(needs, caller.grant):
-                raise Refused(403, f"{name} is not an answer to this caller, and {objection}", request.model)
+            if reason := admission.why_refused(needs, caller.grant):
+                raise Refused(403, f"{name} is not an answer to this caller, and {reason}", request.model)
         # 3.
         if not (provider := self.providers.serving(dialect.api, request.model)):
             remedy = f"add one with `appliance provider add NAME --api {dialect.api} --models {request.model}`"
@@ -257,7 +264,8 @@ class Gateway:
         cleanup.callback(lambda: self._budgets.settle(hold, call.charge))
         if hold.has_waited and call.client.transport is None:
             raise ConnectionResetError("the client left while its call waited")
-        call.caller.out_of_budget = call.caller.cut_off_by_budget = None
+        call.caller.out_of_budget = None
+        call.caller.cut_off_by_budget = None
         call.body = await bodies.amend(call.request, call.body, hold.lowered_cap)
 
     def _quote(self, call: Call) -> Quote:
@@ -272,7 +280,9 @@ class Gateway:
         return Quote(call.provider, request, prompt)
 
     async def _forward(self, call: Call, when_sent: Callable[[], None]) -> web.StreamResponse:
-        request, hold, key = call.request, call.hold, self.providers.key(call.provider)
+        request = call.request
+        hold = call.hold
+        key = self.providers.key(call.provider)
         exchange = Exchange(request.dialect, key, hide_usage=request.must_ask_for_usage)
         task = cast(asyncio.Task[Any], asyncio.current_task())
         # 5.
@@ -304,7 +314,8 @@ class Gateway:
             body: bytes | AsyncIterator[bytes] = call.body
             if len(call.body) > bodies.LARGE_BODY:
                 headers["content-length"] = str(len(call.body))
-                body, call.body = bodies.in_pieces(call.body, when_sent), b""
+                body = bodies.in_pieces(call.body, when_sent)
+                call.body = b""
             self._relaying[task] = exchange
             return await exchange.relay(call.client, self._request("POST", call.provider, path, headers, body))
         finally:
@@ -313,9 +324,10 @@ class Gateway:
                 await self._record_end(call, exchange, billable=was_sent and exchange.billable)
 
     async def _record_end(self, call: Call, exchange: Exchange, *, billable: bool) -> None:
-        meter, estimated = exchange.meter, False
+        meter = exchange.meter
+        estimated = False
         if call.hold and billable:
-            call.charge = call.hold.charge  # it stands if the answer cannot be priced
+            call.charge = call.hold.charge  # the reservation is charged if the answer cannot be priced
             call.charge, estimated = call.hold.quote.charge(meter, call.hold.cap)
             if not estimated:
                 usage = call.charge.usage
@@ -323,7 +335,7 @@ class Gateway:
         answer = b"".join(exchange.received)
         try:
             kept = await self._keep("response", answer)
-        except asyncio.CancelledError:  # the call is over, and this is all that is left of it
+        except asyncio.CancelledError:  # the call has ended, and must still be recorded
             kept = await self._keep("response", answer)
         event = CallEnded(
             id=call.id,
@@ -345,7 +357,10 @@ class Gateway:
         return KeptBody(len(body), None, {name: await self._ledger.keep(body)})
 
     def _new_call(self) -> str:
-        """Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over."""
+        """Return a new call id.
+
+        Ids ascend, so that each of the ledger's indexes on them grows at one page and not all over.
+        """
         self._last_call = max(self._last_call + 1, time.time_ns())
         return f"call-{self._last_call:016x}"
 
@@ -360,7 +375,7 @@ class Gateway:
         return url, self._network.proxy_for(url.host or "")
 
     async def models_of(self, provider: Provider) -> list[str]:
-        """The models that the provider offers and the operator named. Raises: Failure."""
+        """Return the models that the provider offers and the operator named. Raises: Failure."""
         dialect = dialects.MESSAGES if provider.api == "anthropic" else dialects.CHAT
         headers = {"anthropic-version": "2023-06-01", **dialect.authorization(self.providers.key(provider).secret)}
         path = "/v1/models?limit=1000" if provider.api == "anthropic" else "/v1/models"
@@ -382,15 +397,4 @@ class Gateway:
                 exact = [name for name in provider.models if "*" not in name]
                 offered = exact if len(exact) == len(provider.models) else await self.models_of(provider)
                 names |= {name: provider.name for name in offered if caller.grant.model(name).allowed}
-        if dialect.api == "openai":
-            return {
-                "object": "list",
-                "data": [{"id": n, "object": "model", "created": 0, "owned_by": by} for n, by in names.items()],
-            }
-        models = [{"id": n, "type": "model", "display_name": n, "created_at": "1970-01-01T00:00:00Z"} for n in names]
-        return {
-            "data": models,
-            "has_more": False,
-            "first_id": next(iter(names), None),
-            "last_id": next(reversed(names), None),
-        }
+        return dialect.model_list(names)

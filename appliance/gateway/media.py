@@ -28,7 +28,7 @@ MAX_INFLATED = 20
 
 
 def image_tokens(encoded: str, model: str) -> int:
-    """`encoded` is base64. What is not an image that we know may be any kind of file."""
+    """Return the most tokens for a base64 image. An unknown format is counted as any file."""
     with suppress(ValueError, struct.error, IndexError):
         if size := _dimensions(_decode(encoded[:64]), encoded):
             return _tokens_for(size[0], size[1], model)
@@ -36,7 +36,7 @@ def image_tokens(encoded: str, model: str) -> int:
 
 
 def file_tokens(encoded: str) -> int:
-    """So much for each page of a PDF. Anything else is a token for each byte."""
+    """Return the most tokens for a base64 file: an allowance for each page of a PDF, or else one for each byte."""
     with suppress(ValueError):
         if _decode(encoded[:64]).startswith(b"%PDF") and (pages := _pages(_decode(encoded))):
             return pages * PAGE_TOKENS
@@ -93,8 +93,9 @@ def _jpeg_dimensions(data: bytes) -> tuple[int, ...] | None:
 
 
 def _pages(document: bytes) -> int:
-    """Pages are objects, which may be packed in compressed streams."""
-    pages, room = len(PDF_PAGE.findall(document)), MAX_INFLATED * len(document)
+    """Count a PDF's pages, including those in compressed object streams. Return 0 if that cannot be done."""
+    pages = len(PDF_PAGE.findall(document))
+    room = MAX_INFLATED * len(document)
     for number, stream in enumerate(PDF_OBJECT_STREAM.finditer(document)):
         if number == MAX_OBJECT_STREAMS or room <= 0:
             return 0

@@ -33,12 +33,12 @@ WITHIN = {
 STANDARD_TIERS = ("auto", "default", "standard")
 LISTED_AS = {"priority": ("priority", "fast"), "fast": ("fast", "priority")}
 CLOSED_MODEL = re.compile(r"(?<![^/.:])(?:claude-|gemini-|grok-|gpt-\d|o[134](?![a-z0-9]))[a-z0-9.-]*")
-"""Nobody runs these for nothing, so their maker's price holds however a proxy or a cloud spells the name."""
+"""Proprietary models. Their maker's price holds however a proxy or a cloud spells the name."""
 FINE_TUNED_FACTOR = 2.0
 
 # For what the list does not price, we take the most that Anthropic or OpenAI has charged.
 TIER_FACTORS = {"flex": 1.0, "scale": 2.5, "priority": 2.5, "fast": 2.5, "ultrafast": 6.0}
-DEAREST_FACTOR = 6.0
+HIGHEST_FACTOR = 6.0
 REGIONAL_FACTOR = 1.1
 SEARCH_USD = 0.025
 LONGEST_CONTEXT = 1_050_000
@@ -60,42 +60,43 @@ STANDARD = Terms()
 def price(
     provider: Provider, model: str, usage: Usage, extras: Mapping[str, int] | None = None, terms: Terms = STANDARD
 ) -> float | None:
-    """In dollars, or None if the model has no known price."""
-    sent, extras = usage.tokens - usage.output, extras or {}
+    """Return the cost in dollars, or None if the model has no known price."""
+    sent = usage.tokens - usage.output
+    extras = extras or {}
     if provider.price:
         usd = (sent * provider.price.input + usage.output * provider.price.output) / 1e6
         return usd * _factor(terms) + extras.get("web_searches", 0) * SEARCH_USD
-    if not (tariff := _tariff(provider.url, model, terms, int(time.time() / 60))):
+    if not (table := _price_table(provider.url, model, terms, int(time.time() / 60))):
         return None
     counts = {"input_tokens": sent, "cache_read_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
-    return tariff.cost({**counts, "output_tokens": usage.output, **extras})
+    return table.cost({**counts, "output_tokens": usage.output, **extras})
 
 
 def load() -> None:
     """Read the list, which takes long enough to be done in a thread."""
-    _tariff("", "gpt-5", STANDARD, 0)
+    _price_table("", "gpt-5", STANDARD, 0)
 
 
 def longest_prompt(provider: Provider, model: str) -> int | None:
-    """A provider rejects a longer one. A listed window may be out of date, so it counts as at least the longest."""
-    tariff = _tariff(provider.url, model, STANDARD, int(time.time() / 60))
-    return max(tariff.context_window, LONGEST_CONTEXT) if tariff and tariff.context_window else None
+    """Return the longest prompt that a model may take: at least LONGEST_CONTEXT, as the list may be out of date."""
+    table = _price_table(provider.url, model, STANDARD, int(time.time() / 60))
+    return max(table.context_window, LONGEST_CONTEXT) if table and table.context_window else None
 
 
 def context_window(provider: Provider, model: str) -> int:
-    tariff = _tariff(provider.url, model, STANDARD, int(time.time() / 60))
-    return (tariff and tariff.context_window) or LONGEST_CONTEXT
+    table = _price_table(provider.url, model, STANDARD, int(time.time() / 60))
+    return (table and table.context_window) or LONGEST_CONTEXT
 
 
 def _factor(terms: Terms) -> float:
-    """How much dearer than standard a call is, where the list does not say."""
-    factor = TIER_FACTORS.get(terms.tier, DEAREST_FACTOR) if terms.tier else 1.0
+    """Return the multiple of the standard price to assume where the list has none."""
+    factor = TIER_FACTORS.get(terms.tier, HIGHEST_FACTOR) if terms.tier else 1.0
     if terms.fast:
-        factor = DEAREST_FACTOR
+        factor = HIGHEST_FACTOR
     return factor * REGIONAL_FACTOR if terms.regional else factor
 
 
-class Tariff:
+class PriceTable:
     def __init__(self, listed: "ModelPrice", context_window: int | None, factor: float) -> None:
         self.context_window = context_window
         self._listed = listed
@@ -108,11 +109,12 @@ class Tariff:
         return fee + sum([rates[unit] * count for unit, count in counts.items()])
 
     def _rates(self, least: int) -> tuple[float, dict[str, float]]:
-        """For calls that send `least` tokens or more: the fee for one, and what one more of each unit adds."""
+        """Return the fee per call and the rate of each unit, for calls that send `least` tokens or more."""
         from genai_prices import Usage as Counts
 
         def total(*units: str) -> Decimal:
-            counts = dict.fromkeys(units, 1) | {"input_tokens": least + ("input_tokens" in units)}
+            input_tokens = least + 1 if "input_tokens" in units else least
+            counts = dict.fromkeys(units, 1) | {"input_tokens": input_tokens}
             return self._listed.calc_price(Counts(**counts))["total_price"]
 
         exact = {unit: total(*outer, unit) - total(*outer) for unit, outer in WITHIN.items()}
@@ -126,8 +128,8 @@ class Tariff:
 
 
 @lru_cache(256)
-def _tariff(url: str, model: str, terms: Terms, _minute: int) -> Tariff | None:
-    import genai_prices  # large, and of no use to an appliance that calls no model
+def _price_table(url: str, model: str, terms: Terms, _minute: int) -> PriceTable | None:
+    import genai_prices  # imported late: it is large, and only model calls need it
 
     def look_up(name: str, address: str | None, **context: str) -> "genai_prices.types.PriceCalculation":
         return genai_prices.calc_price(genai_prices.Usage(), name, provider_api_url=address, price_context=context)
@@ -144,8 +146,8 @@ def _tariff(url: str, model: str, terms: Terms, _minute: int) -> Tariff | None:
         for context in [{"speed": "fast"}] if terms.fast else variants:
             listed = look_up(name, address, **context).model_price
             if vars(listed) != vars(standard.model_price):
-                return Tariff(listed, window, tuned * _factor(Terms(regional=terms.regional)))
-        return Tariff(standard.model_price, window, tuned * _factor(terms))
+                return PriceTable(listed, window, tuned * _factor(Terms(regional=terms.regional)))
+        return PriceTable(standard.model_price, window, tuned * _factor(terms))
     return None
 
 

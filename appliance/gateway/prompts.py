@@ -26,13 +26,13 @@ NOT_IN_THE_PROMPT = words(
 @dataclass(frozen=True)
 class Prefix:
     digest: bytes
-    """Of a request's settings and its conversation up to some item."""
+    """The hash of a request's settings and its conversation up to some item."""
     rest: int
     """The most tokens that the items after that one come to."""
 
 
 def count_shown_tools(found: Findings) -> None:
-    """A deferred tool takes no tokens until something refers to it, and may then take them each time."""
+    """Add a deferred tool's size to the prompt each time that something refers to it."""
     sizes = {name: len(_pack(found.tools.get(name))) for name in {name for _, name in found.tools_shown}}
     for position, name in found.tools_shown:
         found.extra_tokens[position] += sizes[name]
@@ -43,11 +43,12 @@ def bound(size: int, found: Findings) -> int:
 
 
 def prefixes(body: dict[str, Any], conversation: str, found: Findings) -> tuple[Prefix, ...]:
-    """The request's longest prefixes, starting with the whole of it."""
+    """Return the request's longest prefixes, starting with the whole of it."""
     items = body[conversation] if type(body.get(conversation)) is list else []
     settings = {key: value for key, value in body.items() if key not in NOT_IN_THE_PROMPT and value is not items}
     running = hashlib.sha256(_pack(settings))
-    digests, sizes = [running.digest()], [0]
+    digests = [running.digest()]
+    sizes = [0]
     for position, item in enumerate(items):
         packed = _pack(_without_cache_marks(item))
         running.update(packed)
@@ -56,7 +57,8 @@ def prefixes(body: dict[str, Any], conversation: str, found: Findings) -> tuple[
             sizes.append(len(packed) + found.extra_tokens.get(position, 0))
     if len(items) > PREFIXES:
         del digests[0], sizes[0]
-    longest_first, rest = [], HIDDEN_PROMPT
+    longest_first = []
+    rest = HIDDEN_PROMPT
     for digest, size in zip(reversed(digests), reversed(sizes), strict=True):
         longest_first.append(Prefix(digest, rest))
         rest += size
@@ -64,12 +66,18 @@ def prefixes(body: dict[str, Any], conversation: str, found: Findings) -> tuple[
 
 
 def _pack(value: Any) -> bytes:
-    """Equal values give equal bytes in this version of the format, and it is far quicker to write than JSON."""
+    """Serialize a value for hashing.
+
+    Equal values give equal bytes in this marshal version, and it is quicker than JSON.
+    """
     return marshal.dumps(value, 2)
 
 
 def _without_cache_marks(item: dict[str, Any]) -> dict[str, Any]:
-    """Clients move their mark to the newest message, and to carry it they turn a string into a block."""
+    """Return the item without cache marks.
+
+    Clients move their mark to the newest message, and to carry it they turn a string into a block.
+    """
     if type(item.get("content")) is not list:
         return item
     content: Any = [

@@ -80,7 +80,7 @@ class Providers:
         return self.all[name]
 
     def serving(self, api: Api, model: str) -> Provider | None:
-        """The provider with the most specific pattern for the model."""
+        """Return the provider with the most specific pattern for the model."""
         offers = [
             (len(pattern.replace("*", "")), provider.name)
             for provider in self.all.values()
@@ -111,7 +111,8 @@ class Providers:
         else:
             write_private(self._folder / f"{provider.name}.key", key.secret.encode())
         write_private(self._folder / f"{provider.name}.json", provider.model_dump_json().encode())
-        self.all[provider.name], self._keys[provider.name] = provider, key
+        self.all[provider.name] = provider
+        self._keys[provider.name] = key
 
     def remove(self, name: str) -> None:
         del self.all[self.get(name).name]

@@ -11,7 +11,7 @@ SIZES = """SELECT ifnull(max(input + cache_read + cache_write + output), 0), tot
 
 
 def foreign(caller: Caller, request: Request) -> str | None:
-    """The id of something that the request refers to, and that was not an answer to this caller."""
+    """Return the id of something that the request refers to, and that was not an answer to this caller."""
     if not (names := request.references):
         return None
     name: str | None = caller.ledger.value(FOREIGN, json.dumps(names), caller.principal)
@@ -19,7 +19,7 @@ def foreign(caller: Caller, request: Request) -> str | None:
 
 
 def tokens(caller: Caller, request: Request) -> int | None:
-    """The most that what the request refers to adds to its prompt, or None if we cannot tell."""
+    """Return the most that what the request refers to adds to its prompt, or None if we cannot tell."""
     if request.choices.isdisjoint(("stored_answer", "stored_items")):
         return 0
     longest_call, all_output = caller.ledger.database.execute(SIZES, (caller.principal,)).fetchone()

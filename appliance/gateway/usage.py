@@ -30,7 +30,7 @@ METERED_KEYS = words(
 
 @dataclass(frozen=True)
 class Usage:
-    """No token is in two buckets. Reasoning is part of `output`, which is how it is billed."""
+    """Token counts. No token is counted twice. Reasoning is part of `output`, which is how it is billed."""
 
     input: int = 0
     output: int = 0
@@ -52,8 +52,9 @@ class Usage:
 
 
 def _finite(text: str) -> float | None:
-    """The report is kept in the ledger, which holds only true JSON."""
-    return number if math.isfinite(number := float(text)) else None
+    """Parse a number, or return None for NaN and infinity, which the ledger's JSON cannot hold."""
+    number = float(text)
+    return number if math.isfinite(number) else None
 
 
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
@@ -69,7 +70,7 @@ def _detail(report: Any, part: str, key: str) -> int:
 
 
 def _merged(earlier: Any, later: Any, depth: int = 0) -> Any:
-    """Counts only grow, so a later report cannot take back what an earlier one said."""
+    """Merge two usage reports, keeping the higher of each count."""
     if depth > MAX_REPORT_DEPTH:
         return None
     if isinstance(later, dict):
@@ -88,7 +89,10 @@ def _anthropic_usage(report: Any) -> Usage:
 
 
 def _openai_usage(report: dict[str, Any]) -> Usage:
-    """OpenAI counts cached tokens within the input and reasoning within the output. Other servers may not."""
+    """Convert an OpenAI usage report.
+
+    OpenAI counts cached tokens within the input and reasoning within the output. Other servers may not.
+    """
     sent, answer = ("prompt", "completion") if "prompt_tokens" in report else ("input", "output")
     read = max(
         _detail(report, f"{sent}_tokens_details", "cached_tokens"),
@@ -110,7 +114,7 @@ def _openai_usage(report: dict[str, Any]) -> Usage:
 
 
 class Meter:
-    """Follows one answer."""
+    """Reads the usage of one answer as it passes."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -122,9 +126,9 @@ class Meter:
         self.report: dict[str, Any] = {}
         """The provider's own `usage` object. Each count is the highest that it gave."""
         self.usage = Usage()
-        """As reported so far."""
+        """The usage reported so far."""
         self.model: str | None = None
-        """The one that answered."""
+        """The model that answered."""
         self.tier: str | None = None
         self.provider_calls: dict[str, str] = {}
         """What the provider's own tools did: the type of each call, by its id."""
@@ -134,10 +138,11 @@ class Meter:
         """Ids by which the provider may keep this answer."""
 
     def events(self, chunk: bytes) -> list[bytes]:
-        """The server-sent events that this chunk completes. Raises: ValueError, if one has no end."""
+        """Return the server-sent events that this chunk completes. Raises: ValueError, if one has no end."""
         searched = max(0, len(self._unfinished) - 3)
         self._unfinished += chunk
-        events, start = [], 0
+        events = []
+        start = 0
         for end in EVENT_END.finditer(self._unfinished, searched):
             events.append(bytes(self._unfinished[start : end.end()]))
             start = end.end()
@@ -147,14 +152,14 @@ class Meter:
         return events
 
     def last_event(self) -> list[bytes]:
-        """Once the stream has ended: what is left, if it is a whole event that lacks only its blank line."""
+        """Return what is left at the end of the stream, if it is a whole event that lacks only its blank line."""
         event = bytes(self._unfinished).rstrip(b"\r\n")
         self._unfinished.clear()
         data = _data_of(event)
         return [event + b"\n\n"] if data == b"[DONE]" or _object(data) else []
 
     def read_event(self, event: bytes, skimmed: dict[str, Any] | None = None) -> bool:
-        """Returns whether the event carries usage and nothing else. `skimmed` saves parsing a large one here."""
+        """Return whether the event carries usage and nothing else. `skimmed` saves parsing a large one here."""
         if not self._has_output:
             self._has_output = b"data:" in event and not BEFORE_ANY_OUTPUT.search(event)
         if self._dialect is CHAT and FINISHED.search(event):  # some servers never send [DONE]
@@ -164,7 +169,8 @@ class Meter:
             return False
         data = _data_of(event) if skimmed is None else b""
         message = _object(data) if skimmed is None else skimmed
-        kind, has_usage = message.get("type"), self._read(message)
+        kind = message.get("type")
+        has_usage = self._read(message)
         is_error = kind in ("error", "response.failed") or bool(message.get("error"))
         is_usage_alone = self._dialect is CHAT and has_usage and not message.get("choices")
         self._failed |= is_error
@@ -179,7 +185,7 @@ class Meter:
         self._is_last_report = self._read(_object(body) if skimmed is None else skimmed)
 
     def _read(self, message: dict[str, Any]) -> bool:
-        """Returns whether the message has a report of usage."""
+        """Return whether the message has a report of usage."""
         inner = message.get("message") or message.get("response")
         answer = inner if isinstance(inner, dict) else message
         if isinstance(answer.get("model"), str):
@@ -205,7 +211,7 @@ class Meter:
 
     @property
     def final(self) -> bool:
-        """Whether the report covers all that the provider bills."""
+        """Return whether the report covers all that the provider bills."""
         if self._failed and not self._has_output:
             return True
         counts_output = not self.report.keys().isdisjoint(("output_tokens", "completion_tokens", "total_tokens"))
@@ -213,7 +219,7 @@ class Meter:
 
     @property
     def steps(self) -> list[tuple[Any, Usage]]:
-        """Each time that a model was run for this answer, if the provider lists them: the model, and its usage."""
+        """Return the model and usage of each iteration of this answer, if the provider lists them."""
         steps = self.report["iterations"] if isinstance(self.report.get("iterations"), list) else []
         return [(step.get("model"), _anthropic_usage(step)) for step in steps if isinstance(step, dict)]
 
@@ -225,7 +231,7 @@ class Meter:
 
     @property
     def stated_usd(self) -> float | None:
-        """A router's own figure. With the operator's own key for a model, that is its fee alone."""
+        """Return the cost that a router states. With the operator's own key for a model, that is its fee alone."""
         amounts = [self.report.get("cost")]
         match self.report:
             case {"is_byok": True, "cost_details": {"upstream_inference_cost": upstream}}:
@@ -234,8 +240,9 @@ class Meter:
 
     @property
     def billed_extras(self) -> dict[str, int]:
-        """Counts that change the price, by the price list's names for them."""
-        report, calls = self.report, list(self.provider_calls.values())
+        """Return counts that change the price, by the price list's names for them."""
+        report = self.report
+        calls = list(self.provider_calls.values())
         searches = _detail(report, "server_tool_use", "web_search_requests")
         extras = {
             "cache_write_1h_tokens": _detail(report, "cache_creation", "ephemeral_1h_input_tokens"),
@@ -251,7 +258,8 @@ class Meter:
 
 
 def _provider_call(item: dict[str, Any]) -> str | None:
-    kind, action = item.get("type"), item.get("action")
+    kind = item.get("type")
+    action = item.get("action")
     if kind == "server_tool_use":
         return "web_search_call" if item.get("name") == "web_search" else "server_tool_use"
     if kind == "web_search_call" and isinstance(action, dict) and action.get("type") in ("open_page", "find_in_page"):
@@ -260,7 +268,7 @@ def _provider_call(item: dict[str, Any]) -> str | None:
 
 
 def skim(data: bytes, is_event: bool) -> dict[str, Any]:
-    """The small part of an answer or event that a meter reads. It is pure, so it can run in a worker."""
+    """Return the small part of an answer or event that a meter reads. It is pure, so it can run in a worker."""
 
     def part(value: Any, depth: int) -> Any:
         if isinstance(value, str):

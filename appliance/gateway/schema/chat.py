@@ -45,7 +45,7 @@ _CACHED = _TYPED.having(prompt_cache_breakpoint=CACHE_OPTIONS, cache_control=CAC
 
 
 def _address_or(shape: Keys) -> Rule:
-    """Some servers take an address in place of the object that holds one."""
+    """Return a rule that also accepts a bare address, as some servers do."""
 
     def note(value: Any, found: Findings) -> None:
         for each in value if type(value) is list else [value]:
@@ -106,7 +106,7 @@ _FORMAT = Types(
 
 
 def _note_prediction(prediction: Any, found: Findings) -> None:
-    """Predicted text that the model rejects is billed as output, on top of the cap."""
+    """Count predicted text as output: what the model rejects is billed on top of the cap."""
     found.other_output += len(ascii(prediction))
 
 

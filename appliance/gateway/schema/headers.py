@@ -21,7 +21,7 @@ LEFT_BEHIND = frozenset(
     }
 )
 
-# Each only lets the body hold something, and the body is checked.
+# These flags only allow more in the body, which is checked separately.
 INERT_FLAGS = words("""
     advanced-tool-use-2025-11-20 advisor-tool-2026-03-01 cache-diagnosis-2026-04-07 claude-code-20250219
     code-execution-2025-05-22 code-execution-2025-08-25 compact-2026-01-12 compact-2026-09-04
@@ -45,7 +45,7 @@ INERT_FLAGS = words("""
 
 
 def select(headers: Iterable[tuple[str, str]]) -> tuple[dict[str, str], set[Need]]:
-    """The headers to send, and what the policy must grant first. Raises: Malformed."""
+    """Return the headers to send, and what the policy must grant first. Raises: Malformed."""
     kept: dict[str, str] = {}
     needs: set[Need] = set()
     for written, value in headers:

@@ -164,7 +164,7 @@ _FALLBACK = Keys(
 
 
 def _note_default_fallbacks(fallbacks: Any, found: Findings) -> None:
-    """Given a word and no list, the provider chooses the model, which may be one that the policy does not allow."""
+    """Require the `fallbacks` feature if the provider is left to choose the model, which the policy may not allow."""
     if fallbacks and (type(fallbacks) is not list or type(fallbacks[0]) is not dict):
         found.need("fallbacks")
         found.other_models.append(found.model)

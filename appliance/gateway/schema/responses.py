@@ -143,7 +143,7 @@ _LABELS = frozenset(_ITEM.rules) | {"role"}
 
 
 class Items(Types):
-    """An item with an id and no content stands for the one that the provider has stored under that id."""
+    """Input items. One with an id and no content refers to the item that the provider has stored under that id."""
 
     def rule_for(self, kind: str, node: dict[str, Any], found: Findings) -> Rule:
         if node.get("id") is not None and kind != "compaction_trigger":
@@ -225,7 +225,7 @@ ITEM = Items(
 
 
 def _check_variables(variables: Any, found: Findings) -> None:
-    """Their names are the client's own, and each value is content."""
+    """Check each variable's value as content. The names are the client's own."""
     for value in variables.values() if type(variables) is dict else [variables]:
         _CONTENT.check(value, "variables", found, 3)
 

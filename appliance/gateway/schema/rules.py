@@ -31,13 +31,13 @@ class Findings:
     choices: set[str] = field(default_factory=set)
     """What bears on the price, as `key=value` or a word."""
     other_models: list[str] = field(default_factory=list)
-    """They may answer as well as `model`."""
+    """Models that may answer as well as `model`."""
     other_output: int = 0
     """Tokens of output that the request's own cap does not cover."""
     position: int = SETTINGS
     """The index in the conversation of the item that is being read."""
     extra_tokens: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
-    """By position: how many more tokens than bytes it may come to. Negative for most images."""
+    """How many more tokens than bytes each position may come to. Negative for most images."""
     tools: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     """Definitions, by name."""
     tools_shown: list[tuple[int, str]] = field(default_factory=list)
@@ -52,7 +52,7 @@ def words(text: str) -> frozenset[str]:
 
 
 def name_of(value: object) -> str:
-    """Names go into refusals and policy lines, so they are short and plain. Raises: Malformed."""
+    """Return `value` if it is a name that is safe to quote in refusals and policy lines. Raises: Malformed."""
     if not isinstance(value, str) or not NAME.fullmatch(value):
         raise Malformed(f"{ascii(value)[:60]} cannot be the name of a key, type, model or stored item")
     return value
@@ -68,7 +68,7 @@ class Rule:
     """Whether every string, number and boolean passes, with nothing to note."""
 
     def check(self, value: Any, key: str, found: Findings, depth: int) -> None:
-        """`value` was found under `key`, and is not null. Raises: Malformed."""
+        """Check the non-null `value` that was found under `key`. Raises: Malformed."""
         raise NotImplementedError
 
 
@@ -113,7 +113,7 @@ class Keys(Object):
         self.add(**{name: PLAIN for name in plain.split() if name not in rules}, **rules)
 
     def add(self, **rules: Rule) -> None:
-        """For a shape that holds itself."""
+        """Add rules in place, which lets a shape contain itself."""
         self.rules |= rules
         self._take_scalars = {name for name, rule in self.rules.items() if rule.takes_scalars}
 
@@ -163,7 +163,7 @@ class Types(Object):
 
 
 class Tools(Types):
-    """Those in `rules` run on the client. Any other is a feature, named by its type.
+    """Tool definitions. Those in `rules` run on the client. Any other is a feature, named by its type.
 
     `hosted` has the shapes of those that are known to run at the provider, by their type less its date.
     """
@@ -291,7 +291,7 @@ class Media(Rule):
 
 
 def adds(tokens: int, inner: Rule) -> Rule:
-    """Something that makes the provider add its own text to the prompt."""
+    """Return a rule for something that makes the provider add `tokens` of its own to the prompt."""
 
     def note(_: Any, found: Findings) -> None:
         found.extra_tokens[found.position] += tokens
