@@ -24,7 +24,7 @@ PIP_CONFIGS = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", "~/.pip/pip.conf", "~/.
 
 
 def configured_url() -> str:
-    """The index that pip or uv would use on this host."""
+    """Return the index that pip or uv would use on this host."""
     config = configparser.ConfigParser(interpolation=None, strict=False)
     config.read([*map(os.path.expanduser, PIP_CONFIGS), os.environ.get("PIP_CONFIG_FILE", "")])
     choices = [os.environ.get(name) for name in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")]
@@ -35,23 +35,26 @@ def configured_url() -> str:
 
 
 class Index:
-    """No error quotes an address, because an index's address may hold a password."""
+    """A client of the index. Its errors never quote an address, which may hold a password."""
 
     def __init__(self, url: str, cache: Path, network: Network) -> None:
-        self._url, self._cache, self._network = url, cache, network
+        self._url = url
+        self._cache = cache
+        self._network = network
         self._bundle = cache.with_suffix(".pem")
         write_private(self._bundle, network.certificates)
         cache.mkdir(exist_ok=True)
 
     def _session(self, url: str) -> requests.Session:
         session = requests.Session()
-        session.trust_env, session.verify = False, str(self._bundle)
+        session.trust_env = False
+        session.verify = str(self._bundle)
         if proxy := self._network.proxy_for(URL(url).host or ""):
             session.proxies = dict.fromkeys(("http", "https"), str(proxy))
         return session
 
     def page(self, project: str) -> tuple[str, str, bytes]:
-        """Its address after any redirect, its content type and its content."""
+        """Fetch a project's page. Return its address after any redirect, its content type and its content."""
         address = f"{self._url.rstrip('/')}/{project}/"
         content = bytearray()
         headers = {"Accept": pypi_simple.ACCEPT_ANY}
@@ -72,7 +75,7 @@ class Index:
         return answer.url, answer.headers.get("content-type", "text/html"), bytes(content)
 
     def fetch(self, name: str, file: File) -> Path:
-        """The file in the cache, where its name is its SHA-256."""
+        """Return the file's path in the cache, downloading it if need be. Its name there is its SHA-256."""
         if file.sha256 and file.sha256.isalnum() and (cached := self._cache / file.sha256).exists():
             cached.touch()
             return cached

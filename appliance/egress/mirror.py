@@ -43,7 +43,7 @@ class Page:
     files: dict[str, "File"]
     expires: float
     listing: tuple[tuple[Package, ...], str] | None = None
-    """The last one that was served, and the rules that it was made for."""
+    """The last listing that was served, and the rules that it was made for."""
 
 
 class Mirror:
@@ -64,7 +64,8 @@ class Mirror:
         path = PATH.fullmatch(request.path)
         if not path or request.method not in ("GET", "HEAD"):
             raise NotFound(f"the mirror serves only GET {PREFIX}NAME/ and the files listed there")
-        project, name = canonicalize_name(path["project"]), path["file"]
+        project = canonicalize_name(path["project"])
+        name = path["file"]
         if not (verdict := caller.grant.package(project)).allowed:
             return await self._refuse(caller, project, str(verdict))
         page = await self._page(caller, project)
@@ -96,7 +97,10 @@ class Mirror:
         return page
 
     async def _in_thread(self, caller: Caller, function: Callable[..., T], *arguments: object) -> T:
-        """The caller's share is held until the thread ends, even if the caller hangs up before."""
+        """Run `function` in a thread.
+
+        The caller's share is held until the thread ends, even if the caller hangs up before.
+        """
         await caller.lookups.acquire()
         work = asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
         work.add_done_callback(lambda _: caller.lookups.release())
@@ -124,5 +128,6 @@ async def _listing(page: Page, project: str, grant: Grant) -> str:
 def _link(project: str, name: str, file: "File") -> str:
     address = f"{PREFIX}{project}/{quote(name)}" + (f"#sha256={file.sha256}" if file.sha256 else "")
     attributes = f' data-requires-python="{escape(file.requires_python)}"' if file.requires_python else ""
-    attributes += ' data-yanked=""' if file.yanked else ""
+    if file.yanked:
+        attributes += ' data-yanked=""'
     return f'<a href="{escape(address)}"{attributes}>{escape(name)}</a><br>'

@@ -5,8 +5,12 @@ import socket
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
-RTN_LOCAL, RTN_ANYCAST = 2, 4
-RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE, RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE = 0x10, 0x40, 0x100, 0x400
+RTN_LOCAL = 2
+RTN_ANYCAST = 4
+RTMGRP_IPV4_IFADDR = 0x10
+RTMGRP_IPV4_ROUTE = 0x40
+RTMGRP_IPV6_IFADDR = 0x100
+RTMGRP_IPV6_ROUTE = 0x400
 CHANGES = RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE
 LOCAL_TABLE = 255
 ANY = {socket.AF_INET: "0.0.0.0", socket.AF_INET6: "::"}
@@ -53,7 +57,7 @@ class OwnAddresses:
             return self._known
 
     def _has_changed(self) -> bool:
-        """A notice, or an overflow of them, is a change. A new subscription then stands in for reading them all."""
+        """Return whether the kernel has announced a change. If so, subscribe afresh instead of reading every notice."""
         if self._changes:
             try:
                 self._changes.recv(1)

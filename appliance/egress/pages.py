@@ -12,7 +12,7 @@ from appliance.errors import Failure
 @dataclass(frozen=True, slots=True)
 class File:
     url: str
-    """It may be relative to the page."""
+    """Absolute, or relative to the page."""
     version: str | None
     sha256: str | None
     requires_python: str | None

@@ -11,7 +11,7 @@ from yarl import URL
 
 from appliance.caller import Caller
 from appliance.egress.events import EgressClosed, EgressDenied, EgressOpened
-from appliance.egress.routing import Ask, Denied, Router
+from appliance.egress.routing import Authorize, Denied, Router
 from appliance.egress.tunnels import CONNECT_SECONDS, Reader, Traffic, Writer, dial, splice
 from appliance.errors import Failure
 from appliance.ids import new_id
@@ -37,7 +37,7 @@ class Proxy:
 
     @asynccontextmanager
     async def _opened(
-        self, caller: Caller, via: str, name: str, port: int, ask: Ask | None = None
+        self, caller: Caller, via: str, name: str, port: int, authorize: Authorize | None = None
     ) -> AsyncIterator[Traffic]:
         """Decide, record the decision, and record the traffic however it ends. Raises: Denied, OSError."""
         host = name[:253].encode(errors="replace").decode()
@@ -46,7 +46,7 @@ class Proxy:
                 host = hosts.canonical(name)
             except ValueError as error:
                 raise Denied(str(error)) from None
-            question = ask or (lambda grant, private: grant.host(host, port, private=private))
+            question = authorize or (lambda grant, private: grant.host(host, port, private=private))
             try:
                 async with caller.lookups:
                     route = await self._router.route(host, port, caller.grant, question)
@@ -70,7 +70,8 @@ class Proxy:
     async def connect(self, caller: Caller, target: str, reader: Reader, writer: Writer) -> None:
         name, _, port = target.rpartition(":")
         if not re.fullmatch("[0-9]{1,5}", port):
-            return _answer(writer, 400, "CONNECT needs host:port")
+            _answer(writer, 400, "CONNECT needs host:port")
+            return
         established = False
         try:
             async with self._opened(caller, "connect", name, int(port)) as traffic:
@@ -84,21 +85,23 @@ class Proxy:
 
     async def forward(self, caller: Caller, name: str, reader: Reader, writer: Writer) -> None:
         if not (rule := caller.grant.envelope.forwards.get(name)):
-            return await caller.refuse(EgressDenied(via="forward", reason=f"there is no forward {name[:40]!a}"))
+            await caller.refuse(EgressDenied(via="forward", reason=f"there is no forward {name[:40]!a}"))
+            return
 
-        def ask(grant: Grant, private: bool) -> Verdict:
+        def authorize(grant: Grant, private: bool) -> Verdict:
             key = f"{grant.role}.forwards.{name}"
             if private and not rule.private:
                 return Verdict(False, f"{rule.host} is a non-public address; add `private: true` to {key}")
             return Verdict(grant.envelope.forwards.get(name) == rule, key)
 
         with suppress(Denied, Failure, OSError):
-            async with self._opened(caller, "forward", rule.host, rule.port, ask) as traffic:
+            async with self._opened(caller, "forward", rule.host, rule.port, authorize) as traffic:
                 far = await dial(traffic)
                 await splice(traffic, (reader, writer), far)
 
     async def request(self, caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
-        url, response = URL(request.raw_path, encoded=True), web.StreamResponse()
+        url = URL(request.raw_path, encoded=True)
+        response = web.StreamResponse()
         if url.scheme != "http" or not url.raw_host or not url.port:
             return web.Response(status=400, text="the proxy takes http:// addresses; use CONNECT for the rest\n")
         try:

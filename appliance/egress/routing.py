@@ -22,7 +22,7 @@ from appliance.policy.hosts import Address
 RESOLVE_SECONDS = 15
 REMEMBER_SECONDS = 30
 
-Ask = Callable[[Grant, bool], Verdict]
+Authorize = Callable[[Grant, bool], Verdict]
 """Whether a grant allows the destination, given whether it is private."""
 
 
@@ -60,22 +60,24 @@ class Router:
         providers: Callable[[], Iterable[str]],
         lookup: Callable[[str], Awaitable[list[Address]]] = resolve,
     ) -> None:
-        self.network, self._providers, self._lookup = network, providers, lookup
+        self.network = network
+        self._providers = providers
+        self._lookup = lookup
         self._known: dict[str, tuple[float, list[Address]]] = {}
         self._own_addresses = OwnAddresses()
 
-    async def route(self, host: str, port: int, grant: Grant, ask: Ask) -> Route:
+    async def route(self, host: str, port: int, grant: Grant, authorize: Authorize) -> Route:
         """Raises: Denied; OSError, if the name does not resolve."""
         own = await self._own_addresses.current()
         # 1.
         literal = hosts.literal(host)
-        if not (verdict := ask(grant, literal is not None and not hosts.is_public(literal, own))).allowed:
+        if not (verdict := authorize(grant, literal is not None and not hosts.is_public(literal, own))).allowed:
             raise Denied(str(verdict))
         # 2.
         addresses = await self._lookup(host)
         # 3.
         private = not all(hosts.is_public(address, own) for address in addresses)
-        if not (verdict := ask(grant, private)).allowed:
+        if not (verdict := authorize(grant, private)).allowed:
             raise Denied(str(verdict))
         for url, refusal in self._off_limits():
             if url.port == port and (

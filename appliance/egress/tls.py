@@ -9,7 +9,7 @@ RECORD_TYPES = range(0x14, 0x19)
 
 
 async def read_hello(reader: asyncio.StreamReader, start: bytes) -> tuple[bytes, str | None]:
-    """Returns all that was read, and the name. Raises: ValueError, if it is no ClientHello."""
+    """Return all that was read, and the name. Raises: ValueError, if it is no ClientHello."""
     names: list[str | None] = []
 
     def note(_connection: object, name: str | None, _context: object) -> int:
@@ -20,7 +20,8 @@ async def read_hello(reader: asyncio.StreamReader, start: bytes) -> tuple[bytes,
     context.sni_callback = note
     incoming = ssl.MemoryBIO()
     server = context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True)
-    seen, chunk = bytearray(), start
+    seen = bytearray()
+    chunk = start
     while chunk and len(seen) < MAX_HELLO:
         seen += chunk
         incoming.write(chunk)

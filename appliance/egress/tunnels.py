@@ -61,7 +61,7 @@ async def _through_proxy(proxy: URL, address: str, port: int) -> tuple[Reader, W
 
 
 async def _checked_start(reader: Reader, route: Route) -> bytes:
-    """The client's first bytes. If they begin TLS, it must be for the host that was authorised."""
+    """Read and return the client's first bytes. If they begin TLS, it must be for the host that was authorised."""
     start = await reader.read(CHUNK)
     if not start or (start[0] not in tls.RECORD_TYPES and route.port != 443):
         return start
