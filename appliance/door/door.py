@@ -41,7 +41,9 @@ class Services:
 
 class Door:
     def __init__(self, caller: Caller, services: Services, routes: Routes) -> None:
-        self.caller, self._services, self._routes = caller, services, routes
+        self.caller = caller
+        self._services = services
+        self._routes = routes
         self.connections: set[asyncio.Transport] = set()
         self.open = True
         self._http = web.Server(
@@ -66,7 +68,7 @@ class Door:
         await self.caller.close()
 
     def protocol_for(self, start: bytes) -> asyncio.Protocol:
-        """Tunnels are plain streams. Everything else is HTTP."""
+        """Return a stream protocol if the first bytes begin a tunnel, and the HTTP server otherwise."""
         if not start.startswith((b"CONNECT ", f"{FORWARD} ".encode())):
             return self._http()
 
@@ -80,7 +82,8 @@ class Door:
             verb, target, *_ = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r")[0].split(" ")
             if self.caller.count_requests():
                 proxy = self._services.proxy
-                await (proxy.forward if verb == FORWARD else proxy.connect)(self.caller, target, reader, writer)
+                open_tunnel = proxy.forward if verb == FORWARD else proxy.connect
+                await open_tunnel(self.caller, target, reader, writer)
 
     def _make_request(self, message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> web.BaseRequest:
         return web.BaseRequest(message, payload, protocol, writer, task, task.get_loop(), client_max_size=MAX_BODY)
@@ -143,7 +146,9 @@ class Connection(asyncio.Protocol):
             data = self._start = self._start + data
             if b"\n" not in data and len(data) < MAX_GREETING:
                 return
-            self._decided, self._start, self._inner = True, b"", self._door.protocol_for(data)
+            self._decided = True
+            self._start = b""
+            self._inner = self._door.protocol_for(data)
             self._inner.connection_made(self._transport)
         self._inner.data_received(data)
 

@@ -15,7 +15,10 @@ from appliance.repos.store import Store
 
 @asynccontextmanager
 async def received(caller: Caller, request: web.BaseRequest, store: Store, index: int) -> AsyncIterator[Path]:
-    """A folder in quarantine. The body is a pack's index of the size `index`, and then the pack."""
+    """Save the pack, and yield its folder in quarantine.
+
+    The body is a pack's index of the size `index`, and then the pack.
+    """
     size = request.content_length or 0
     if not index < size <= rules.MAX_PACK_BYTES:
         raise BadInput(f"a submission is at most {rules.MAX_PACK_BYTES >> 20} MiB; list large files in .gitignore")
@@ -38,7 +41,7 @@ async def accept(caller: Caller, store: Store, packs: Path, commit: str, base: s
 
 
 async def send(request: web.BaseRequest, store: Store, commit: str, have: str | None) -> web.StreamResponse:
-    """The caller may see both commits."""
+    """Stream the pack of `commit` beyond `have`. The caller must be allowed to see both."""
     return await relay(request, workers.stream(store.stream, commit, have, limits=workers.BULK))
 
 
