@@ -222,8 +222,8 @@ async def examine(
 def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[dict[str, str]]:
     """Return what this host does less well than it could, though no check fails for it."""
     found = []
-    if why_soft := volumes.why_soft:
-        finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_soft}"
+    if why_limits_are_soft := volumes.why_limits_are_soft:
+        finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_limits_are_soft}"
         found.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
     run_memory = sum(envelope.limits.memory for envelope in (policy.harness, policy.grader, policy.candidate))
     if run_memory > capacity:

@@ -45,7 +45,7 @@ class Controls:
         return self._effective[policy.digest]
 
     def may_search(self, policy: Policy) -> bool:
-        """Whether a harness may use its provider's web search."""
+        """Return whether a harness may use its provider's web search."""
         return ceiling.grant(self.effective(policy), "harness", None).provider_tool("web_search").allowed
 
     async def requested(self, name: str | None) -> Policy:
@@ -57,12 +57,12 @@ class Controls:
         return self._requested[name]
 
     def recording(self, policy: Policy) -> list[Fact]:
-        """What must go before an event that names this policy by its digest."""
+        """Return the facts that must precede an event that names this policy by its digest."""
         if self._ledger.setting(f"policy/{policy.digest}"):
             return []
         return [Fact(PolicyRecorded(id=policy.digest, policy=policy), "appliance")]
 
-    async def apply(self, host: HostPolicy, actor: str) -> list[compare.Change]:
+    async def apply(self, host: HostPolicy, actor: str) -> list[compare.PolicyChange]:
         found = compare.changes(self.host or files.load_host("default"), host)
         await self._ledger.append(Fact(PolicyApplied(id=host.digest, policy=host, changes=found), actor))
         self.host = host
@@ -80,7 +80,7 @@ class Controls:
         return self.is_halted(work) or any(within(scope, work) for scope in self.halts)
 
     def must_wait(self, principal: str) -> bool:
-        """Return whether a halt or a full disk keeps it from working."""
+        """Return whether a halt or a full disk keeps the principal from working."""
         return self.is_halted(principal) or not self._ledger.has_room()
 
     def check(self, principal: str) -> None:
@@ -98,13 +98,16 @@ class Controls:
         self._notify()
 
     async def until_released(self, principal: str) -> None:
-        """Until `check` would pass."""
+        """Wait until `check` would pass."""
         while self.must_wait(principal):
             with suppress(TimeoutError):  # the disk gives no notice
                 await asyncio.wait_for(self.changed(), 1)
 
-    async def despite_a_full_disk(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Whatever fails while the disk is full is done again, so `work` should begin by waiting for its release."""
+    async def retry_while_disk_full(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run `work`, and again whenever it fails while the disk is full.
+
+        It should begin by waiting for its release.
+        """
         while True:
             try:
                 return await work()

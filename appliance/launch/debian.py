@@ -20,10 +20,11 @@ FORGET_HOST = 'cd "$1" && rm -rf etc/apt/sources.list etc/apt/sources.list.d/* &
 
 
 def sources(release: str | None) -> tuple[str, list[str]]:
-    """A release, by default the host's, and the host's mirrors of it. Third-party repositories are left out."""
+    """Return a release, by default the host's, and the host's mirrors of it. Third-party repositories are left out."""
     fields = "$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)"
     listing = subprocess.run(["apt-get", "indextargets", "--format", fields], capture_output=True, text=True).stdout
-    rows = [row for line in sorted(set(listing.splitlines())) if (row := line.split("|"))[0] in KEYRINGS]
+    rows = [line.split("|") for line in sorted(set(listing.splitlines()))]
+    rows = [row for row in rows if row[0] in KEYRINGS]
     rows = [row for row in rows if row[3] in ("main", "universe") and "backports" not in row[2]]
     if not rows:
         raise Failure(f"apt knows no Debian or Ubuntu source; run `apt-get update`, {ALTERNATIVE}")
@@ -53,7 +54,8 @@ async def build(packages: Sequence[str], release: str | None, archive: Path, say
         stderr=subprocess.STDOUT,
         start_new_session=True,
     )
-    assert process.stdin and process.stdout
+    assert process.stdin
+    assert process.stdout
     last: deque[str] = deque(maxlen=12)
     try:
         process.stdin.write("\n".join(lines).encode())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from appliance.ledger.events import Event, Omitted
-from appliance.policy.compare import Change
+from appliance.policy.compare import PolicyChange
 from appliance.policy.host import HostPolicy
 from appliance.policy.model import Policy, Role
 
@@ -32,7 +32,7 @@ class SandboxStarted(Event):
     engine: str
     image: str
     policy: str
-    """The digest of the effective one."""
+    """The digest of the effective policy."""
     argv: list[str]
     observed: dict[str, Any]
 
@@ -61,7 +61,7 @@ class PolicyApplied(Event):
     TYPE = "policy.applied"
     id: str
     policy: HostPolicy
-    changes: list[Change]
+    changes: list[PolicyChange]
 
 
 class HaltEngaged(Event):

@@ -9,7 +9,7 @@ from appliance import documents
 from appliance.errors import BadInput, NotFound
 from appliance.launch import recipes
 from appliance.launch.events import ImageAdded, ImageBuilt
-from appliance.launch.recipes import Blend
+from appliance.launch.recipes import RecipeSet
 from appliance.ledger.writer import Fact, Ledger
 from sandbox.engines import HostEngine
 
@@ -21,17 +21,19 @@ Say = Callable[[str], None]
 
 class Images:
     def __init__(self, engine: HostEngine, ledger: Ledger) -> None:
-        self._engine, self._ledger, self._recipes = engine, ledger, recipes.load()
+        self._engine = engine
+        self._ledger = ledger
+        self._recipes = recipes.load()
         self._building: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _own(self, name: str) -> str | None:
         return self._ledger.setting(f"image/{self._engine.name}/{name}")
 
     def _tag(self, name: str) -> str:
-        return f"localhost/appliance/{name.replace('+', '_')}:{Blend.of(name, self._recipes).digest}"
+        return f"localhost/appliance/{name.replace('+', '_')}:{RecipeSet.of(name, self._recipes).digest}"
 
     def joined(self, task_image: str, harness_image: str) -> str:
-        """A harness's image, with the task's tools in it too where both come from recipes."""
+        """Return a harness's image, with the task's tools in it too where both come from recipes."""
         is_ours = all(name in self._recipes and not self._own(name) for name in (task_image, harness_image))
         return f"{task_image}+{harness_image}" if is_ours and task_image not in (BASE, harness_image) else harness_image
 
@@ -71,7 +73,7 @@ class Images:
         raise NotFound(f"{engine} has no image {reference}; fetch it with `{engine} pull`")
 
     async def resolve(self, name: str, say: Say, *, rebuild: bool = False) -> str:
-        """The id of the image called `name`, which is built first if need be."""
+        """Return the id of the image called `name`, which is built first if need be."""
         if own := self._own(name):
             if image := await self._engine.image_id(own):
                 return image
@@ -86,7 +88,7 @@ class Images:
             if not rebuild and (image := await self._engine.image_id(tag)):
                 return image
             say(f"building the image {name}")
-            archive = await Blend.of(name, self._recipes).archive(say, rebuild=rebuild)
+            archive = await RecipeSet.of(name, self._recipes).archive(say, rebuild=rebuild)
             say(f"importing the image {name} into {self._engine.name}")
             await self._engine.import_image(archive, tag)
             image = await self.find(tag)

@@ -32,10 +32,10 @@ INTERRUPTIONS = {
 }
 LONGEST_NOTICE_SECONDS = 60
 GRADING_CPU_WEIGHT = 4
-"""A score may depend on time, and an agent waits for it, so grading gives way least to its neighbours."""
+"""A score may depend on time, and an agent waits for it, so grading gets a larger share of the processor."""
 
 Rooms = Mapping[str, tuple[Role, ...]]
-"""By its name, the roles that must fit in a room together."""
+"""The roles that must fit in each room together, by the room's name."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Job:
     principal: str
     role: Role
     policy: Policy
-    """As requested. The host's ceiling is applied at launch, and again whenever it changes."""
+    """The policy as requested. The host's ceiling is applied at launch, and again whenever it changes."""
     image: str
     command: Command
     run: str | None = None
@@ -61,13 +61,13 @@ class Job:
     keeps: Rooms = field(default_factory=dict)
     """Rooms for the sandboxes that it will wait on."""
     lasting: bool = False
-    """Whether it may stay for days without using a model or a grader, as a script does at a checkpoint."""
+    """Whether it may run for days without using a model or a grader, as a script that waits for an answer does."""
     spares_for: str | None = None
     """Who wants another sandbox like this one kept ready: by default its run, if it has one."""
 
     @property
     def work(self) -> str:
-        """The piece of work that it is part of, which takes turns with others."""
+        """Return the id of the work that the job is part of."""
         return self.principal.partition("/")[0]
 
 
@@ -104,7 +104,7 @@ class Launcher:
         self._network = network
         self._engine_for = sandboxes.engine_for
         self._paused: dict[str, list[asyncio.Event]] = {}
-        """By a volume's name, what must be set before a sandbox may write to it again."""
+        """For each paused volume, the events that must be set before a sandbox may write to it again."""
         self.pool = Pool(sandboxes)
         self.queue = AdmissionQueue()
         self.sessions: set[Session] = set()
@@ -112,7 +112,10 @@ class Launcher:
 
     @asynccontextmanager
     async def launch(self, job: Job, output: OutputSink) -> AsyncIterator[Session]:
-        """The sandbox lives for as long as the block. Raises: Interrupted, SandboxError, LedgerError."""
+        """Start the job in a sandbox that lives as long as the block.
+
+        Raises: Interrupted, SandboxError, LedgerError.
+        """
         if self.draining and job.role == "harness":
             await asyncio.Future()  # the supervisor is stopping, and will cancel this
         self._controls.check(job.principal)
@@ -181,7 +184,7 @@ class Launcher:
         """Kill first and record after, so that a full disk cannot keep anything running."""
         self._controls.halts.add(scope)
         hit = [session for session in self.sessions if within(session.job.principal, scope)]
-        self.queue.turn_away(lambda ticket: within(ticket.principal, scope), Interrupted(HALTED))
+        self.queue.reject(lambda ticket: within(ticket.principal, scope), Interrupted(HALTED))
         self.enforce()
         self.pool.drain(lambda owner: within(owner, scope))
         killed = [session.sandbox.name for session in hit]
@@ -193,9 +196,12 @@ class Launcher:
             self._enforce(session)
 
     def _enforce(self, session: Session) -> None:
-        job, host = session.job, self._controls.host
-        policy, had = self._controls.effective(job.policy), session.sandbox.spec
-        limits, allowed = asdict(had.limits), asdict(placement.limits(policy, job.role))
+        job = session.job
+        host = self._controls.host
+        policy = self._controls.effective(job.policy)
+        had = session.sandbox.spec
+        limits = asdict(had.limits)
+        allowed = asdict(placement.limits(policy, job.role))
         if self._controls.is_halted(job.principal):
             session.end("halted")
         elif (
@@ -211,7 +217,7 @@ class Launcher:
             session.door.caller.narrow(ceiling.grant(policy, job.role, host))
 
     def may_wait(self, job: Job) -> bool:
-        """Whether its sandbox may be long in coming, even when its memory is reserved."""
+        """Return whether the job may wait long for its sandbox, even when its memory is reserved."""
         return self._pod(job, job.role) is not None
 
     def keep(self, job: Job, kept: Rooms) -> AbstractContextManager[None]:
@@ -219,7 +225,7 @@ class Launcher:
         return self.queue.keep(job.work, self._claim(replace(job, keeps=kept)).keeps)
 
     def _claim(self, job: Job, own_memory: int | None = None) -> Claim:
-        """`own_memory` is its sandbox's limit, once that is fixed."""
+        """Return the job's claim on memory. `own_memory` is its sandbox's limit, once that is fixed."""
         policy = self._controls.effective(job.policy)
 
         def memory(role: Role) -> int:
@@ -232,8 +238,9 @@ class Launcher:
         return Claim(sum(held.values()), rooms.GRADING if job.role == "grader" else job.room, keeps, job.lasting)
 
     async def _until_admitted(self, job: Job, ticket: Ticket) -> None:
-        """Says why it waits, and again when its place changes, but ever less often so that a queue stays cheap."""
-        said, pause = None, 1
+        """Wait in the queue, and report why whenever the place changes, at growing intervals."""
+        said = None
+        pause = 1
         while not ticket.admitted.done():
             waiting = self.queue.describe(ticket)
             if (waiting.place, waiting.stuck) != said:
@@ -249,7 +256,7 @@ class Launcher:
         self._ledger.append(Fact(queued, job.principal, job.run))
 
     def _pod(self, job: Job, role: Role) -> Placement | None:
-        """A job that needs folders of this host's stays with them."""
+        """Return where on the cluster a role runs, or None for this host. A job with host folders stays here."""
         return (
             None if job.host_folders else placement.pod(self._controls.effective(job.policy), role, self._controls.host)
         )
@@ -263,7 +270,8 @@ class Launcher:
                 self._queued(job, f"the cluster: {reason}")
 
     async def _prepare(self, job: Job) -> Sandbox:
-        policy, host = self._controls.effective(job.policy), self._controls.host
+        policy = self._controls.effective(job.policy)
+        host = self._controls.host
         for folder in job.host_folders:
             if not host or not host.may_mount(folder.source):
                 raise LaunchRefused(f"the host policy does not let tasks mount {folder.source}")
@@ -279,7 +287,8 @@ class Launcher:
             self._pod(job, job.role),
             GRADING_CPU_WEIGHT if job.role in ("grader", "candidate") else 1,
         )
-        owner, reporter = job.spares_for or job.run, asyncio.create_task(self._say_why_pending(job, spec))
+        owner = job.spares_for or job.run
+        reporter = asyncio.create_task(self._say_why_pending(job, spec))
         try:
             return await self.pool.take(spec, (owner, job.role) if owner else None)
         except AttestationFailed as failure:
@@ -291,11 +300,12 @@ class Launcher:
             reporter.cancel()
 
     def _stored_for(self, job: Job) -> int:
-        """Bytes that the host has kept for the owner of the job's volume, in earlier turns."""
+        """Return bytes that the host has kept for the owner of the job's volume, in earlier turns."""
         return int(self._ledger.setting(f"stored/volumes/{job.volume.path.name}") or 0) if job.volume else 0
 
     def _record_start(self, session: Session, policy: Policy) -> asyncio.Future[None]:
-        job, sandbox = session.job, session.sandbox
+        job = session.job
+        sandbox = session.sandbox
         started = events.SandboxStarted(
             id=sandbox.name,
             role=job.role,
@@ -310,14 +320,16 @@ class Launcher:
 
     async def _connect(self, session: Session) -> Command:
         """Open the job's sockets, and return its command with what it needs to find them."""
-        job, envelope = session.job, session.door.caller.grant.envelope
+        job = session.job
+        envelope = session.door.caller.grant.envelope
         for name, accept in job.sockets.items():
             await session.sandbox.listen(name, accept)
         command = job.command
         if job.role in ("candidate", "grader") and (session.sandbox.spec.placement or not envelope.grants_anything):
             return command
         await session.sandbox.listen(environment.SOCKET, session.door.accept)
-        env, inputs = environment.variables(envelope), dict(command.inputs)
+        env = environment.variables(envelope)
+        inputs = dict(command.inputs)
         if self._network.ca:
             inputs["ca.pem"] = self._network.certificates
             env |= dict.fromkeys(environment.CERTIFICATE_VARIABLES, f"{INPUTS}/ca.pem")
@@ -325,7 +337,8 @@ class Launcher:
 
     async def _record_end(self, session: Session) -> None:
         session.end("stopped")
-        job, name = session.job, session.sandbox.name
+        job = session.job
+        name = session.sandbox.name
         try:
             outcome = await session.sandbox.wait()
             ended = events.SandboxEnded(id=name, cause=outcome.cause, exit_code=outcome.exit_code)
@@ -338,7 +351,8 @@ class Launcher:
             self._ledger.append(*self._charges(session), Fact(ended, job.principal, job.run))
 
     def _charges(self, session: Session) -> list[Fact]:
-        job, space = session.job, session.sandbox.space
+        job = session.job
+        space = session.sandbox.space
         if not job.volume or not space or space.stored == self._stored_for(job):
             return []
         return [Fact(events.DiskCharged(volume=job.volume.path.name, total=space.stored), job.principal, job.run)]

@@ -35,9 +35,9 @@ class Claim:
 class Verdict(Enum):
     FITS = auto()
     WAITS = auto()
-    """It will fit once transient claims have ended."""
+    """The claim will fit once transient claims have ended."""
     STUCK = auto()
-    """It will not fit until a lasting claim ends."""
+    """The claim will not fit until a lasting claim ends."""
 
 
 class Tally:
@@ -56,12 +56,13 @@ class Tally:
                 self.kept[room] = max(size, self.kept.get(room, 0))
 
     def growth(self, claim: Claim) -> int:
-        """What the claim would add to the total."""
+        """Return what the claim would add to the total."""
         keeps: dict[str | None, int] = {claim.room: 0}
         keeps.update(self._keeps(claim).items())
         added = 0
         for room, size in keeps.items():
-            kept, used = self.kept.get(room, 0), self._used[room]
+            kept = self.kept.get(room, 0)
+            used = self._used[room]
             would_use = used + claim.memory if room == claim.room else used
             added += max(kept, size, would_use) - max(kept, used)
         return added
@@ -73,7 +74,7 @@ class Tally:
         return {} if claim.lasting and self._lending else claim.keeps
 
 
-class Promises:
+class Reservations:
     """The claims that have been admitted, and what that leaves for another."""
 
     def __init__(self, capacity: int, claims: Iterable[Claim]) -> None:
@@ -82,7 +83,7 @@ class Promises:
         self._lasting = [claim for claim in admitted if claim.lasting]
         self.all = Tally(admitted, lending=False)
         self.firm = Tally(admitted, lending=True)
-        """Never more than the capacity."""
+        """The claims with the rooms that cannot be lent. Their total never exceeds the capacity."""
         self._lasting_with_rooms = Tally(self._lasting, lending=False)
         self._lasting_alone = Tally(self._lasting, lending=True)
 
@@ -96,11 +97,11 @@ class Promises:
         return Verdict.WAITS if self.all.growth(claim) else Verdict.FITS
 
     def borrows(self, claim: Claim) -> bool:
-        """Whether it would not fit beside the lasting claims and their rooms even on an otherwise empty host."""
+        """Return whether the claim could never fit beside the lasting claims and their rooms."""
         return self._lasting_with_rooms.with_(claim) > self._capacity
 
     def _is_safe(self, newcomer: Claim) -> bool:
-        """Rule 2. One that cannot have its rooms as it is loses nothing by the newcomer."""
+        """Return whether admitting a lasting claim keeps rule 2. A claim that already lacks its rooms loses nothing."""
         after = Tally([*self._lasting, newcomer], lending=True)
         if after.with_(Claim(0, keeps=newcomer.keeps)) > self._capacity:
             return False

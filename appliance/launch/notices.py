@@ -9,7 +9,7 @@ _listeners: ContextVar[list[Callable[[str], None]]] = ContextVar("listeners")
 
 @contextmanager
 def sent_to(listener: Callable[[str], None]) -> Iterator[None]:
-    """For launches within the block, and in tasks that it starts. Those that outlive it tell nobody."""
+    """Send `listener` the notices of launches made during the block, also in the tasks that it starts."""
     listeners = [listener]
     token = _listeners.set(listeners)
     try:

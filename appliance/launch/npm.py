@@ -30,9 +30,9 @@ DOWNLOAD_SECONDS = 1800
 @dataclass(frozen=True)
 class Package:
     folder: str
-    """Where the lock file puts it, such as `node_modules/a/node_modules/b`."""
+    """Where the lock file puts the package, such as `node_modules/a/node_modules/b`."""
     release: str
-    """Its name and version, as npm takes them."""
+    """The package's name and version, as npm takes them."""
     integrity: str
 
 

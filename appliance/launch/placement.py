@@ -14,16 +14,25 @@ def limits(policy: Policy, role: Role) -> Limits:
 def gpus(policy: Policy, role: Role, host: HostPolicy | None) -> Gpus | None:
     envelope = policy.envelope(role)
     count = envelope.gpus if isinstance(envelope, GradingEnvelope) else 0
-    return Gpus(count, host.gpu_kind if host else HostPolicy.model_fields["gpu_kind"].default) if count else None
+    if not count:
+        return None
+    return Gpus(count, host.gpu_kind if host else HostPolicy.model_fields["gpu_kind"].default)
 
 
 def cluster(host: HostPolicy | None) -> Placement | None:
-    return Placement(**host.kubernetes.model_dump(exclude={"roles"})) if host and host.kubernetes else None
+    if not host or not host.kubernetes:
+        return None
+    settings = host.kubernetes.model_dump(exclude={"roles", "patience"})
+    return Placement(**settings, pending_timeout=host.kubernetes.patience)
 
 
 def pod(policy: Policy, role: Role, host: HostPolicy | None) -> Placement | None:
-    """None for a role that stays here. A pod has no door, so one that needs its door stays too."""
-    envelope, place = policy.envelope(role), cluster(host)
+    """Return a role's placement on the cluster, or None for this host.
+
+    A pod has no door, so a role that needs one stays.
+    """
+    envelope = policy.envelope(role)
+    place = cluster(host)
     if not (place and host and host.kubernetes and role in host.kubernetes.roles) or envelope.grants_anything:
         return None
     assert isinstance(envelope, GradingEnvelope)

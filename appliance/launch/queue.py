@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from appliance.launch.memory import Claim, Promises, Verdict
+from appliance.launch.memory import Claim, Reservations, Verdict
 from sandbox.errors import LaunchRefused
 
 HOST_SHARE = 512 << 20
@@ -38,7 +38,7 @@ class Waiting:
     seconds: int
     reason: str
     stuck: bool
-    """Whether it cannot start until some work that may last for ever has ended."""
+    """Whether the launch cannot start until some work that may last for ever has ended."""
 
 
 @dataclass(eq=False)
@@ -48,7 +48,7 @@ class Ticket:
     role: str
     claim: Claim
     turn: int = 0
-    """When it arrived or, if that is later, when a sandbox of its line last ended."""
+    """When the ticket arrived or, if that is later, when a sandbox of its line last ended."""
     since: float = field(default_factory=time.monotonic)
     admitted: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
@@ -79,13 +79,14 @@ class AdmissionQueue:
 
     @property
     def promised(self) -> int:
-        """To sandboxes, and as rooms."""
-        return min(self.capacity, self._promises().all.total)
+        """Return the memory promised to sandboxes and kept as rooms."""
+        return min(self.capacity, self._reservations().all.total)
 
     @contextmanager
     def enter(self, work: str, principal: str, role: str, claim: Claim) -> Iterator[Ticket]:
-        """Once the ticket is `admitted`, its memory is promised until the block ends.
+        """Queue a claim, and yield its ticket.
 
+        Once the ticket is `admitted`, its memory is promised until the block ends.
         Raises: LaunchRefused, if not even an empty host would do.
         """
         if claim.need > self.capacity:
@@ -122,7 +123,7 @@ class AdmissionQueue:
         has_grown = claim.memory > before.memory or any(
             size > before.keeps.get(r, 0) for r, size in claim.keeps.items()
         )
-        others = Promises(self.capacity, (each.claim for each in self._holders if each is not ticket))
+        others = Reservations(self.capacity, (each.claim for each in self._holders if each is not ticket))
         if has_grown and others.verdict(claim) is not Verdict.FITS:
             return False
         ticket.claim = claim
@@ -131,16 +132,16 @@ class AdmissionQueue:
         self._admit()
         return True
 
-    def turn_away(self, is_meant: Callable[[Ticket], bool], error: Exception) -> None:
+    def reject(self, matches: Callable[[Ticket], bool], error: Exception) -> None:
         """End the wait of each such ticket with `error`."""
-        for ticket in filter(is_meant, self._still_waiting()):
+        for ticket in filter(matches, self._still_waiting()):
             ticket.admitted.set_exception(error)
 
     def has_waiting(self, work: str) -> bool:
         return any(ticket.work == work for ticket in self._waiters)
 
     def waiting(self) -> list[Waiting]:
-        """In the order that they will be served."""
+        """Return the waiting launches, in the order that they will be served."""
         return list(self._described().values())
 
     def describe(self, ticket: Ticket) -> Waiting:
@@ -149,9 +150,9 @@ class AdmissionQueue:
     def _described(self, only: Ticket | None = None) -> dict[Ticket, Waiting]:
         if not self._waiters:
             return {}
-        promises = self._promises()
-        verdicts = {ticket: promises.verdict(ticket.claim) for ticket in self._in_order()}
-        free = _mib(max(0, self.capacity - promises.all.total))
+        reservations = self._reservations()
+        verdicts = {ticket: reservations.verdict(ticket.claim) for ticket in self._in_order()}
+        free = _mib(max(0, self.capacity - reservations.all.total))
         lasting = [ticket for ticket in self._holders if ticket.claim.lasting]
         obstacles = {
             Verdict.FITS: "it is another's turn"
@@ -175,8 +176,8 @@ class AdmissionQueue:
                 )
         return found
 
-    def _promises(self) -> Promises:
-        return Promises(self.capacity, (ticket.claim for ticket in self._holders))
+    def _reservations(self) -> Reservations:
+        return Reservations(self.capacity, (ticket.claim for ticket in self._holders))
 
     def _leave(self, ticket: Ticket) -> None:
         if ticket in self._waiters:
@@ -192,11 +193,13 @@ class AdmissionQueue:
         self._admit()
 
     def _still_waiting(self) -> list[Ticket]:
-        """Without those that were turned away, and are about to leave."""
+        """Return the waiting tickets, without those that were rejected and are about to leave."""
         return [ticket for ticket in self._waiters if not ticket.admitted.done()]
 
     def _in_order(self) -> list[Ticket]:
-        """The line with the fewest sandboxes goes first, and among equals the one that was served longest ago."""
+        """Return the waiting tickets: first the line with the fewest sandboxes, and among equals the one served longest
+        ago.
+        """
         ahead = Counter(ticket.line for ticket in self._holders if not ticket.claim.lasting)
         rank = {}
         for ticket in self._still_waiting():
@@ -216,23 +219,26 @@ class AdmissionQueue:
             ticket.admitted.set_result(None)
 
     def _next(self) -> Ticket | None:
-        """The first that fits and takes nothing which one ahead of it is waiting for."""
-        promises = self._promises()
+        """Return the first ticket that fits and takes nothing that one ahead of it is waiting for."""
+        reservations = self._reservations()
         passed: dict[tuple[str | None, int, bool], Claim] = {}
         for ticket in self._in_order():
-            claim, verdict = ticket.claim, promises.verdict(ticket.claim)
+            claim = ticket.claim
+            verdict = reservations.verdict(ticket.claim)
             if verdict is Verdict.WAITS:
-                passed[claim.room, claim.memory, promises.borrows(claim)] = claim
-            elif verdict is Verdict.FITS and all(_may_pass(claim, other, promises) for other in passed.values()):
+                passed[claim.room, claim.memory, reservations.borrows(claim)] = claim
+            elif verdict is Verdict.FITS and all(_may_pass(claim, other, reservations) for other in passed.values()):
                 return ticket
         return None
 
 
-def _may_pass(claim: Claim, ahead: Claim, promises: Promises) -> bool:
-    """Only into a room that is kept for it. So small claims cannot keep a large one waiting for ever."""
-    is_firm = claim.room in promises.firm.kept and not promises.firm.growth(claim)
-    tally = promises.firm if is_firm else promises.all
-    if tally.growth(claim) or (not is_firm and promises.borrows(ahead)):
+def _may_pass(claim: Claim, ahead: Claim, reservations: Reservations) -> bool:
+    """Return whether `claim` may overtake `ahead`: only into a room kept for it, so that small claims cannot starve a
+    large one.
+    """
+    is_firm = claim.room in reservations.firm.kept and not reservations.firm.growth(claim)
+    tally = reservations.firm if is_firm else reservations.all
+    if tally.growth(claim) or (not is_firm and reservations.borrows(ahead)):
         return False
     is_for_both = ahead.room == claim.room and ahead.memory <= tally.kept.get(claim.room, 0)
     return not is_for_both
@@ -245,7 +251,7 @@ def _needs(claim: Claim) -> str:
 
 
 def _largest(holders: list[Ticket]) -> str:
-    """The pieces of work that hold the most."""
+    """Return the pieces of work that hold the most."""
     sizes: Counter[str] = Counter()
     for ticket in holders:
         sizes[ticket.work] += ticket.claim.need

@@ -37,14 +37,15 @@ def load() -> dict[str, Recipe]:
 
 
 @dataclass(frozen=True)
-class Blend:
+class RecipeSet:
     """Recipes and all that they extend. `c+codex` is both of those in one image."""
 
     parts: Mapping[str, Recipe]
 
     @classmethod
-    def of(cls, name: str, recipes: Mapping[str, Recipe]) -> "Blend":
-        parts, waiting = {}, name.split("+")
+    def of(cls, name: str, recipes: Mapping[str, Recipe]) -> "RecipeSet":
+        parts = {}
+        waiting = name.split("+")
         while waiting:
             part = waiting.pop()
             parts[part] = recipe = recipes[part]

@@ -9,5 +9,5 @@ MEMBERS = "members"
 
 
 def seat_of(run: str) -> str:
-    """The room that a run keeps for one agent, so that it is not lost between turns."""
+    """Return the room that a run keeps for one agent, so that it is not lost between turns."""
     return f"{run}/agents"

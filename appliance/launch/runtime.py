@@ -27,7 +27,10 @@ def for_grading(folder: Path) -> Mount:
 
 @cache
 def for_agents(folder: Path, main: str = "appliance.turns.coral_cli.main") -> Mount:
-    """Every driver's guest code, under the names that it has here. `coral` runs the module `main`."""
+    """Return the mount of every driver's guest code, under the names that it has here.
+
+    `coral` runs the module `main`.
+    """
     root = Path(__file__).parents[1]
     packages = {str(path.relative_to(root.parent)): path for path in (root / "turns/coral_cli", *root.glob("*/guest"))}
     programs = {path.name: path.read_bytes() for path in root.glob("*/guest/*.mjs")}
@@ -35,5 +38,5 @@ def for_agents(folder: Path, main: str = "appliance.turns.coral_cli.main") -> Mo
 
 
 def python(module: str) -> list[str]:
-    """Runs `main` in one of those modules, with nothing from the working directory on the path."""
+    """Return the command that runs a guest module's `main`, with nothing from the working directory on the path."""
     return ["python3", "-s", "-u", "-c", f"import sys; sys.path[0] = {TARGET!r}; import {module} as m; m.main()"]
