@@ -21,7 +21,7 @@ class Section(Model):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, data: Any) -> Any:
-        """A key with nothing after it, as when all that was below it is commented out."""
+        """Drop keys that have no value, as when all that was below one is commented out."""
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
@@ -84,11 +84,9 @@ class Heartbeat(Section):
     @model_validator(mode="before")
     @classmethod
     def _either_spelling(cls, data: Any) -> Any:
-        return (
-            {"global" if key == "is_global" else key: value for key, value in data.items()}
-            if isinstance(data, dict)
-            else data
-        )
+        if not isinstance(data, dict):
+            return data
+        return {"global" if key == "is_global" else key: value for key, value in data.items()}
 
 
 class Assignment(Section):
@@ -125,7 +123,7 @@ class Agents(Assignment):
         return self
 
     def roster(self) -> dict[str, Assignment]:
-        """Each agent by name, with what its assignment leaves out filled in."""
+        """Return each agent by name, with what its assignment leaves out filled in."""
         each = [
             Assignment(
                 runtime=group.runtime or self.runtime,

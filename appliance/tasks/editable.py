@@ -7,13 +7,13 @@ from appliance.repos.store import Store
 
 
 def check_commit(store: Store, base: str, commit: str, patterns: Sequence[str]) -> tuple[bool, list[str]]:
-    """Whether it changes anything, and the first hundred paths that it may not change."""
+    """Return whether it changes anything, and the first hundred paths that it may not change."""
     changed = store.changed(base, commit)
     return bool(changed), frozen(changed, patterns)[:100]
 
 
 def frozen(paths: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    """Those of `paths` that a submission may not change."""
+    """Return those of `paths` that a submission may not change."""
     split = [[part for part in pattern.split("/") if part not in ("", ".")] for pattern in patterns]
     return [path for path in paths if not any(_matches(each, path.split("/")) for each in split)] if split else []
 

@@ -23,11 +23,11 @@ class Imported:
     paths: list[str]
     """The seed's files, unless it went into a store."""
     seed: Commit | None
-    """Its commit, if it did."""
+    """The seed's commit, if it went into a store."""
 
 
 async def load(path: Path, overrides: Sequence[str], policy: Policy) -> tuple[Task, Policy]:
-    """The task, and `policy` as the task narrows it. No worker decides that."""
+    """Return the task, and `policy` as the task narrows it. The narrowing is not left to a worker."""
     task = await workers.run(loading.load, path, overrides)
     if task.config.policy:
         section = task.document.section("policy")
@@ -36,7 +36,7 @@ async def load(path: Path, overrides: Sequence[str], policy: Policy) -> tuple[Ta
 
 
 def _within_default_budget(given: Policy, narrowed: Policy, section: Document) -> Policy:
-    """A budget takes the place of the default one. Only the operator, by an override, can raise it that way."""
+    """Keep a task's own budget from exceeding the default one that it replaces, unless the operator overrode it."""
     default = given.default_budget_in_force.usd
     keys = (("run_budget", "usd"), ("harness", "models", "budget", "usd"))
     if default is None or narrowed.default_budget_in_force.usd is not None:

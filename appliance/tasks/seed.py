@@ -41,14 +41,15 @@ class Seed:
 
     def add(self, entry: Entry) -> None:
         for name in entry.path.split("/"):
-            if objection := rules.objection(os.fsencode(name), entry.mode):
-                raise BadInput(f"the seed's {entry.path!r} {objection}")
+            if reason := rules.why_refused(os.fsencode(name), entry.mode):
+                raise BadInput(f"the seed's {entry.path!r} {reason}")
         self.files[entry.path] = entry
 
 
 def collect(task: Task, withheld: list[Path], repository: Path | None, commit: str) -> Seed:
-    """`withheld` are resolved paths that agents must not see."""
-    seed, overlay = Seed(), task.inside("seed")
+    """Gather a task's seed. `withheld` are resolved paths that agents must not see."""
+    seed = Seed()
+    overlay = task.inside("seed")
     if repository:
         _from_commit(seed, repository, commit, [*withheld, task.folder])
     elif base := _base(task, overlay):
@@ -66,12 +67,14 @@ def collect(task: Task, withheld: list[Path], repository: Path | None, commit: s
 def of_folder(root: Path) -> Seed:
     if not root.is_dir():
         raise BadInput(f"{root} is not a folder")
-    _from_folder(seed := Seed(), root.resolve(), [])
+    seed = Seed()
+    _from_folder(seed, root.resolve(), [])
     return seed
 
 
 def of_commit(repository: Path, commit: str) -> Seed:
-    _from_commit(seed := Seed(), repository, commit, [])
+    seed = Seed()
+    _from_commit(seed, repository, commit, [])
     return seed
 
 
@@ -96,11 +99,12 @@ def _from_folder(seed: Seed, root: Path, withheld: list[Path]) -> None:
 
     def walk(folder: Path, ignorer: pygit2.Repository) -> Iterator[Entry]:
         for path in sorted(folder.iterdir()):
-            name, status = str(path.relative_to(root)), path.lstat()
+            name = str(path.relative_to(root))
+            status = path.lstat()
             is_folder = stat.S_ISDIR(status.st_mode)
             if path.name in NEVER_SEEDED:
                 continue
-            if is_withheld(path) or ignorer.path_is_ignored(name + "/" * is_folder):
+            if is_withheld(path) or ignorer.path_is_ignored(f"{name}/" if is_folder else name):
                 seed.left_out.append(f"{name} ({'private' if is_withheld(path) else 'in .gitignore'})")
                 continue
             seed.make_room(name, 0 if is_folder else status.st_size)

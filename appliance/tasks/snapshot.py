@@ -13,7 +13,10 @@ from appliance.tasks.loading import Task
 from graders import archive
 from sandbox import trees
 
-SEED, GRADER, PRIVATE, AGENTS = "seed", "grader", "private", "agents"
+SEED = "seed"
+GRADER = "grader"
+PRIVATE = "private"
+AGENTS = "agents"
 MAX_PRIVATE_BYTES = 16 << 30
 PACKAGING = ("pyproject.toml", "uv.lock", "requirements.txt", "py.typed", "README.md", "LICENSE", ".gitignore")
 
@@ -59,7 +62,10 @@ def take(task: Task, folder: Path, repository: Path | None = None, commit: str =
 
 
 def _has_hidden_data(task: Task, private: list[Path], packaged: list[Path], seed: seeds.Seed) -> bool:
-    """Anything but the grader's code that agents cannot see. What is written in that code counts once it is passed."""
+    """Return whether the grader has anything but code that agents cannot see.
+
+    Data in its code counts once it is passed.
+    """
     config = task.config
     return (
         any(path != task.folder / "eval/grader.py" for path in private)
@@ -70,8 +76,9 @@ def _has_hidden_data(task: Task, private: list[Path], packaged: list[Path], seed
 
 
 def _gather_for_agent(task: Task, assignment: Assignment, folder: Path, withheld: list[Path]) -> None:
-    """Skills, and files for its HOME."""
-    key, mounts = ("agents", "runtime_options", "mounts"), assignment.runtime_options.get("mounts") or {}
+    """Copy an agent's skills, and the files for its HOME."""
+    key = ("agents", "runtime_options", "mounts")
+    mounts = assignment.runtime_options.get("mounts") or {}
     if not isinstance(mounts, dict) or any(
         not isinstance(to, str) or not to or to[0] == "/" or ".." in Path(to).parts for to in mounts.values()
     ):
@@ -94,8 +101,9 @@ def file_digest(path: Path) -> str:
 
 
 def _private_paths(task: Task) -> dict[str, Path]:
-    """By the name that each has in the grader's private folder."""
-    found = {"eval": path} if (path := task.inside("eval")).is_dir() else {}
+    """Return the private paths, by the name that each has in the grader's private folder."""
+    path = task.inside("eval")
+    found = {"eval": path} if path.is_dir() else {}
     for at, written in enumerate(task.config.grader.private):
         key = ("grader", "private", at)
         path = task.inside(written, *key)
@@ -112,17 +120,21 @@ class Copier:
     """Copies with links followed, as long as they stay within the task."""
 
     def __init__(self, task: Task, avoid: list[Path] | None = None) -> None:
-        self._task, self._avoid = task, avoid or []
+        self._task = task
+        self._avoid = avoid or []
         self.sources: list[Path] = []
         self.sources_by_link: list[Path] = []
-        self._count = self._size = 0
+        self._count = 0
+        self._size = 0
 
     def copy(self, source: Path, target: Path, depth: int = 0) -> None:
         if source.is_symlink():
             source = self._task.inside(source.relative_to(self._task.folder))
             if not source.is_relative_to(self._task.folder / SEED):  # the seed is public by its author's choice
                 self.sources_by_link.append(source)
-        self._count, self._size = (self._count + 1, self._size + (source.stat().st_size if source.is_file() else 0))
+        self._count += 1
+        if source.is_file():
+            self._size += source.stat().st_size
         if depth > rules.MAX_DEPTH or self._count > rules.MAX_FILES or self._size > MAX_PRIVATE_BYTES:
             raise BadInput(
                 f"at {source}, the task passes {rules.MAX_FILES} files, "
