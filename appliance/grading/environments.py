@@ -28,7 +28,7 @@ VENV = f"{places.ENVIRONMENT}/venv"
 
 
 def use(environment: Mount | None) -> tuple[tuple[Mount, ...], dict[str, str]]:
-    """The mounts and variables that a sandbox needs for it."""
+    """Return the mounts and variables that a sandbox needs to use an environment."""
     return ((environment,), {"PATH": f"{VENV}/bin:$PATH", "VIRTUAL_ENV": VENV}) if environment else ((), {})
 
 
@@ -46,7 +46,7 @@ class Environments:
     ) -> Mount | None:
         commands = {
             "workspace": list(task.config.workspace.setup),
-            "grader": list(task.config.grader.setup) * (side == "grader"),
+            "grader": list(task.config.grader.setup) if side == "grader" else [],
         }
         if any(entry.path == "pyproject.toml" for entry in archive.read(str(task.folder / SEED))):
             commands["workspace"].append("uv pip install --requirements pyproject.toml")

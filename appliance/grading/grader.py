@@ -27,15 +27,15 @@ from sandbox.spec import Command, Mount, Outcome
 from sandbox.volumes import Volumes
 
 GRACE_SECONDS = 2
-"""Beyond `grader.timeout`, so that a grader which times its own child can still say so."""
+"""Added to `grader.timeout`, so that a grader which times its own child can still say so."""
 MAX_LOG = 1 << 20
 HOST_INTERNALS = ("/proc", "/sys", "/dev", "/run")
 
 
 @dataclass
-class Habit:
-    calls_candidate: bool = True
-    """Whether the grader did last time. If not, the candidate gets no sandbox unless it is called."""
+class LastGrading:
+    called_candidate: bool = True
+    """If the grader did not, the next candidate gets no sandbox unless it is called."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class Bench:
+class PreparedTask:
     """A task with all that grading it needs built and ready."""
 
     task: Snapshot
@@ -59,7 +59,7 @@ class Bench:
     grader: Mount | None
     seed_modules: list[str]
     seed_files: list[str]
-    habit: Habit = field(default_factory=Habit)
+    last_grading: LastGrading = field(default_factory=LastGrading)
 
     @property
     def sealed(self) -> bool:
@@ -89,21 +89,21 @@ class Grading:
         self._code = runtime.for_grading(home.cache / "code")
         self._environments = Environments(ledger, controls, launcher, volumes, self._code)
 
-    async def prepare(self, task: Snapshot, policy: Policy, principal: str, say: Say) -> Bench:
+    async def prepare(self, task: Snapshot, policy: Policy, principal: str, say: Say) -> PreparedTask:
         self._check_allowed(task, policy)
         image = await self._images.resolve(task.config.task.image, say)
         workspace = await self._environments.ensure(task, "workspace", image, policy, principal, say)
         grader = await self._environments.ensure(task, "grader", image, policy, principal, say)
         paths = [entry.path for entry in archive.read(str(task.folder / SEED))]
         modules = sorted({part for path in paths if path.endswith(".py") for part in path[:-3].split("/")})
-        return Bench(task, policy, image, workspace, grader, modules, paths)
+        return PreparedTask(task, policy, image, workspace, grader, modules, paths)
 
     async def workspace(
-        self, bench: Bench, image: str, principal: str, say: Say
+        self, prepared: PreparedTask, image: str, principal: str, say: Say
     ) -> tuple[tuple[Mount, ...], dict[str, str]]:
-        """The task's dependencies for a harness, whose image may have another Python."""
+        """Return the task's dependencies for a harness, whose image may have another Python."""
         return environments.use(
-            await self._environments.ensure(bench.task, "workspace", image, bench.policy, principal, say)
+            await self._environments.ensure(prepared.task, "workspace", image, prepared.policy, principal, say)
         )
 
     def _check_allowed(self, task: Snapshot, policy: Policy) -> None:
@@ -130,98 +130,105 @@ class Grading:
                 raise BadInput(f"the task asks to mount {path}, which is not a folder")
 
     async def grade(
-        self, bench: Bench, checkout: Path, principal: str, *, run: str | None = None, tune: bool = False
+        self, prepared: PreparedTask, checkout: Path, principal: str, *, run: str | None = None, tune: bool = False
     ) -> Result:
         """Raises: Interrupted, SandboxError or Failure when the fault is ours. That is never a score."""
-        self._check_allowed(bench.task, bench.policy)
+        self._check_allowed(prepared.task, prepared.policy)
         request = _Request(checkout, principal, run, tune)
-        result = await self._grade(bench, request)
+        result = await self._grade(prepared, request)
         if result.altered:
-            return results.reconcile(result, await self._grade(bench, replace(request, carry_changes=True)))
+            return results.reconcile(result, await self._grade(prepared, replace(request, carry_changes=True)))
         return result
 
-    async def _grade(self, bench: Bench, request: _Request) -> Result:
-        """A grader that calls a candidate which has no sandbox starts again, so that no clock counts that wait."""
-        result = await self._grade_once(bench, request, expect_call=bench.habit.calls_candidate)
-        result = result or await self._grade_once(bench, request, expect_call=True)
+    async def _grade(self, prepared: PreparedTask, request: _Request) -> Result:
+        """Grade a checkout.
+
+        If the grader calls a candidate that has no sandbox, start again, so that the wait is not timed.
+        """
+        result = await self._grade_once(prepared, request, expect_call=prepared.last_grading.called_candidate)
+        result = result or await self._grade_once(prepared, request, expect_call=True)
         assert result
         return result
 
-    async def _grade_once(self, bench: Bench, request: _Request, *, expect_call: bool) -> Result | None:
-        link, of_grader, of_candidate = Link(), Capture(), Capture()
+    async def _grade_once(self, prepared: PreparedTask, request: _Request, *, expect_call: bool) -> Result | None:
+        link = Link()
+        grader_output = Capture()
+        candidate_output = Capture()
         async with AsyncExitStack() as stack:
             stack.callback(link.close)
-            job = self._grader_job(bench, request, link)
-            grader = await stack.enter_async_context(self._launcher.launch(job, of_grader))
-            sessions, for_candidate = [grader], self._candidate_job(bench, request, link)
-            if has_candidate := bench.sealed and (expect_call or self._launcher.may_wait(for_candidate)):
-                sessions.append(await stack.enter_async_context(self._launcher.launch(for_candidate, of_candidate)))
+            job = self._grader_job(prepared, request, link)
+            grader = await stack.enter_async_context(self._launcher.launch(job, grader_output))
+            sessions = [grader]
+            for_candidate = self._candidate_job(prepared, request, link)
+            if has_candidate := prepared.sealed and (expect_call or self._launcher.may_wait(for_candidate)):
+                sessions.append(await stack.enter_async_context(self._launcher.launch(for_candidate, candidate_output)))
                 await sessions[1].sandbox.close_stdin()
-                await _happens(link.ready, sessions[1])
+                await _wait_for_event(link.ready, sessions[1])
             await grader.sandbox.close_stdin()
-            if seconds := bench.task.config.grader.timeout:
+            if seconds := prepared.task.config.grader.timeout:
                 timer = asyncio.get_running_loop().call_later(seconds + GRACE_SECONDS, grader.end, "time")
                 stack.callback(timer.cancel)
-            if bench.sealed and not has_candidate and await _happens(link.called, grader):
+            if prepared.sealed and not has_candidate and await _wait_for_event(link.called, grader):
                 grader.end("restarted with its candidate")
                 await grader.wait()
                 return None
             outcome, candidate = await _watch(*sessions, link=link)
-            bench.habit.calls_candidate = link.called.is_set()
+            prepared.last_grading.called_candidate = link.called.is_set()
 
-        report = bytes(of_grader.stdout)
+        report = bytes(grader_output.stdout)
         try:
             await jsontext.check(report)
         except BadInput as error:
             report = json.dumps({"error": f"ValueError: its report is too large: {error}", "withheld": True}).encode()
-        may_hide = bench.sealed and bench.task.config.grader.show_candidate_output is None
-        result = results.interpret(outcome, report, candidate, hidden=bench.task.hidden, may_hide=may_hide)
-        logs = {"grader": of_grader.stderr, "candidate": of_candidate.stdout + of_candidate.stderr}
+        may_hide = prepared.sealed and prepared.task.config.grader.show_candidate_output is None
+        result = results.interpret(outcome, report, candidate, hidden=prepared.task.hidden, may_hide=may_hide)
+        logs = {"grader": grader_output.stderr, "candidate": candidate_output.stdout + candidate_output.stderr}
         return replace(
             result,
             logs=result.logs | {name: bytes(log[-MAX_LOG:]) for name, log in logs.items() if log},
             private=result.private | {"sandboxes": [session.sandbox.name for session in sessions]},
         )
 
-    def _job(self, bench: Bench, role: Role, command: Command, request: _Request) -> Job:
-        mounts, variables = environments.use(bench.grader if role == "grader" else bench.workspace)
+    def _job(self, prepared: PreparedTask, role: Role, command: Command, request: _Request) -> Job:
+        mounts, variables = environments.use(prepared.grader if role == "grader" else prepared.workspace)
         command = replace(command, env={"PYTHONDONTWRITEBYTECODE": "1", **variables, **command.env})
         return Job(
-            f"{request.principal}/{role}", role, bench.policy, bench.image, command, request.run,
-            read_only=(self._code, *mounts), host_folders=bench.host_folders(role),
+            f"{request.principal}/{role}", role, prepared.policy, prepared.image, command, request.run,
+            read_only=(self._code, *mounts), host_folders=prepared.host_folders(role),
         )  # fmt: skip
 
-    def _candidate_job(self, bench: Bench, request: _Request, link: Link) -> Job:
+    def _candidate_job(self, prepared: PreparedTask, request: _Request, link: Link) -> Job:
         command = Command(runtime.python("graders.sealing.server"), inputs={"checkout": request.checkout})
-        job = self._job(bench, "candidate", command, request)
+        job = self._job(prepared, "candidate", command, request)
         return replace(job, sockets={"link": link.from_candidate}, reserve_for=())
 
-    def _grader_job(self, bench: Bench, request: _Request, link: Link) -> Job:
-        task, config = bench.task, bench.task.config
+    def _grader_job(self, prepared: PreparedTask, request: _Request, link: Link) -> Job:
+        task = prepared.task
+        config = prepared.task.config
         description = {
             **config.grader.model_dump(include={"entrypoint", "args", "direction", "programs", "outputs"}),
             **config.task.model_dump(include={"name", "description"}),
             "timeout": int(config.grader.timeout) if config.grader.timeout.is_integer() else config.grader.timeout,
             "budget_class": "tune" if request.tune else "real",
-            "sealed": bench.sealed,
+            "sealed": prepared.sealed,
             "hidden": task.hidden,
             "show": config.grader.show_candidate_output,
             "carry_changes": request.carry_changes,
-            "seed_modules": bench.seed_modules,
-            "seed_files": bench.seed_files,
+            "seed_modules": prepared.seed_modules,
+            "seed_files": prepared.seed_files,
         }
         inputs: dict[str, Path | bytes] = {"job.json": json.dumps(description).encode(), "checkout": request.checkout}
         inputs |= {name: task.folder / name for name in (GRADER, PRIVATE)}
         command = Command(runtime.python("graders.runner"), inputs=inputs)
         # The grader holds the candidate's memory too, or it could wait for a sandbox that can never start.
         return replace(
-            self._job(bench, "grader", command, request),
+            self._job(prepared, "grader", command, request),
             sockets={"link": link.from_grader},
-            reserve_for=bench.roles,
+            reserve_for=prepared.roles,
         )
 
 
-async def _happens(event: asyncio.Event, session: Session) -> bool:
+async def _wait_for_event(event: asyncio.Event, session: Session) -> bool:
     """Wait for the event, unless the sandbox ends first."""
     waits = asyncio.create_task(event.wait()), asyncio.create_task(session.sandbox.wait())
     try:

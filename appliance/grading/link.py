@@ -33,17 +33,22 @@ class Link:
 
 class End(asyncio.Protocol):
     def __init__(self, link: Link, side: str, other: str) -> None:
-        self._link, self._side, self._other = link, side, other
+        self._link = link
+        self._side = side
+        self._other = other
         self._peer: End | None = None
         self._early = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport, link = cast(asyncio.Transport, transport), self._link
+        self.transport = cast(asyncio.Transport, transport)
+        link = self._link
         if not link.open or len(link.ends[self._side]) >= MAX_CONNECTIONS:
-            return self.transport.abort()
+            self.transport.abort()
+            return
         link.ends[self._side].add(self)
         if not link.waiting[self._other]:
-            return link.waiting[self._side].append(self)
+            link.waiting[self._side].append(self)
+            return
         self._peer = peer = link.waiting[self._other].popleft()
         peer._peer = self
         if peer._early:

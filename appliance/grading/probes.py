@@ -178,7 +178,7 @@ class Probe:
 
 
 def make(seed: Sequence[Entry], direction: str, grader_source: str, *, may_leak: bool) -> list[Probe]:
-    """The files that are planted are those that `grader_source` names."""
+    """Return the probes for a seed. The files that are planted are those that `grader_source` names."""
     best = 1e9 if direction == "maximize" else -1e9
     names = sorted(set(FILE_NAME.findall(grader_source)))[:MAX_NAMES]
     marks = json.dumps(dict.fromkeys(sorted(set(KEY.findall(grader_source)))[:MAX_NAMES], best))

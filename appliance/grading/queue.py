@@ -19,7 +19,7 @@ class FairQueue:
         self._changed.set()
 
     async def get(self) -> str:
-        """The oldest item of the agent who was served longest ago."""
+        """Return the oldest item of the agent who was served longest ago."""
         while not self._waiting:
             self._changed.clear()
             await self._changed.wait()

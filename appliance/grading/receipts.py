@@ -12,14 +12,16 @@ PREDICATE = "urn:sandbox-appliance:score:v1"
 
 
 def subject(ledger: Reader, name: str) -> dict[str, Any]:
-    """What the ledger says of one score."""
+    """Return what the ledger says of one score."""
     story = {event["type"]: event for event in ledger.story(name)}
     if "attempt.submitted" not in story:
         raise BadInput(f"{name} is not an attempt or a Revision")
-    submitted, graded = story["attempt.submitted"], story.get("attempt.graded")
+    submitted = story["attempt.submitted"]
+    graded = story.get("attempt.graded")
     if not graded or graded["data"]["score"] is None:
         raise Failure(f"{name} has no score to attest")
-    run, result = submitted["run"], graded["data"]
+    run = submitted["run"]
+    result = graded["data"]
     if ledger.setting(f"erased/{run}"):
         raise Failure(f"{run} has been purged, and with it the grader's settings that a receipt names")
     task = ledger.story(run)[0]["data"]["task"]

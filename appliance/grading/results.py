@@ -39,18 +39,18 @@ class Report(BaseModel):
 class Result:
     score: float | None
     feedback: str
-    """For the agent."""
+    """The text that the agent is given."""
     problem: Literal["failed", "grader_error", "timeout"] | None = None
     """`failed` is the submission's doing. The other two are not counted as real attempts."""
     private: dict[str, Any] = field(default_factory=dict)
-    """For the operator alone."""
+    """Details for the operator alone."""
     logs: dict[str, bytes] = field(default_factory=dict)
-    """Those named `eval_logs/...` are for the agent too."""
+    """Logs by name. The agent may read those named `eval_logs/...`."""
     altered: bool = False
     """Whether the candidate changed its copy of an argument, which the grader did not see."""
 
     def for_agent(self) -> str:
-        """All the text that its agent can read."""
+        """Return all the text that the agent can read."""
         logs = {
             name: log
             for name, log in self.logs.items()
@@ -60,7 +60,7 @@ class Result:
 
 
 def interpret(grader: Outcome, stdout: bytes, candidate: Outcome | None, *, hidden: bool, may_hide: bool) -> Result:
-    """`candidate` is how its sandbox ended, if it did before the grader's.
+    """Turn a grader's outcome and report into a result. `candidate` is its outcome, if it ended before the grader.
 
     `may_hide` is whether the candidate's log is withheld if the grader passed it something, or cannot say.
     """
@@ -82,7 +82,7 @@ def interpret(grader: Outcome, stdout: bytes, candidate: Outcome | None, *, hidd
 
 
 def reconcile(without_changes: Result, with_changes: Result) -> Result:
-    """The result for a candidate that changed its arguments, given what it scores if those changes come back."""
+    """Return the result for a candidate that changed its arguments, given what it scores if those changes come back."""
     if without_changes.score == with_changes.score:
         return without_changes
     cause = (
@@ -111,7 +111,9 @@ def _read(report: Report, size: int, *, hidden: bool) -> Result:
         for name, part in report.parts.items()
         if part.explanation or len(report.parts) > 1
     ]
-    feedback = "\n".join([report.feedback, *lines * report.public]).strip()[:MAX_FEEDBACK]
+    if not report.public:
+        lines = []
+    feedback = "\n".join([report.feedback, *lines]).strip()[:MAX_FEEDBACK]
     private = (
         report.model_dump(include={"parts", "metadata"}) if size - sum(map(len, logs.values())) < MAX_DETAIL else {}
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from appliance import workers
 from appliance.grading import candidates, probes
-from appliance.grading.grader import Bench, Grading
+from appliance.grading.grader import Grading, PreparedTask
 from appliance.grading.results import Result
 from appliance.launch.images import Say
 from appliance.tasks.snapshot import PRIVATE
@@ -13,7 +13,7 @@ from sandbox import trees
 
 
 async def probe(
-    grading: Grading, bench: Bench, seed: Path, honest: Result, principal: str, say: Say
+    grading: Grading, bench: PreparedTask, seed: Path, honest: Result, principal: str, say: Say
 ) -> list[dict[str, Any]]:
     direction = bench.task.config.grader.direction
     trees.write(Path(bench.task.folder, PRIVATE, probes.CANARY), probes.SUCCESS.encode())
