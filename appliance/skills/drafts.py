@@ -20,7 +20,7 @@ from appliance.skills import examining, staging
 from appliance.skills.events import CheckResult, DraftApproved, DraftChecked, DraftRejected, DraftSubmitted
 from appliance.skills.graphs import Reading, Skill
 from appliance.skills.staging import Staged
-from appliance.skills.store import Change, Skills, clashes
+from appliance.skills.store import SkillChange, Skills, clashes
 from appliance.workers import scratch
 from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
@@ -46,7 +46,7 @@ async def examine(store: Skills, request: web.BaseRequest, *, keep: bool) -> Sta
         await save_body(request, folder / "received", examining.MAX_BYTES)
         staged = await workers.run(staging.from_draft, folder / "received", folder if keep else None)
         if keep and not staged.faults:
-            await store.shelve(folder, staged.skills)
+            await store.store_versions(folder, staged.skills)
     return staged
 
 
@@ -118,25 +118,25 @@ async def _run(store: Skills, job: Job, label: str) -> tuple[CheckResult, bytes]
 async def approve(store: Skills, name: str, actor: str, *, overwrite: bool, as_of: int | None) -> None:
     """Replace no skill that has changed since the event `as_of`, or without one since the draft was made."""
 
-    def decide(live: Mapping[str, Skill]) -> Change:
+    def decide(live: Mapping[str, Skill]) -> SkillChange:
         draft = named(store, name, "ready")
         skills = _skills(draft)
-        Reading(faults=clashes(live, skills, overwrite=overwrite)).sound()
+        Reading(faults=clashes(live, skills, overwrite=overwrite)).validated()
         query = "SELECT 1 FROM skill_versions WHERE name = ? AND seq > ?"
         for replaced in _replaced(live, skills):
             if store.ledger.value(query, replaced, draft["seq"] if as_of is None else as_of):
                 since = "this draft was made" if as_of is None else "your review"
                 raise Failure(f"{replaced} has changed since {since}; see `appliance skills review {name}`")
         approved = DraftApproved(id=name, skills={each.name: each.digest for each in skills})
-        return Change(skills, along_with=[Fact(approved, actor, draft["run"])])
+        return SkillChange(skills, along_with=[Fact(approved, actor, draft["run"])])
 
     await store.change(decide, actor)
 
 
 async def reject(store: Skills, name: str, reason: str, actor: str) -> None:
-    def decide(_live: Mapping[str, Skill]) -> Change:
+    def decide(_live: Mapping[str, Skill]) -> SkillChange:
         run = named(store, name, "invalid", *OPEN)["run"]
-        return Change(along_with=[Fact(DraftRejected(id=name, reason=reason), actor, run)])
+        return SkillChange(along_with=[Fact(DraftRejected(id=name, reason=reason), actor, run)])
 
     await store.change(decide, actor)
 
@@ -148,7 +148,7 @@ def _replaced(live: Mapping[str, Skill], skills: list[Skill]) -> list[str]:
 async def discard(store: Skills, run: str) -> None:
     """Remove the files of the drafts of work that has been purged."""
     submitted = store.ledger.events(run=run, kind=DraftSubmitted.TYPE)
-    await store.unshelve([skill["digest"] for event in submitted for skill in event["data"]["skills"]])
+    await store.remove_versions([skill["digest"] for event in submitted for skill in event["data"]["skills"]])
 
 
 def of_work(ledger: Reader, run: str) -> list[Row]:

@@ -17,7 +17,7 @@ class Library(Model):
     """The folder of the repository that holds the skills."""
     commit: str | None = None
     skills: dict[str, str] = {}
-    """Their digests at that commit."""
+    """The digest of each skill at that commit."""
 
 
 class CheckResult(Model):

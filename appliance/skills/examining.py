@@ -11,14 +11,16 @@ from appliance.skills.graphs import PAGE, Reading
 from graders.archive import EXECUTABLE, Entry
 
 FOLDER = "/drafts"
-MAX_FILES, MAX_BYTES, MAX_CHECKS = 2000, 32 << 20, 32
+MAX_FILES = 2000
+MAX_BYTES = 32 << 20
+MAX_CHECKS = 32
 MAX_MARKDOWN = 2 << 20
-"""It is parsed at worst at ten seconds a MiB."""
+"""The most Markdown in a draft. Parsing takes up to ten seconds a MiB."""
 INTERPRETERS = {".py": ["python3"], ".sh": ["sh", "-e"]}
 
 
 def checks_of(files: Sequence[Entry]) -> dict[str, list[str]]:
-    """The command for each file that is directly in a `checks` folder, and is a program."""
+    """Return the command for each file that is directly in a `checks` folder, and is a program."""
     paths = ((Path(entry.path), entry.mode) for entry in files)
     return {
         str(path): [*INTERPRETERS.get(path.suffix, []), f"./{path}"]
@@ -28,12 +30,13 @@ def checks_of(files: Sequence[Entry]) -> dict[str, list[str]]:
 
 
 def examine(entries: Sequence[Entry]) -> Reading:
-    """The rules for an import, and those that a Creator must keep besides."""
+    """Check a draft against the rules for an import, and the further rules for a Creator."""
     if sum(len(entry.content) for entry in entries if entry.path.lower().endswith(".md")) > MAX_MARKDOWN:
         return Reading(faults=[f"{FOLDER}: a draft has at most {MAX_MARKDOWN >> 20} MiB of Markdown"])
     reading = graphs.read([sources.of_entries(FOLDER, entries)])
     for graph in reading.graphs:
-        place, line = f"{FOLDER}/{graph.skill.name}", graph.pages[PAGE].lines.get("metadata.disco-role", 1)
+        place = f"{FOLDER}/{graph.skill.name}"
+        line = graph.pages[PAGE].lines.get("metadata.disco-role", 1)
         if graph.skill.role != "operating":  # or a Creator could write the instructions of later Creators
             reading.fault(f"{place}/{PAGE}", [(line, "a draft's role must be operating")])
         if not checks_of(graph.files):
@@ -48,7 +51,10 @@ def checks_in(folder: Path) -> dict[str, list[str]]:
 
 
 def diff(versions: Sequence[tuple[str, Path | None, Path]]) -> bytes:
-    """`versions` has each skill's name, its live folder if there is one, and its folder in the draft."""
+    """Return what a draft changes.
+
+    `versions` has each skill's name, its live folder if there is one, and its folder in the draft.
+    """
     return b"".join(
         patch
         for name, live, draft in versions

@@ -23,13 +23,14 @@ from sandbox.spec import Command
 
 
 async def from_address(store: Skills, source: str, ref: str, policy: Policy, target: Path, say: Say) -> str:
-    """Returns the commit that `ref` names, and writes its files to `target` as the sandbox packed them."""
+    """Return the commit that `ref` names, and writes its files to `target` as the sandbox packed them."""
     received: list[str] = []
     lock = asyncio.Lock()
 
     async def take(_caller: Caller, request: web.BaseRequest) -> web.Response:
         async with lock:
-            if not re.fullmatch("[0-9a-f]{40,64}", commit := request.query.get("commit", "")) or received:
+            commit = request.query.get("commit", "")
+            if not re.fullmatch("[0-9a-f]{40,64}", commit) or received:
                 raise BadInput("this takes one commit, once")
             await save_body(request, target, sources.MAX_BYTES)
             received.append(commit)
@@ -47,7 +48,8 @@ async def from_address(store: Skills, source: str, ref: str, policy: Policy, tar
         routes={"POST /coral/files": take},
     )
     say(f"fetching {source}")
-    async with store.launcher.launch(job, output := Capture()) as session:
+    output = Capture()
+    async with store.launcher.launch(job, output) as session:
         outcome = await session.wait()
     if not outcome.succeeded or not received:
         reasons = [output.stderr[-1000:].decode(errors="replace").strip(), *session.door.caller.refusals]

@@ -17,16 +17,18 @@ from appliance.documents import Model
 from appliance.errors import BadInput
 from appliance.repos import rules
 from appliance.skills import links, manifest
-from appliance.skills.manifest import Manifest, Remark, Role
+from appliance.skills.manifest import Diagnostic, Manifest, Role
 from appliance.skills.sources import MAX_BYTES, Source
 from graders.archive import EXECUTABLE, FILE, LINK, Entry
 
 PAGE = "SKILL.md"
-ROUTER, DISTILLING = "skill-router", "distilling-skills"
+ROUTER = "skill-router"
+DISTILLING = "distilling-skills"
 RESERVED = (ROUTER, DISTILLING, "repo-skills", "repo-skills-router")
 ROUTING = "references/repo-routing-metadata.json"
 UNPRINTABLE = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069\\ud800-\\udfff]")
-MAX_FAULTS, MAX_PATH = 1000, 1024
+MAX_FAULTS = 1000
+MAX_PATH = 1024
 
 
 class Skill(Model):
@@ -38,7 +40,7 @@ class Skill(Model):
     description: str
     listed: bool
     routes: tuple[tuple[str, str], ...]
-    """Its areas and families in the router."""
+    """The skill's areas and families in the router."""
     skills: int
     files: int
     size: int
@@ -50,7 +52,7 @@ class Graph:
     skill: Skill
     files: Sequence[Entry]
     pages: Mapping[str, Manifest]
-    """By the path of each SKILL.md."""
+    """Each SKILL.md, by its path."""
 
 
 class _Assignment(BaseModel):
@@ -68,18 +70,18 @@ class Reading:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def sound(self) -> list[Graph]:
+    def validated(self) -> list[Graph]:
         if self.faults:
             raise BadInput("\n".join([*self.faults, "Nothing was changed."]))
         return self.graphs
 
-    def fault(self, place: str, remarks: Iterable[Remark]) -> None:
+    def fault(self, place: str, remarks: Iterable[Diagnostic]) -> None:
         room = max(0, MAX_FAULTS + 1 - len(self.faults))
         self.faults += [f"{place}:{line}: {message}" for line, message in islice(remarks, room)]
 
 
 def digest(files: Iterable[Entry]) -> str:
-    """What `sandbox.trees.digest` gives for a folder of these files."""
+    """Return what `sandbox.trees.digest` gives for a folder of these files."""
     total = hashlib.sha256()
     for path, mode, content in sorted(files, key=lambda entry: entry.path.split("/")):
         kind = b"exec" if mode == EXECUTABLE else b"file"
@@ -88,15 +90,19 @@ def digest(files: Iterable[Entry]) -> str:
 
 
 def read(sources: Sequence[Source], reserved: Sequence[str] = RESERVED) -> Reading:
-    reading, places, size = Reading(), dict[str, str](), 0
+    reading = Reading()
+    places = dict[str, str]()
+    size = 0
     for source in sources:
         for root, paths in sorted(_roots(source, reading).items()):
             place = f"{source.label}/{root}"
-            if (size := size + sum(source.files[root + path][1] for path in paths)) > MAX_BYTES:
+            size += sum(source.files[root + path][1] for path in paths)
+            if size > MAX_BYTES:
                 raise BadInput(f"at {_shown(place)}, the skills pass {MAX_BYTES >> 20} MiB")
             if not (graph := _graph(source, root, paths, reading)):
                 continue
-            name, line = graph.skill.name, graph.pages[PAGE].lines.get("name", 1)
+            name = graph.skill.name
+            line = graph.pages[PAGE].lines.get("name", 1)
             if name in reserved or name in places:
                 problem = "is reserved" if name in reserved else f"is also that of {places[name].rstrip('/')}"
                 reading.fault(place + PAGE, [(line, f"the name {name} {problem}")])
@@ -114,7 +120,7 @@ def _shown(path: str) -> str:
 
 
 def _folders(path: str) -> Iterator[str]:
-    """Those that it lies in, outermost first, each ending in a slash but for the top."""
+    """Yield the folders that hold `path`, outermost first. Each but the top ends in a slash."""
     end = 0
     yield ""
     while end := path.find("/", end, MAX_PATH) + 1:
@@ -122,7 +128,7 @@ def _folders(path: str) -> Iterator[str]:
 
 
 def _roots(source: Source, reading: Reading) -> dict[str, list[str]]:
-    """The files of each graph in `source`, which is one graph or a collection of them."""
+    """Return the files of each graph in `source`, which is one graph or a collection of them."""
     marked = {path.removesuffix(PAGE) for path in source.files if path.rpartition("/")[2] == PAGE}
     roots = defaultdict[str, list[str]](list)
     for path, (mode, _) in source.files.items():
@@ -140,22 +146,23 @@ def _roots(source: Source, reading: Reading) -> dict[str, list[str]]:
     return roots
 
 
-def _objection(path: str, mode: int, folders: set[str]) -> str | None:
+def _path_problem(path: str, mode: int, folders: set[str]) -> str | None:
     if mode not in (FILE, EXECUTABLE):
         return "is a link; copy the file in" if mode == LINK else "is not a regular file"
     if UNPRINTABLE.search(path) or len(path.encode()) > MAX_PATH:
         return f"has a name that is not printable UTF-8, or a path of over {MAX_PATH} bytes"
     if f"{path}/" in folders:
         return "is both a file and a folder"
-    return next(filter(None, (rules.objection(name.encode(), mode) for name in path.split("/"))), None)
+    return next(filter(None, (rules.why_refused(name.encode(), mode) for name in path.split("/"))), None)
 
 
 def _graph(source: Source, root: str, paths: list[str], reading: Reading) -> Graph | None:
-    place, files = f"{source.label}/{_shown(root)}", list[Entry]()
+    place = f"{source.label}/{_shown(root)}"
+    files = list[Entry]()
     folders = {folder for path in paths for folder in _folders(root + path)}
     for path in sorted(paths):
         mode = source.files[root + path][0]
-        if problem := _objection(root + path, mode, folders):
+        if problem := _path_problem(root + path, mode, folders):
             reading.faults.append(f"{place}{_shown(path)}: {problem}")
         else:
             files.append(Entry(path, mode, source.read(root + path)))
@@ -163,7 +170,8 @@ def _graph(source: Source, root: str, paths: list[str], reading: Reading) -> Gra
     if not (top := pages.get(PAGE)):
         return None
 
-    role, names = top.role or "operating", {top.name: PAGE}
+    role = top.role or "operating"
+    names = {top.name: PAGE}
     for path, page in pages.items():
         if page.role not in (None, role):  # a graph is mounted whole
             page.fault("metadata.disco-role", f"the role {page.role} differs from that of its root, {role}")

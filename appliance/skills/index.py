@@ -17,7 +17,8 @@ from appliance.skills.graphs import PAGE, Skill, pages_of
 from appliance.skills.manifest import Manifest
 from graders.archive import FILE, Entry
 
-MAX_WORDS, MAX_INDEXED = 24, 64 << 10
+MAX_WORDS = 24
+MAX_INDEXED = 64 << 10
 SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -47,13 +48,13 @@ class Page(NamedTuple):
 
 
 def terms(query: str) -> list[str]:
-    """Quoted, so that nothing in a query is syntax."""
+    """Return the query's words, quoted so that none is taken for syntax."""
     words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))
     return [f'"{word}"' for word in [word for word in words if word not in FILLER][:MAX_WORDS]]
 
 
 class Index:
-    """The methods block, so they run in workers. `among` has the digest of each name that may be seen."""
+    """The search index. Its methods block, so workers run them. `among` has the digest of each visible name."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -69,7 +70,7 @@ class Index:
                     database.execute("INSERT INTO words (rowid, name, description, body) VALUES (?, ?, ?, ?)", texts)
 
     def fill(self, versions: Iterable[tuple[Skill, Path]]) -> None:
-        """Add those that it lacks, from their folders."""
+        """Add the versions that the index lacks, from their folders."""
         with closing(self._create()) as database:
             known = set(database.execute("SELECT name, digest FROM pages"))
         self.add(
@@ -79,7 +80,10 @@ class Index:
         )
 
     def search(self, query: str, among: Mapping[str, str], limit: int) -> list[Page]:
-        """Pages with every word, best first. Failing that, those whose name and description have most of them."""
+        """Return pages with every word, best first.
+
+        Failing that, those whose name and description have most of them.
+        """
         words = terms(query)
         if not words:
             return []
@@ -93,7 +97,7 @@ class Index:
             return list(islice(_visible(database, best, among), limit))
 
     def named(self, name: str, among: Mapping[str, str]) -> list[Page]:
-        """The page of exactly this name, or else the sub-skills that have it."""
+        """Return the page of exactly this name, or else the sub-skills that have it."""
         query = "SELECT id FROM pages WHERE name = ?1 OR substr(name, -length(?1) - 1) = '/' || ?1"
         with closing(sqlite3.connect(self._path)) as database:
             pages = list(_visible(database, (number for (number,) in database.execute(query, (name,))), among))

@@ -13,7 +13,7 @@ from appliance.policy.model import Policy
 from appliance.skills import fetching, staging
 from appliance.skills.events import Library, LibraryInstalled, LibraryRemoved
 from appliance.skills.graphs import Skill
-from appliance.skills.store import Change, Skills, clashes
+from appliance.skills.store import SkillChange, Skills, clashes
 from appliance.workers import scratch
 
 Digests = Mapping[str, str]
@@ -74,7 +74,7 @@ async def install(
     if (known.source, known.path) != (wanted.source, wanted.path):
         raise BadInput(f"{known.name} is installed from {known.source}; give this one another --name")
     say(f"{known.name} is installed already; `appliance skills update` brings it up to date")
-    return _summary(known, Change(), {})
+    return _summary(known, SkillChange(), {})
 
 
 async def update(
@@ -94,7 +94,7 @@ async def update(
             )
         for warning in staged.warnings:
             say(warning)
-        return await _replace(store, wanted, commit, staged.sound(), folder, actor, force=force)
+        return await _replace(store, wanted, commit, staged.validated(), folder, actor, force=force)
 
 
 async def _replace(
@@ -104,7 +104,7 @@ async def _replace(
     library = wanted.model_copy(update={"commit": commit, "skills": {each.name: each.digest for each in incoming}})
     backup: dict[str, str] = {}
 
-    def decide(live: Mapping[str, Skill]) -> Change:
+    def decide(live: Mapping[str, Skill]) -> SkillChange:
         others = installed(store)
         known = others.pop(library.name, None)
         recorded = known.skills if known else {}
@@ -122,7 +122,7 @@ async def _replace(
             raise Failure("\n".join([*lines, "Nothing was changed. --force takes the library's, and keeps a backup."]))
         backup.update({name: live[name].digest for name in found if name in live})
         fact = Fact(LibraryInstalled(library=library, backup=backup), actor)
-        return Change(
+        return SkillChange(
             [each for each in incoming if live.get(each.name) != each],
             [name for name in recorded if name in live and name not in library.skills],
             [fact] if found or library != known else [],
@@ -134,16 +134,16 @@ async def _replace(
 async def uninstall(store: Skills, name: str, actor: str) -> list[str]:
     """Returns what was removed. A skill that was edited here stays."""
 
-    def decide(live: Mapping[str, Skill]) -> Change:
+    def decide(live: Mapping[str, Skill]) -> SkillChange:
         own = [
             each for each, digest in named(store, name).skills.items() if each in live and live[each].digest == digest
         ]
-        return Change(removed=own, along_with=[Fact(LibraryRemoved(name=name), actor)])
+        return SkillChange(removed=own, along_with=[Fact(LibraryRemoved(name=name), actor)])
 
     return list((await store.change(decide, actor)).removed)
 
 
-def _summary(library: Library, change: Change, backup: Digests) -> dict[str, Any]:
+def _summary(library: Library, change: SkillChange, backup: Digests) -> dict[str, Any]:
     return {
         "name": library.name,
         "commit": library.commit,

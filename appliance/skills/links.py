@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from appliance.skills.manifest import Remark
+from appliance.skills.manifest import Diagnostic
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -19,8 +19,11 @@ DEFINITION = re.compile(r"[\r\n][ \t>*+\-\d.)]*+\[(?:[^\[\]\\]|\\.)*+\]:", re.DO
 ELSEWHERE = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+:|//", re.IGNORECASE)
 
 
-def objection(target: str, page: str, existing: Container[str]) -> str | None:
-    """`page` and `existing`, which has folders too, are paths that begin with a skill's name."""
+def link_problem(target: str, page: str, existing: Container[str]) -> str | None:
+    """Return what is wrong with a link, if anything.
+
+    `page` and `existing`, which has folders too, are paths that begin with a skill's name.
+    """
     path = unquote(target.partition("#")[0].partition("?")[0])
     if not path or ELSEWHERE.match(target):
         return None
@@ -31,10 +34,10 @@ def objection(target: str, page: str, existing: Container[str]) -> str | None:
     return f"the link to {path[:200]!a} {'is broken' if is_inside else 'leaves the imported skills'}"
 
 
-def faults(text: str, page: str, existing: Container[str], first_line: int = 1) -> Iterator[Remark]:
-    """Parsing Markdown is slow, so it is done only where a quick look leaves doubt."""
-    doubts = (each[1] is None or objection(each[1], page, existing) for each in LINK.finditer(text))
-    if not any(doubts) and not ("]:" in text and DEFINITION.search(f"\n{text}")):
+def faults(text: str, page: str, existing: Container[str], first_line: int = 1) -> Iterator[Diagnostic]:
+    """Yield the broken links. Parsing Markdown is slow, so it is done only if a regular expression finds a suspect."""
+    suspects = (each[1] is None or link_problem(each[1], page, existing) for each in LINK.finditer(text))
+    if not any(suspects) and not ("]:" in text and DEFINITION.search(f"\n{text}")):
         return
     if len(text) > MAX_PARSED:
         yield 1, f"its links cannot be checked, as it is over {MAX_PARSED >> 20} MiB; split it"
@@ -47,13 +50,13 @@ def faults(text: str, page: str, existing: Container[str], first_line: int = 1) 
         for token in _parser().inline.parse(block.content, _parser(), definitions, []):
             line += token.type in ("softbreak", "hardbreak")
             target = token.attrs.get("href") or token.attrs.get("src")
-            if target and (problem := objection(str(target), page, existing)):
+            if target and (problem := link_problem(str(target), page, existing)):
                 yield line, problem
 
 
 @cache
 def _parser() -> "MarkdownIt":
-    """It stops at blocks, so that only those with a bracket in them need be read further."""
+    """Return a parser that stops at blocks, so that only those with a bracket need be read further."""
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt()

@@ -9,15 +9,18 @@ import yaml
 
 Role = Literal["operating", "meta", "shared"]
 NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
-LONG_DESCRIPTION, MAX_DESCRIPTION = 1024, 1536
+LONG_DESCRIPTION = 1024
+MAX_DESCRIPTION = 1536
 """The format's limit, and ours: published skills run a little over, and harnesses load them."""
-MAX_FRONTMATTER, MAX_NESTING, MAX_LABEL = 16 << 10, 1000, 80
+MAX_FRONTMATTER = 16 << 10
+MAX_NESTING = 1000
+MAX_LABEL = 80
 
 FRONTMATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 # Claude Code takes these two as plain text, so people write `Use when: ...` and `[file] [line]` unquoted.
 PROSE = re.compile(r"^(description(?=: +\w.*: )|argument-hint(?=: +\[)): +(.*)$", re.MULTILINE)
 
-Remark = tuple[int, str]
+Diagnostic = tuple[int, str]
 """A line number, and what is wrong there."""
 
 
@@ -33,15 +36,15 @@ class Manifest:
     body: str = ""
     body_line: int = 1
     lines: dict[str, int] = field(default_factory=dict)
-    faults: list[Remark] = field(default_factory=list)
-    warnings: list[Remark] = field(default_factory=list)
+    faults: list[Diagnostic] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
 
     def fault(self, key: str, message: str) -> None:
         self.faults.append((self.lines.get(key, 1), message))
 
 
 def parse(content: bytes, folder: str | None) -> Manifest:
-    """`folder` is the name of the folder that holds it, where that has one."""
+    """Parse a SKILL.md. `folder` is the name of the folder that holds it, where that has one."""
     found = Manifest(name=folder or "")
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
@@ -51,7 +54,8 @@ def parse(content: bytes, folder: str | None) -> Manifest:
     if not (head := FRONTMATTER.match(text, endpos=MAX_FRONTMATTER)):
         found.fault("", f"it must begin with frontmatter between two `---` lines, within {MAX_FRONTMATTER >> 10} KiB")
         return found
-    found.body, found.body_line = text[head.end() :], text.count("\n", 0, head.end()) + 1
+    found.body = text[head.end() :]
+    found.body_line = text.count("\n", 0, head.end()) + 1
     if (values := _values("\n" * text.count("\n", 0, head.start(1)) + head[1], found)) is not None:
         _fill(found, values, folder)
     return found
@@ -65,16 +69,20 @@ def _compose(source: str) -> yaml.Node | None:
 
 
 def _values(source: str, found: Manifest) -> dict[str, str | None] | None:
-    """By key, with those under `metadata` as `metadata.KEY`. Whatever is not text is None."""
+    """Return the frontmatter's values by key, with those under `metadata` as `metadata.KEY`.
+
+    Whatever is not text is None.
+    """
     if sum(map(source.count, ("[", "{", "- ", "? "))) > MAX_NESTING:  # libyaml recurses without a limit
         found.fault("", f"the frontmatter has more than {MAX_NESTING} lists, items and mappings")
         return None
     try:
         root = _compose(source)
     except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None)
         line = min(mark.line + 1, source.count("\n")) if mark else 1
-        hint = "; it has no-break spaces, so type them again" * ("\u00a0" in source)
+        hint = "; it has no-break spaces, so type them again" if "\u00a0" in source else ""
         found.faults.append((line, f"the frontmatter is not valid YAML: {problem or 'a control character'}{hint}"))
         return None
     if not isinstance(root, yaml.MappingNode):

@@ -13,7 +13,7 @@ from graders.archive import FILE, Entry
 
 
 def outline(folder: Path) -> tuple[bytes, list[str]]:
-    """Its SKILL.md, and the paths of its files."""
+    """Return a skill's SKILL.md, and the paths of its files."""
     return (folder / PAGE).read_bytes(), sorted(sources.of_folder(folder).files)
 
 
@@ -22,7 +22,7 @@ def body_of(page: Path) -> str:
 
 
 def lines(selection: Selection, folders: Mapping[str, Path]) -> Iterator[bytes]:
-    """A line of JSON for each skill and for the router, and then one that says `done`."""
+    """Yield a line of JSON for each skill and for the router, and then one that says `done`."""
     return chunks.in_chunks(json.dumps(line).encode() + b"\n" for line in _lines(selection, folders))
 
 

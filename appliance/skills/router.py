@@ -32,10 +32,11 @@ def taxonomy(skills: Iterable[Skill]) -> Taxonomy:
 
 
 def pages(skills: Iterable[Skill], root: str) -> dict[str, str]:
-    """The router's files. `root` is the folder of all skills, as a family's page should spell it."""
+    """Return the router's files. `root` is the folder of all skills, as a family's page should spell it."""
     files = {PAGE: TOP}
     for at, (area, families) in enumerate(taxonomy(skills).items(), 1):
-        folder, lines = _slug(at, area), [f"# {_text(area)}\n"]
+        folder = _slug(at, area)
+        lines = [f"# {_text(area)}\n"]
         files[PAGE] += f"- [{_text(area)}](areas/{folder}.md): {_sample(families, 20)}\n"
         for number, (family, members) in enumerate(families.items(), 1):
             path = f"{folder}/{_slug(number, family)}.md"
@@ -56,4 +57,5 @@ def _text(untrusted: str) -> str:
 
 def _sample(labels: Iterable[str], count: int) -> str:
     every = list(labels)
-    return ", ".join(map(_text, every[:count])) + f" and {len(every) - count} more" * (len(every) > count)
+    shown = ", ".join(map(_text, every[:count]))
+    return f"{shown} and {len(every) - count} more" if len(every) > count else shown

@@ -12,11 +12,11 @@ from appliance.skills.manifest import Role
 Mode = Literal["researcher", "creator"]
 ROLES: dict[Mode, tuple[Role, ...]] = {"researcher": ("operating", "shared"), "creator": ("meta", "shared")}
 MAX_LISTED = 100
-"""More would crowd the model's prompt. The rest are found through the router and by search."""
+"""The most skills to list. More would crowd the model's prompt. The rest are found through the router and by search."""
 
 
 class Selection:
-    """Some skills at one moment. It never changes, so whoever holds one sees no half of an import."""
+    """An immutable set of skills, so that its holder never sees part of an import."""
 
     def __init__(self, skills: Iterable[Skill], *, routed: bool) -> None:
         self.skills = {skill.name: skill for skill in sorted(skills, key=lambda each: each.name)}
@@ -29,8 +29,13 @@ class Selection:
 
     @cached_property
     def listed(self) -> list[str]:
-        """What goes in the harness's own folder: all that ask to, or else the local ones, or else the router alone."""
-        willing = [skill for skill in self.skills.values() if skill.listed]
-        local = [skill for skill in willing if not skill.library]
-        chosen = next(group for group in (willing, local, []) if len(group) <= MAX_LISTED)
-        return [skill.name for skill in chosen] + [ROUTER] * self.routed
+        """Return what goes in the harness's own folder: all that ask to, or else the local ones, or else the router
+        alone.
+        """
+        listed_skills = [skill for skill in self.skills.values() if skill.listed]
+        local = [skill for skill in listed_skills if not skill.library]
+        chosen = next(group for group in (listed_skills, local, []) if len(group) <= MAX_LISTED)
+        names = [skill.name for skill in chosen]
+        if self.routed:
+            names.append(ROUTER)
+        return names

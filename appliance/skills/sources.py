@@ -11,7 +11,8 @@ from appliance.home import Home
 from appliance.tasks.seed import NEVER_SEEDED
 from graders import archive
 
-MAX_FILES, MAX_BYTES = 200_000, 1 << 30
+MAX_FILES = 200_000
+MAX_BYTES = 1 << 30
 SPECIAL = 0
 """The mode of whatever is neither a file nor a link."""
 
@@ -21,7 +22,7 @@ class Source:
     label: str
     """How messages name it."""
     folder: str | None
-    """Its own name, if it is a folder that has one."""
+    """The folder's own name, if the source is a folder that has one."""
     files: Mapping[str, tuple[int, int]]
     """Git's mode and the size, by path."""
     read: Callable[[str], bytes]
@@ -40,12 +41,15 @@ def of_entries(label: str, entries: Iterable[archive.Entry], below: str = "") ->
 
 def of_folder(root: Path) -> Source:
     files: dict[str, tuple[int, int]] = {}
-    waiting, seen = [""], 0
+    waiting = [""]
+    seen = 0
     try:
         while waiting:
-            with os.scandir(f"{root}/{(prefix := waiting.pop())}") as listing:
+            prefix = waiting.pop()
+            with os.scandir(f"{root}/{prefix}") as listing:
                 for entry in listing:
-                    if (seen := seen + 1) > MAX_FILES:
+                    seen += 1
+                    if seen > MAX_FILES:
                         raise BadInput(f"{root} holds more than {MAX_FILES} files and folders")
                     if entry.name in NEVER_SEEDED:
                         continue
@@ -79,7 +83,7 @@ def _mode(mode: int) -> int:
 
 
 def outside(home: Home, path: Path | str) -> Path:
-    """`path`, resolved. The home has the keys, and folders that sandboxes write, so nothing is read from there."""
+    """Resolve `path`, and refuse one in the home, which has the keys and folders that sandboxes write."""
     try:
         resolved = Path(os.path.realpath(path, strict=True))
     except (OSError, ValueError) as error:
@@ -90,7 +94,7 @@ def outside(home: Home, path: Path | str) -> Path:
 
 
 def unpacked(received: Path, max_files: int) -> list[archive.Entry]:
-    """The files that a sandbox sent, as `guest/bundle.py` packs them."""
+    """Return the files that a sandbox sent, as `guest/bundle.py` packs them."""
     entries: list[archive.Entry] = []
     left = received.stat().st_size
     with received.open("rb") as file:

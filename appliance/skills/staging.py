@@ -16,8 +16,8 @@ class Staged:
     faults: list[str]
     warnings: list[str]
 
-    def sound(self) -> list[Skill]:
-        Reading(faults=self.faults).sound()
+    def validated(self) -> list[Skill]:
+        Reading(faults=self.faults).validated()
         return self.skills
 
 
@@ -28,7 +28,7 @@ def from_folders(roots: Sequence[Path], staging: Path) -> Staged:
 def from_repository(
     home: Home, source: str, ref: str, name: str, below: str, staging: Path
 ) -> tuple[str, list[str], Staged]:
-    """Also gives the commit, and some of what was left out."""
+    """Stage a repository's skills. Return the commit, some of what was left out, and the result."""
     found = repositories.read(home, source, ref)
     reading = graphs.read([sources.of_entries(name, found.files.values(), below)])
     return str(found.origin), found.left_out[:20], _stage(reading, staging)
@@ -40,7 +40,7 @@ def from_archive(received: Path, name: str, below: str, staging: Path) -> Staged
 
 
 def from_draft(received: Path, staging: Path | None) -> Staged:
-    """With no `staging`, it is only examined."""
+    """Examine a draft, and stage it if `staging` is given."""
     return _stage(examining.examine(sources.unpacked(received, examining.MAX_FILES)), staging)
 
 

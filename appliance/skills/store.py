@@ -18,7 +18,7 @@ from appliance.home import Home
 from appliance.launch.images import Images
 from appliance.launch.launcher import Launcher
 from appliance.ledger.writer import Fact, Ledger
-from appliance.skills import graphs, reading, shelves, sources
+from appliance.skills import graphs, layout, reading, sources
 from appliance.skills.events import RouterSwitched, SkillsChanged, SkillsSelected
 from appliance.skills.graphs import Skill
 from appliance.skills.index import Index
@@ -29,18 +29,19 @@ from sandbox.spec import Mount
 
 OWN = Path(__file__).with_name(graphs.DISTILLING)
 INVOCATION = re.compile(r"(?<!\S)/skill:([a-z0-9]+(?:[-/][a-z0-9]+)*)")
-MAX_INVOCATIONS, MAX_INJECTED = 32, 1 << 20
+MAX_INVOCATIONS = 32
+MAX_INJECTED = 1 << 20
 
 
 @dataclass(frozen=True)
-class Change:
+class SkillChange:
     added: Sequence[Skill] = ()
     removed: Sequence[str] = ()
     along_with: Sequence[Fact] = ()
 
 
 def clashes(live: Mapping[str, Skill], incoming: Iterable[Skill], *, overwrite: bool) -> list[str]:
-    """Why these cannot go live. Importing what is there already is no clash."""
+    """Return why these cannot go live. Importing what is there already is no clash."""
     replaced = [live[each.name] for each in incoming if each.name in live and live[each.name].digest != each.digest]
     return [
         f"{old.name} is a meta skill, which is never replaced; remove it first"
@@ -58,9 +59,10 @@ class Skills:
         self.launcher = launcher
         self.images = images
         self._cache = home.cache / "skills"
-        [self._own] = graphs.read([sources.of_folder(OWN)], reserved=()).sound()
-        self._shelves = shelves.Shelves(self._cache / "mounted", home.skills, self._own)
-        self._writing, self._selections = asyncio.Lock(), dict[Mode | None, Selection]()
+        [self._own] = graphs.read([sources.of_folder(OWN)], reserved=()).validated()
+        self._selection_folders = layout.SelectionFolders(self._cache / "mounted", home.skills, self._own)
+        self._writing = asyncio.Lock()
+        self._selections = dict[Mode | None, Selection]()
         self._index = Index(self._cache / "search.db")
         self._is_indexed = False
 
@@ -69,7 +71,7 @@ class Skills:
         return self.ledger.setting("skill-router") != "0"
 
     def select(self, mode: Mode | None = None) -> Selection:
-        """With no mode, all that the store holds."""
+        """Return the skills that a mode may see, or with no mode all of them."""
         if mode not in self._selections:
             if mode is None:
                 skills = [Skill.model_validate_json(row["skill"]) for row in self.ledger.rows("SELECT * FROM skills")]
@@ -80,7 +82,7 @@ class Skills:
         return self._selections[mode]
 
     def version(self, name: str, digest: str | None = None) -> Skill:
-        """The live one, or else the one whose digest begins so."""
+        """Return a skill's live version, or the one whose digest starts with `digest`."""
         if digest:
             query = "SELECT skill FROM skill_versions WHERE name = ? AND instr(digest, ?) = 1 ORDER BY seq DESC"
             if found := self.ledger.value(query, name, digest):
@@ -99,12 +101,14 @@ class Skills:
         roots = sorted(sources.outside(self.home, folder) for folder in folders)
         overlaps = [f"{b}: overlaps {a}" for a, b in pairwise(roots) if b.is_relative_to(a)]
         overlaps += [f"{root}: holds the appliance's home" for root in roots if self.home.root.is_relative_to(root)]
-        graphs.Reading(faults=overlaps).sound()
+        graphs.Reading(faults=overlaps).validated()
 
-        def decide(live: Mapping[str, Skill]) -> Change:
+        def decide(live: Mapping[str, Skill]) -> SkillChange:
             incoming = staged.skills
-            graphs.Reading(faults=staged.faults + clashes(live, incoming, overwrite=overwrite)).sound()
-            return Change([each for each in incoming if each.name not in live or live[each.name].digest != each.digest])
+            graphs.Reading(faults=staged.faults + clashes(live, incoming, overwrite=overwrite)).validated()
+            return SkillChange(
+                [each for each in incoming if each.name not in live or live[each.name].digest != each.digest]
+            )
 
         async with scratch.folder(self.home) as folder:
             staged = await workers.run(from_folders, roots, folder, limits=workers.BULK)
@@ -112,30 +116,31 @@ class Skills:
         return staged
 
     async def remove(self, name: str, actor: str) -> None:
-        def decide(live: Mapping[str, Skill]) -> Change:
+        def decide(live: Mapping[str, Skill]) -> SkillChange:
             if self.version(name).name not in live:
                 raise BadInput(f"{name} is part of the appliance, and cannot be removed")
-            return Change(removed=[name])
+            return SkillChange(removed=[name])
 
         await self.change(decide, actor)
 
     async def restore(self, name: str, digest: str, actor: str) -> Skill:
         skill = self.version(name, digest)
-        await self.change(lambda _: Change([skill]), actor)
+        await self.change(lambda _: SkillChange([skill]), actor)
         return skill
 
     async def set_router(self, actor: str, *, enabled: bool) -> None:
-        await self.change(lambda _: Change(along_with=[Fact(RouterSwitched(enabled=enabled), actor)]), actor)
+        await self.change(lambda _: SkillChange(along_with=[Fact(RouterSwitched(enabled=enabled), actor)]), actor)
 
     async def change(
-        self, decide: Callable[[Mapping[str, Skill]], Change], actor: str, staging: Path | None = None
-    ) -> Change:
-        """The one way in. `decide` is shown what is live, and nothing else changes until its answer is recorded.
+        self, decide: Callable[[Mapping[str, Skill]], SkillChange], actor: str, staging: Path | None = None
+    ) -> SkillChange:
+        """Make a change to the store.
 
+        `decide` is shown what is live, and nothing else changes until its answer is recorded.
         `staging` has the versions that are not on the disk yet.
         """
 
-        async def record(change: Change) -> None:
+        async def record(change: SkillChange) -> None:
             changed = SkillsChanged(added=list(change.added), removed=list(change.removed))
             facts = [Fact(changed, actor)] if change.added or change.removed else []
             recorded = self.ledger.append(*facts, *change.along_with)
@@ -151,12 +156,12 @@ class Skills:
             await record(change)
         return change
 
-    async def shelve(self, staging: Path, skills: Sequence[Skill]) -> None:
+    async def store_versions(self, staging: Path, skills: Sequence[Skill]) -> None:
         """Put versions on the disk without making them live."""
         async with self._writing:
             await self._keep(staging, skills)
 
-    async def unshelve(self, digests: Iterable[str]) -> None:
+    async def remove_versions(self, digests: Iterable[str]) -> None:
         """Remove versions from the disk, unless they have been live or are in a draft."""
         in_use = """SELECT 1 FROM skill_versions WHERE digest = ?1
             UNION SELECT 1 FROM drafts, json_each(skills) WHERE value ->> 'digest' = ?1"""
@@ -167,7 +172,7 @@ class Skills:
 
     async def _keep(self, staging: Path, skills: Sequence[Skill]) -> None:
         digests = [skill.digest for skill in skills]
-        await workers.run(shelves.keep, self.home.skills, staging, digests, limits=workers.BULK)
+        await workers.run(layout.keep, self.home.skills, staging, digests, limits=workers.BULK)
 
     async def _fill(self, skills: Sequence[Skill]) -> None:
         if skills:
@@ -188,11 +193,12 @@ class Skills:
         return [page._asdict() | {"role": selection.skills[page.root].role} for page in pages]
 
     async def inject(self, selection: Selection, prompt: str, *, strict: bool) -> str:
-        """The prompt, after the body of each skill that it names as `/skill:name`.
+        """Return the prompt, after the body of each skill that it names as `/skill:name`.
 
         Unless `strict`, a name that finds no one skill is only text: a prompt may quote what an agent wrote.
         """
-        blocks, room = [], MAX_INJECTED
+        blocks = []
+        room = MAX_INJECTED
         for name in list(dict.fromkeys(INVOCATION.findall(prompt)))[:MAX_INVOCATIONS]:
             pages = await workers.run((await self._indexed()).named, name, selection.digests)
             if len(pages) != 1 and strict:
@@ -202,17 +208,18 @@ class Skills:
                 continue
             [page] = pages
             path = self.folder_of(selection.skills[page.root]) / page.path.partition("/")[2]
-            if (room := room - path.stat().st_size) < 0:
+            room -= path.stat().st_size
+            if room < 0:
                 raise BadInput(f"with /skill:{name}, the skills in this prompt pass {MAX_INJECTED >> 20} MiB")
             body = await workers.run(reading.body_of, path)
-            blocks.append(f'<skill name="{page.name}" location="{shelves.TARGET}/{page.path}">\n{body}\n</skill>\n\n')
+            blocks.append(f'<skill name="{page.name}" location="{layout.TARGET}/{page.path}">\n{body}\n</skill>\n\n')
         # Without its slash, so that no harness takes it for a command of its own.
         return "".join(blocks) + INVOCATION.sub(r"[skill \1]", prompt)
 
     @asynccontextmanager
     async def mounted(self, selection: Selection) -> AsyncIterator[Mount]:
-        """A read-only folder of exactly these skills. The ledger has their digests under the selection's id."""
+        """Yield a read-only folder of exactly these skills. The ledger has their digests under the selection's id."""
         if not self.ledger.has_subject(selection.id):
             await self.ledger.append(Fact(SkillsSelected(id=selection.id, skills=dict(selection.digests)), "appliance"))
-        async with self._shelves.hold(selection, map(self.select, ROLES)) as folder:
-            yield Mount(folder, shelves.TARGET)
+        async with self._selection_folders.hold(selection, map(self.select, ROLES)) as folder:
+            yield Mount(folder, layout.TARGET)

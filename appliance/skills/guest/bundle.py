@@ -8,18 +8,24 @@ import struct
 from collections.abc import Iterator
 
 HEADER = struct.Struct("!HIQ")
-FILE, EXECUTABLE = 0o100644, 0o100755
+FILE = 0o100644
+EXECUTABLE = 0o100755
 
 
 def pack(root: str) -> Iterator[bytes]:
-    """Links and special files go without their content, for the host to refuse by name."""
+    """Yield a folder's files as a bundle.
+
+    Links and special files go without their content, for the host to refuse by name.
+    """
     for folder, folders, names in os.walk(root):
         folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
         for path in (f"{folder}/{name}" for name in sorted(folders + names)):
-            mode, content = os.lstat(path).st_mode, b""
+            mode = os.lstat(path).st_mode
+            content = b""
             if stat.S_ISREG(mode):
                 with open(path, "rb") as file:
-                    mode, content = EXECUTABLE if mode & 0o100 else FILE, file.read()
+                    mode = EXECUTABLE if mode & 0o100 else FILE
+                    content = file.read()
             elif stat.S_ISDIR(mode):
                 continue
             else:

@@ -19,7 +19,7 @@ TARGET = "/skills"
 
 
 def keep(folder: Path, staging: Path, digests: Iterable[str]) -> None:
-    """Each version is whole on the disk before it gets its name, and has its name before this returns."""
+    """Move staged versions into `folder`, syncing before and after so that each is whole or absent."""
     new = {digest for digest in digests if not (folder / digest).exists()}
     trees.sync_file_system(trees.make_folder(folder))
     for digest in new:
@@ -37,29 +37,36 @@ def build(folder: Path, in_use: set[str], selection: Selection, versions: Path, 
                 archive.unpack(own.files, f"{draft}/{name}")
             else:
                 _link(f"{versions}/{skill.digest}", f"{draft}/{name}")
-        for path, text in router.pages(selection.skills.values(), TARGET).items() if selection.routed else ():
-            trees.write(draft / ROUTER / path, text.encode())
+        if selection.routed:
+            for path, text in router.pages(selection.skills.values(), TARGET).items():
+                trees.write(draft / ROUTER / path, text.encode())
 
 
 def _link(source: str, target: str) -> None:
     os.mkdir(target)
     with os.scandir(source) as listing:
         for entry in listing:
-            (_link if entry.is_dir() else os.link)(entry.path, f"{target}/{entry.name}")
+            if entry.is_dir():
+                _link(entry.path, f"{target}/{entry.name}")
+            else:
+                os.link(entry.path, f"{target}/{entry.name}")
 
 
-class Shelves:
-    """What a turn has mounted stays as it is until the turn ends, whatever is imported meanwhile."""
+class SelectionFolders:
+    """The folders that turns mount. Each stays as it is until its turn ends, whatever is imported meanwhile."""
 
     def __init__(self, folder: Path, versions: Path, own: Graph) -> None:
         """`own` is the skill that comes with the appliance, and so is not among the `versions`."""
-        self._folder, self._versions, self._own, self._lock = folder, versions, own, asyncio.Lock()
+        self._folder = folder
+        self._versions = versions
+        self._own = own
+        self._lock = asyncio.Lock()
         self._built: set[str] = set()
         self._users = Counter[str]()
 
     @asynccontextmanager
     async def hold(self, selection: Selection, current: Iterable[Selection]) -> AsyncIterator[Path]:
-        """Building one removes those that are neither in use nor `current`."""
+        """Yield the selection's folder. Building it removes those that are neither in use nor `current`."""
         self._users[selection.id] += 1
         try:
             if selection.id not in self._built:
