@@ -27,14 +27,14 @@ class Conversation:
         self._on_mailed = on_mailed
         self.logs = {"stdout": bytearray(), "stderr": bytearray()}
         self.given: list[Mail] = []
-        self._last_heard = time.monotonic()
+        self._last_output = time.monotonic()
         self._named = False
         self._line = bytearray()
-        self._stirred = asyncio.Event()
+        self._activity = asyncio.Event()
 
     @property
     def answer(self) -> str:
-        """A plain command answers on its stdout."""
+        """Return the harness's last message, or a plain command's stdout."""
         return "".join(self._adapter.said) if self._adapter.takes_mail else self.logs["stdout"].decode(errors="replace")
 
     @property
@@ -42,33 +42,35 @@ class Conversation:
         return {name: bytes(log) for name, log in self.logs.items() if log}
 
     async def on_output(self, stream: Stream, data: bytes) -> None:
-        adapter, log = self._adapter, self.logs[stream]
-        self._last_heard = time.monotonic()
+        adapter = self._adapter
+        log = self.logs[stream]
+        self._last_output = time.monotonic()
         log += data
         del log[:-MAX_LOG]
         if stream != "stdout" or not adapter.takes_mail:
             return
         first, *rest = data.split(b"\n")
-        self._line += first if len(self._line) < lines.MAX_LINE else b""
+        if len(self._line) < lines.MAX_LINE:
+            self._line += first
         for number, part in enumerate(rest, 1):
             line = bytes(self._line)
             self._line[:] = part
             await self._receive(line)
             if number % LINES_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        if not self._named and adapter.conversation != adapter.brief.conversation:
+        if not self._named and adapter.conversation != adapter.config.conversation:
             self._named = True
             self._on_named(ascii(str(adapter.conversation)[:200])[1:-1])
-        self._stirred.set()
+        self._activity.set()
 
     async def _receive(self, line: bytes) -> None:
-        """Whatever is not a message that the adapter understands is ignored."""
+        """Pass a line to the adapter, ignoring any that it does not understand."""
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, workers.TooCostly):
             if len(line) > lines.MAX_INLINE:
                 line = await workers.run(lines.abridge, line, limits=workers.QUICK)
             self._adapter.receive(json.loads(line))
 
-    async def speak(self, session: Session, mailboxes: Mailboxes, prompt: str | None) -> None:
+    async def send_input(self, session: Session, mailboxes: Mailboxes, prompt: str | None) -> None:
         """Send what the adapter has to say and, unless the driver wrote the `prompt`, mail as it comes."""
         adapter = self._adapter
         arrival = None
@@ -78,30 +80,33 @@ class Conversation:
                 if pause := adapter.pause:
                     adapter.pause = 0
                     await asyncio.sleep(pause)
-                self._stirred.clear()
+                self._activity.clear()
                 if arrival and arrival.done() and not adapter.finished and adapter.deliver(as_prompt(arrival.result())):
                     self.given += arrival.result()
                     self._on_mailed(arrival.result())
                     arrival = None
                 if adapter.takes_mail and not prompt and not arrival:
                     arrival = asyncio.create_task(mailboxes.until_urgent(session.job.principal, self.given[-1].seq))
-                    arrival.add_done_callback(lambda _: self._stirred.set())
-                data, finished = bytes(adapter.outbox), adapter.finished
+                    arrival.add_done_callback(lambda _: self._activity.set())
+                data = bytes(adapter.outbox)
+                finished = adapter.finished
                 adapter.outbox.clear()
                 await session.sandbox.write(data)
                 if finished:
-                    return await session.sandbox.close_stdin()
-                await self._stirred.wait()
+                    await session.sandbox.close_stdin()
+                    return
+                await self._activity.wait()
         finally:
             if arrival:
                 arrival.cancel()
 
     async def watch(self, session: Session, seconds: float, is_waiting: Callable[[], bool]) -> None:
         """End a harness that has been silent for too long, unless it is waiting for a grader or a model."""
-        self._last_heard = time.monotonic()
+        self._last_output = time.monotonic()
         while seconds:
             await asyncio.sleep(seconds / 10)
             if is_waiting() or session.door.caller.is_calling_a_model:
-                self._last_heard = time.monotonic()
-            elif time.monotonic() - self._last_heard >= seconds:
-                return session.end("silence")
+                self._last_output = time.monotonic()
+            elif time.monotonic() - self._last_output >= seconds:
+                session.end("silence")
+                return

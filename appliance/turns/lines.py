@@ -10,11 +10,14 @@ MAX_INLINE = 256 << 10
 """A longer line is abridged by a worker first."""
 MAX_VALUES = 5000
 MAX_TEXT = 2 << 20
-"""Of all strings together. It is more than an answer may be, so a cut answer is refused and never passed on."""
+"""The most text in all strings together.
+
+It is more than an answer may be, so a cut answer is refused and never passed on.
+"""
 
 
 def abridge(line: bytes) -> bytes:
-    """The same message without its deepest values, or nothing if it is not a JSON object.
+    """Return the same message without its deepest values, or nothing if it is not a JSON object.
 
     An adapter reads only the first few levels. Below those, harnesses repeat whole conversations and images.
     """

@@ -34,13 +34,16 @@ class Turn:
     """An interrupted turn is no fault of the agent's, and its mail is delivered again."""
     detail: str
     budget_refusal: str | None = None
-    """Why its last model call was refused or cut off, if that was for a budget."""
+    """Why the turn's last model call was refused or cut off, if that was for a budget."""
     could_not_start: bool = False
     answer: str = ""
 
     @property
     def out_of_budget(self) -> str | None:
-        """The refusal that cut it short. A turn that completed in spite of one stands, with its answer and work."""
+        """Return the budget refusal that cut the turn short.
+
+        A turn that completed in spite of one stands, with its answer and work.
+        """
         return self.budget_refusal if self.outcome == "failed" else None
 
     @property
@@ -67,7 +70,10 @@ class Effects:
 @dataclass(frozen=True)
 class Agent:
     job: Job
-    """Its identity, policy, image and door. The loop supplies the command, and a volume and turn id if it has none."""
+    """The agent's identity, policy, image and door.
+
+    The loop supplies the command, and a volume and turn id if it has none.
+    """
     base: str
     """The commit that a new worktree starts from."""
     rewind: Mapping[str, object] | None = None
@@ -77,9 +83,9 @@ class Agent:
     silence: float | None = None
     """The seconds for which it may be silent, or 0 for ever. By default, the policy's."""
     is_waiting: Callable[[], bool] = lambda: False
-    """Whether it has a reason to be silent."""
+    """Says whether the agent has a reason to be silent."""
     delivery: Delivery | None = None
-    """By default it gets all its mail, during the turn too."""
+    """The mail and prompt for this turn. By default the agent gets all its mail, during the turn too."""
     settle: Callable[[Turn], Effects] = lambda _: Effects()
     code: Mount | None = None
     """A driver's own `coral` command."""
@@ -104,45 +110,46 @@ class Turns:
         return self._ledger.setting(f"conversation/{principal}")
 
     async def take(self, agent: Agent, adapter: Adapter) -> Turn:
-        """The agent's mailbox must not be empty. Raises: LaunchRefused, which no retry will mend."""
+        """Take a turn. The agent's mailbox must not be empty. Raises: LaunchRefused, which no retry will mend."""
         job = self._job(agent, adapter)
         turn = Turn("interrupted", "it was stopped")
-        talk = Conversation(adapter, partial(self._record_conversation, job), partial(self._record_mail, job))
+        exchange = Conversation(adapter, partial(self._record_conversation, job), partial(self._record_mail, job))
         kept: Blobs | None = None
         try:
-            async with self._launcher.launch(job, talk.on_output) as session:
-                turn = await self._converse(agent, adapter, talk, session)
+            async with self._launcher.launch(job, exchange.on_output) as session:
+                turn = await self._converse(agent, adapter, exchange, session)
             with suppress(Failure, OSError):  # this only spares the event loop the work of storing them
-                kept = await self._ledger.keep_all(talk.printed)
+                kept = await self._ledger.keep_all(exchange.printed)
         except LaunchRefused:
             raise
         except (SandboxError, Failure) as error:  # a halt among them
             turn = Turn("interrupted", str(error))
         finally:
-            logs = kept or talk.printed
-            recorded = self.end(job, turn, talk.given, agent.settle(turn), logs) if talk.given else None
+            logs = kept or exchange.printed
+            recorded = self.end(job, turn, exchange.given, agent.settle(turn), logs) if exchange.given else None
         if recorded:
             await recorded
         return turn
 
-    async def _converse(self, agent: Agent, adapter: Adapter, talk: Conversation, session: Session) -> Turn:
-        job, delivery = session.job, agent.delivery
-        talk.given += delivery.mail if delivery else self._mailboxes.waiting(job.principal)
+    async def _converse(self, agent: Agent, adapter: Adapter, exchange: Conversation, session: Session) -> Turn:
+        job = session.job
+        delivery = agent.delivery
+        exchange.given += delivery.mail if delivery else self._mailboxes.waiting(job.principal)
         started = TurnStarted(
             id=str(job.turn),
             sandbox=session.sandbox.name,
-            mail=[each.seq for each in talk.given],
+            mail=[each.seq for each in exchange.given],
             skills=None if agent.skills is None else dict(agent.skills),
             selection=agent.selection,
         )
         await self._record(started, job)
         silence = self._controls.effective(job.policy).silence if agent.silence is None else agent.silence
         helpers = [
-            asyncio.create_task(talk.speak(session, self._mailboxes, delivery.prompt if delivery else None)),
-            asyncio.create_task(talk.watch(session, silence, agent.is_waiting)),
+            asyncio.create_task(exchange.send_input(session, self._mailboxes, delivery.prompt if delivery else None)),
+            asyncio.create_task(exchange.watch(session, silence, agent.is_waiting)),
         ]
         try:
-            return replace(self._judge(session, adapter, await session.wait(), talk), answer=talk.answer)
+            return replace(self._judge(session, adapter, await session.wait(), exchange), answer=exchange.answer)
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -160,7 +167,7 @@ class Turns:
         facts = [Fact(ended, job.principal, job.run, logs), *effects.facts]
         return self._mailboxes.post(effects.mail, job.principal, job.run, facts)
 
-    def _judge(self, session: Session, adapter: Adapter, outcome: Outcome, talk: Conversation) -> Turn:
+    def _judge(self, session: Session, adapter: Adapter, outcome: Outcome, exchange: Conversation) -> Turn:
         caller = session.door.caller
         ending = adapter.conclude(outcome)
         if caller.calls_left is not None and caller.calls_left < 0:
@@ -169,12 +176,12 @@ class Turns:
             return Turn("failed", "its answer was cut off", caller.cut_off_by_budget)
         if ending.completed:
             return Turn("completed", "", caller.out_of_budget)
-        could_not_start = outcome.exit_code in CANNOT_RUN and not caller.has_called and not talk.logs["stdout"]
-        if adapter.brief.conversation and outcome.cause == "exit" and not caller.has_called and not could_not_start:
+        could_not_start = outcome.exit_code in CANNOT_RUN and not caller.has_called and not exchange.logs["stdout"]
+        if adapter.config.conversation and outcome.cause == "exit" and not caller.has_called and not could_not_start:
             # It could not take up its conversation, and would fail in the same way at every turn.
             self._record_conversation(session.job, None)
-        last_words = talk.logs["stderr"][-500:].decode(errors="replace") if self._ledger.keeps_bodies else ""
-        detail = f"{ending.detail}\n{last_words}".strip()
+        stderr_tail = exchange.logs["stderr"][-500:].decode(errors="replace") if self._ledger.keeps_bodies else ""
+        detail = f"{ending.detail}\n{stderr_tail}".strip()
         return Turn("failed", detail, caller.out_of_budget or caller.cut_off_by_budget, could_not_start)
 
     def _record_conversation(self, job: Job, name: str | None) -> None:
@@ -187,7 +194,8 @@ class Turns:
         return self._ledger.append(Fact(event, job.principal, job.run))
 
     def _job(self, agent: Agent, adapter: Adapter) -> Job:
-        job, name = agent.job, agent.job.principal.rpartition("/")[2]
+        job = agent.job
+        name = agent.job.principal.rpartition("/")[2]
         plan = {
             "argv": adapter.argv(),
             "base": agent.base,
@@ -201,7 +209,7 @@ class Turns:
             "PYTHONDONTWRITEBYTECODE": "1",
             **job.command.env,
             **adapter.env(),
-            **adapter.brief.options.env,
+            **adapter.config.options.env,
             "HOME": HOME,
             "CORAL_AGENT_ID": name,
         }
@@ -209,7 +217,7 @@ class Turns:
         inputs = {
             **agent.files,
             "turn.json": json.dumps(plan).encode(),
-            "INSTRUCTIONS.md": adapter.brief.instructions.encode(),
+            "INSTRUCTIONS.md": adapter.config.instructions.encode(),
         }
         return replace(
             job,

@@ -24,7 +24,7 @@ class Mail:
 
     @property
     def urgent(self) -> bool:
-        """Whether it is worth interrupting a turn for. An agent has usually seen a result already."""
+        """Return whether it is worth interrupting a turn for. An agent has usually seen a result already."""
         return self.kind != "result"
 
 
@@ -46,7 +46,7 @@ class Mailboxes:
     def post(
         self, mail: Sequence[Mail], sender: str, run: str | None, along_with: Sequence[Fact] = ()
     ) -> asyncio.Future[None]:
-        """`along_with` is what caused the mail. Neither is recorded without the other."""
+        """Record mail together with the facts that caused it, `along_with`, and wake its recipients."""
         sent = [Fact(MailSent(to=each.to, kind=each.kind, text=each.text), sender, run) for each in mail]
         durable = self._ledger.append(*along_with, *sent)
 

@@ -10,11 +10,11 @@ from appliance.policy import ceiling
 from appliance.policy.decide import Grant
 from appliance.policy.model import Policy
 from appliance.turns.harnesses import ADAPTERS
-from appliance.turns.harnesses.adapter import Brief, Options
+from appliance.turns.harnesses.adapter import HarnessConfig, Options
 
 
 def show_budget(controls: Controls, policy: Policy, advice: str, say: Say) -> None:
-    """`advice` is how this kind of work takes another budget. It follows the notice of the default one."""
+    """Tell the user the budget. `advice` says how to change it, and follows the notice of the default one."""
     effective = controls.effective(policy)
     if notice := effective.budget_notice():
         is_default = effective.work_usd != effective.run_budget.usd
@@ -50,24 +50,26 @@ class Models:
 
     def check(self, harness: str, model: str | None, options: Options, policy: Policy) -> None:
         """Raises: BadInput, if the policy would refuse the model that was named."""
-        name = ADAPTERS[harness](Brief("", options, model)).requested_model
+        name = ADAPTERS[harness](HarnessConfig("", options, model)).requested_model
         if name and not (verdict := self._grant(policy).model(name)).allowed:
             raise BadInput(str(verdict))
 
     @property
     def apis(self) -> set[Api]:
-        """Those of the providers that there are."""
+        """Return the APIs of the configured providers."""
         return {provider.api for provider in self._providers.all.values()}
 
     def has_model(self, harness: str, policy: Policy) -> bool:
-        """Whether `choose` would find one."""
+        """Return whether `choose` would find one."""
         return any(self._usable(harness, self._grant(policy)))
 
     def _grant(self, policy: Policy) -> Grant:
         return ceiling.grant(self._controls.effective(policy), "harness", self._controls.host)
 
     def _usable(self, harness: str, grant: Grant) -> Iterator[str]:
-        """First the models that the harness knows, and then any that the policy or a provider names in full."""
+        """Yield the models that the harness may call: first the models that the harness knows, and then any that the
+        policy or a provider names in full.
+        """
         adapter = ADAPTERS[harness]
         candidates = [*adapter.known_models, *grant.envelope.models.allow]
         for provider in self._providers.all.values():

@@ -13,13 +13,16 @@ from .run_turn import RunTurn
 
 def headline(attempt: dict[str, Any]) -> str:
     score = "-" if attempt["score"] is None else f"{attempt['score']:.10g}"
-    status = attempt["status"] + " (tune)" * (attempt["budget_class"] == "tune")
+    status = attempt["status"]
+    if attempt["budget_class"] == "tune":
+        status += " (tune)"
     return f"{attempt['commit'][:12]}  {score:>14}  {status:<10}  {attempt['agent']}  {attempt['title']}"
 
 
 def report(attempt: dict[str, Any], options: argparse.Namespace) -> None:
     if options.json:
-        return print(json.dumps(attempt))
+        print(json.dumps(attempt))
+        return
     for label in ("commit", "agent", "title", "score", "status", "feedback"):
         if attempt[label] not in (None, ""):
             print(f"{label.capitalize() + ':':<10}{attempt[label]}")
@@ -29,7 +32,6 @@ def report(attempt: dict[str, Any], options: argparse.Namespace) -> None:
         print(f"\n--- {name}\n{text}")
     if "diff" in attempt:
         print(f"\n{attempt['diff']}", end="")
-    return None
 
 
 def evaluate(options: argparse.Namespace) -> None:
@@ -85,7 +87,10 @@ def heartbeat(options: argparse.Namespace) -> None:
         if options.verb == "list"
         else door.ask("POST", "heartbeats", [json.dumps(change).encode()])
     )
-    lines = [f"{each['name']}: {each['trigger']} of {each['every']}" + ", global" * each["global"] for each in beats]
+    lines = []
+    for beat in beats:
+        line = f"{beat['name']}: {beat['trigger']} of {beat['every']}"
+        lines.append(f"{line}, global" if beat["global"] else line)
     print(json.dumps(beats) if options.json else "\n".join(lines))
 
 
@@ -101,7 +106,8 @@ def parser() -> argparse.ArgumentParser:
         return each
 
     as_json = ("--json", "print JSON")
-    tune, no_wait = (("--tune", "a trial that does not count"), ("--no-wait", "return at once; see `coral wait`"))
+    tune = ("--tune", "a trial that does not count")
+    no_wait = ("--no-wait", "return at once; see `coral wait`")
     each = command("eval", evaluate, "commit everything, submit it and print its score", tune, no_wait, as_json)
     each.add_argument("-m", "--message", required=True, help="what you changed, and why")
     command("wait", wait, "wait for an attempt's score", as_json).add_argument("attempt", nargs="?")

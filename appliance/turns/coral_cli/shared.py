@@ -40,7 +40,8 @@ def blob_id(content: bytes) -> str:
 
 
 def publish() -> None:
-    files, state = local_files(), None
+    files = local_files()
+    state = None
     with suppress(OSError, ValueError), open(STATE) as file:
         state = json.load(file)
     if not files and not state:
@@ -80,7 +81,9 @@ def publish_or_warn() -> None:
 
 def browse(options: argparse.Namespace) -> None:
     publish_or_warn()
-    kind, verb, subject = options.kind, options.verb, options.subject
+    kind = options.kind
+    verb = options.verb
+    subject = options.subject
     if verb in ("search", "show", "get") and not subject:
         raise door.Refused(f"`coral {kind} {verb}` needs {'some text' if verb == 'search' else 'AGENT/PATH'}")
     if verb in ("show", "get"):
@@ -88,18 +91,18 @@ def browse(options: argparse.Namespace) -> None:
         for name, text in found.items():
             if verb == "get":  # a copy to run or adapt
                 write(f"/tmp/{kind}/{name}", a2b_base64(text))
-            heading = f"--- {name}\n" * (len(found) > 1)
-            print(
-                f"/tmp/{kind}/{name}"
-                if verb == "get"
-                else heading + a2b_base64(text).decode(errors="replace").rstrip("\n")
-            )
+                print(f"/tmp/{kind}/{name}")
+                continue
+            if len(found) > 1:
+                print(f"--- {name}")
+            print(a2b_base64(text).decode(errors="replace").rstrip("\n"))
         return
     if verb == "history":
         rows = door.ask("GET", "shared/history", kind=kind, name=subject)
-        lines = [
-            f"{row['version']}  {row['time'][:19]}  {row['name']}" + "  (removed)" * (not row["blob"]) for row in rows
-        ]
+        lines = []
+        for row in rows:
+            line = f"{row['version']}  {row['time'][:19]}  {row['name']}"
+            lines.append(line if row["blob"] else f"{line}  (removed)")
     else:
         rows = door.ask("GET", "shared", kind=kind, search=subject)
         lines = [f"{row['name']}  {row['line']}" for row in rows]

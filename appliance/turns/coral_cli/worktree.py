@@ -57,14 +57,15 @@ def fetch(commit: str, have: str | None) -> None:
 
 
 def snapshot(message: str) -> str:
-    """A commit of everything in the worktree, on top of HEAD but not yet on the branch."""
+    """Make a commit of everything in the worktree, on top of HEAD but not yet on the branch."""
     git("add", "--all")
     return git("commit-tree", git("write-tree"), "-p", "HEAD", stdin=message.encode(errors="replace"))
 
 
 def pack(commit: str, known: str | None, root: str = ROOT) -> list[bytes]:
-    """The index and the pack of what `commit` has beyond `known`."""
-    prefix, revisions = f"{root}/.git/coral-outgoing", f"{commit}\n" + (f"^{known}\n" if known else "")
+    """Return the index and the pack of what `commit` has beyond `known`."""
+    prefix = f"{root}/.git/coral-outgoing"
+    revisions = f"{commit}\n" + (f"^{known}\n" if known else "")
     no_sync = ("-c", "core.fsync=none")  # the files are removed at once
     name = git(*no_sync, "pack-objects", "--quiet", "--revs", prefix, stdin=revisions.encode(), root=root)
     parts = []
@@ -76,7 +77,8 @@ def pack(commit: str, known: str | None, root: str = ROOT) -> list[bytes]:
 
 
 def submit(message: str, *, tune: bool) -> Any:
-    commit, known = snapshot(message), base()
+    commit = snapshot(message)
+    known = base()
     parts = pack(commit, known)
     query = {"commit": commit, "base": known, "index": len(parts[0]), "title": message[:500], "tune": int(tune)}
     attempt = door.ask("POST", "attempts", parts, **query)
@@ -85,7 +87,7 @@ def submit(message: str, *, tune: bool) -> Any:
 
 
 def move_to(commit: str) -> str | None:
-    """Returns a commit that holds what was here, unless that had all been submitted."""
+    """Return a commit that holds what was here, unless that had all been submitted."""
     known = base()
     fetch(commit, known)
     kept = snapshot("Work in progress")

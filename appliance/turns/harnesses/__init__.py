@@ -19,6 +19,6 @@ ADAPTERS: dict[str, type[Adapter]] = {
 
 
 def canonical(name: str) -> str:
-    """The key of `ADAPTERS` for any of a harness's spellings."""
+    """Return the key of `ADAPTERS` for any of a harness's spellings."""
     plain = name.replace("-", "_")
     return {"claude": "claude_code", "pi_agent": "pi"}.get(plain, plain)

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from appliance.turns.harnesses.adapter import WORKTREE, Brief
+from appliance.turns.harnesses.adapter import WORKTREE, HarnessConfig
 from appliance.turns.harnesses.rpc import RpcAdapter
 
 
 class Acp(RpcAdapter):
-    """The protocol cannot add to a running prompt, so mail cancels it and prompts again."""
+    """An ACP client. The protocol cannot add to a running prompt, so mail cancels it and prompts again."""
 
     needs_command = True
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
+    def __init__(self, config: HarnessConfig) -> None:
+        super().__init__(config)
         self._unsent: list[str] = []
         self._prompting = False
         self._message: str | None = None
@@ -22,32 +22,35 @@ class Acp(RpcAdapter):
         return self.own_command()
 
     def preamble(self) -> list[str]:
-        """The protocol has no place for instructions, so they open a new conversation."""
-        return [self.brief.instructions]
+        """Return the text that opens a new conversation, since the protocol has no place for instructions."""
+        return [self.config.instructions]
 
     def begin(self, prompt: str) -> None:
         self._unsent = [prompt]
-        self.ask("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._open_session)
+        self.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._open_session)
 
     def _open_session(self, result: Any) -> None:
-        abilities, place = result.get("agentCapabilities", {}), {"cwd": WORKTREE, "mcpServers": []}
-        if self.conversation and self.brief.branch:
-            self.ask("session/fork", place | {"sessionId": self.conversation}, self._session_opened)
+        abilities = result.get("agentCapabilities", {})
+        place = {"cwd": WORKTREE, "mcpServers": []}
+        if self.conversation and self.config.branch:
+            self.request("session/fork", place | {"sessionId": self.conversation}, self._session_opened)
         elif self.conversation and abilities.get("loadSession"):
-            self.ask("session/load", place | {"sessionId": self.conversation}, self._session_opened)
+            self.request("session/load", place | {"sessionId": self.conversation}, self._session_opened)
         else:
             self._unsent[:0] = self.preamble()
-            self.ask("session/new", place, self._session_opened)
+            self.request("session/new", place, self._session_opened)
 
     def _session_opened(self, result: Any) -> None:
         self.conversation = (result or {}).get("sessionId") or self.conversation
         self._prompt()
 
     def _prompt(self) -> None:
-        text, self._unsent, self._prompting = "\n".join(self._unsent), [], True
+        text = "\n".join(self._unsent)
+        self._unsent = []
+        self._prompting = True
         self._tools.clear()
         self.said = []  # loading a session replays all that was said in it
-        self.ask(
+        self.request(
             "session/prompt",
             {"sessionId": self.conversation, "prompt": [{"type": "text", "text": text}]},
             self._answered,
@@ -56,7 +59,8 @@ class Acp(RpcAdapter):
     def _answered(self, result: Any) -> None:
         self._prompting = False
         if self._unsent:
-            return self._prompt()
+            self._prompt()
+            return
         completed = result["stopReason"] in ("end_turn", "max_turn_requests", "max_tokens")
         self.finish(completed, not completed and f"it stopped with {result['stopReason']}")
 
@@ -64,17 +68,18 @@ class Acp(RpcAdapter):
         if not self._prompting or self._tools:  # cancelling would kill the tool, which may be `coral eval` itself
             return False
         self._unsent.append(text)
-        self.tell("session/cancel", {"sessionId": self.conversation})
+        self.notify("session/cancel", {"sessionId": self.conversation})
         return True
 
-    def hear(self, method: str, params: Any) -> Any:
+    def on_message(self, method: str, params: Any) -> Any:
         if method == "session/request_permission":  # the sandbox is the permission system
             allowing = (option["optionId"] for option in params["options"] if option["kind"].startswith("allow"))
             return {"outcome": {"outcome": "selected", "optionId": next(allowing, None)}}
         update = params["update"] if method == "session/update" else {}
         if update.get("sessionUpdate") == "agent_message_chunk":
             if update.get("messageId") != self._message:
-                self.said, self._message = [], update.get("messageId")
+                self.said = []
+                self._message = update.get("messageId")
             self.said.append(str(update["content"].get("text", "")))
         elif update.get("sessionUpdate") == "tool_call":  # what came before it was not the answer
             self.said = []

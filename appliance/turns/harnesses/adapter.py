@@ -13,11 +13,12 @@ from appliance.gateway.providers import Api as ProviderApi
 from appliance.turns.harnesses import families
 from sandbox.spec import Outcome
 
-WORKTREE, HOME = "/work", "/home/agent"
+WORKTREE = "/work"
+HOME = "/home/agent"
 
 
 def is_final(status: int) -> bool:
-    """Whether a model call that failed with this HTTP status would fail again, as a refusal would."""
+    """Return whether a model call that failed with this HTTP status would fail again, as a refusal would."""
     return 400 <= status < 500 and status not in (408, 409, 429)
 
 
@@ -37,7 +38,7 @@ class Options(BaseModel):
 
 
 @dataclass(frozen=True)
-class Specialist:
+class Subagent:
     """A subagent, for harnesses that have them."""
 
     name: str
@@ -46,7 +47,7 @@ class Specialist:
 
 
 @dataclass(frozen=True)
-class Brief:
+class HarnessConfig:
     instructions: str
     options: Options = field(default_factory=Options)
     model: str | None = None
@@ -56,11 +57,11 @@ class Brief:
     """Continue it under a new id, leaving the original as it was."""
     may_search: bool = False
     """Whether the policy allows the provider's web search."""
-    specialists: tuple[Specialist, ...] = ()
+    subagents: tuple[Subagent, ...] = ()
 
     @property
     def route(self) -> tuple[str, str]:
-        """The API and the model's name there, for a harness that speaks several."""
+        """Return the API and the model's name there, for a harness that speaks several."""
         if self.options.api:
             return self.options.api, self.model or ""
         name = re.sub(r"^(anthropic|claude|openai)/", "", self.model or "")
@@ -75,10 +76,10 @@ class Ending:
 
 class Adapter(ABC):
     image: ClassVar[str | None] = None
-    """None means the task's own."""
+    """The harness's image. None means the task's own."""
     takes_mail: ClassVar[bool] = True
     takes_instructions: ClassVar[bool] = True
-    """Whether it reads `Brief.instructions`. If not, a driver puts them in its first mail."""
+    """Whether it reads `HarnessConfig.instructions`. If not, a driver puts them in its first mail."""
     needs_command: ClassVar[bool] = False
     needs_model: ClassVar[bool] = False
     default_api: ClassVar[ProviderApi | None] = None
@@ -87,9 +88,9 @@ class Adapter(ABC):
     """The default of the version in our image, and then the others that it knows, in order of preference."""
     skills_folder: ClassVar[str] = ".agents/skills"
 
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
-        self.conversation = brief.conversation
+    def __init__(self, config: HarnessConfig) -> None:
+        self.config = config
+        self.conversation = config.conversation
         self.outbox = bytearray()
         self.pause = 0.0
         """Seconds to wait before the outbox is next sent."""
@@ -104,36 +105,37 @@ class Adapter(ABC):
 
     @property
     def requested_model(self) -> str | None:
-        """The model as its requests will name it, if that is known beforehand."""
+        """Return the model as its requests will name it, if that is known beforehand."""
         return None
 
     def env(self) -> dict[str, str]:
         return {}
 
     def files(self) -> dict[str, str]:
-        """Written into HOME before each turn."""
+        """Return the files to write into HOME before each turn."""
         return {}
 
     @abstractmethod
     def begin(self, prompt: str) -> None: ...
 
     def receive(self, message: dict[str, Any]) -> None:  # noqa: B027
-        """One line of the harness's stdout. It is untrusted, and may have any shape."""
+        """Handle one line of the harness's stdout. It is untrusted, and may have any shape."""
 
     def deliver(self, text: str) -> bool:
         """Pass mail into the running turn. False if it has to wait."""
         return False
 
     def conclude(self, outcome: Outcome) -> Ending:
-        """Harnesses exit with 0 after failing, so their own report counts for more."""
+        """Return how the turn ended. Harnesses exit with 0 after failing, so their own report counts for more."""
         return self.ending or Ending(False, f"the harness {outcome} before it finished")
 
     def send(self, message: Mapping[str, Any]) -> None:
         self.outbox += json.dumps(message).encode() + b"\n"
 
     def finish(self, completed: bool, detail: object = "") -> None:
-        self.finished, self.ending = True, Ending(completed, str(detail or "")[:2000])
+        self.finished = True
+        self.ending = Ending(completed, str(detail or "")[:2000])
 
     def own_command(self) -> list[str]:
-        command = self.brief.options.command or ()
+        command = self.config.options.command or ()
         return ["sh", "-c", command] if isinstance(command, str) else list(command)

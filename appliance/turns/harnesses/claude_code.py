@@ -22,22 +22,25 @@ class ClaudeCode(Adapter):
 
     @property
     def requested_model(self) -> str | None:
-        name = (self.brief.model or "").removesuffix("[1m]")
+        name = (self.config.model or "").removesuffix("[1m]")
         is_alias = name.isalpha()  # such as `opus`
         return None if is_alias or not name else name
 
     def argv(self) -> list[str]:
-        brief = self.brief
-        options = {"--model": brief.model, "--effort": brief.options.effort, "--resume": brief.conversation}
-        return [
+        config = self.config
+        options = {"--model": config.model, "--effort": config.options.effort, "--resume": config.conversation}
+        argv = [
             "claude",
             *("--print", "--verbose", "--input-format", "stream-json", "--output-format", "stream-json"),
             "--dangerously-skip-permissions",  # the sandbox is the permission system
             *("--settings", json.dumps(SETTINGS)),
             *[word for option, value in options.items() if value for word in (option, value)],
-            *["--fork-session"] * bool(brief.branch and brief.conversation),
-            *["--disallowedTools", "WebSearch,WebFetch"] * (not brief.may_search),
         ]
+        if config.branch and config.conversation:
+            argv.append("--fork-session")
+        if not config.may_search:
+            argv += ["--disallowedTools", "WebSearch,WebFetch"]
+        return argv
 
     def env(self) -> dict[str, str]:
         return {
@@ -48,11 +51,11 @@ class ClaudeCode(Adapter):
         }
 
     def files(self) -> dict[str, str]:
-        helpers = {
+        subagents = {
             f".claude/agents/{each.name}.md": f"---\nname: {each.name}\ndescription: {each.about}\n---\n{each.prompt}\n"
-            for each in self.brief.specialists
+            for each in self.config.subagents
         }
-        return {".claude/CLAUDE.md": self.brief.instructions, **helpers}
+        return {".claude/CLAUDE.md": self.config.instructions, **subagents}
 
     def begin(self, prompt: str) -> None:
         self.deliver(prompt)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from appliance.door.environment import URL
-from appliance.turns.harnesses.adapter import WORKTREE, Brief, is_final
+from appliance.turns.harnesses.adapter import WORKTREE, HarnessConfig, is_final
 from appliance.turns.harnesses.rpc import RpcAdapter
 
 CONFIG = """\
@@ -26,11 +26,11 @@ wire_api = "responses"
 supports_standalone_web_search = true # the only search that its newer models are offered
 """
 RETRY_PAUSES = (2, 4, 8, 16, 32)
-"""In seconds. Together they outlast a rate limit by the minute."""
+"""Seconds between retries. Together they outlast a rate limit by the minute."""
 
 
 def _status(error: dict[str, Any]) -> int | None:
-    """The HTTP status behind one of its errors. `codexErrorInfo` is a name, or else `{name: details}`."""
+    """The HTTP status behind a Codex error. `codexErrorInfo` is a name, or else `{name: details}`."""
     info = error.get("codexErrorInfo")
     if not isinstance(info, dict):
         return None
@@ -53,8 +53,8 @@ class Codex(RpcAdapter):
         *("gpt-6-sol", "gpt-6-luna", "gpt-5.6-sol", "gpt-5.6-terra", "gpt-5.6-luna", "gpt-5.5"),
     )
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
+    def __init__(self, config: HarnessConfig) -> None:
+        super().__init__(config)
         self._turn: str | None = None
         self._unsent: list[str] = []
         self._steering = 0
@@ -63,13 +63,13 @@ class Codex(RpcAdapter):
 
     @property
     def requested_model(self) -> str | None:
-        return self.brief.model
+        return self.config.model
 
     def argv(self) -> list[str]:
         return ["codex", "app-server"]
 
     def files(self) -> dict[str, str]:
-        helpers = {
+        subagents = {
             f".codex/agents/{each.name}.toml": "".join(
                 f"{key} = {json.dumps(value)}\n"
                 for key, value in (
@@ -78,55 +78,62 @@ class Codex(RpcAdapter):
                     ("developer_instructions", each.prompt),
                 )
             )
-            for each in self.brief.specialists
+            for each in self.config.subagents
         }
-        config = CONFIG.format(url=URL, search="live" if self.brief.may_search else "disabled")
-        return {".codex/config.toml": config, ".codex/AGENTS.md": self.brief.instructions, **helpers}
+        config = CONFIG.format(url=URL, search="live" if self.config.may_search else "disabled")
+        return {".codex/config.toml": config, ".codex/AGENTS.md": self.config.instructions, **subagents}
 
     def begin(self, prompt: str) -> None:
         self._unsent.append(prompt)
-        self.ask("initialize", {"clientInfo": {"name": "appliance", "version": "1"}}, self._open_thread)
+        self.request("initialize", {"clientInfo": {"name": "appliance", "version": "1"}}, self._open_thread)
 
     def _open_thread(self, _result: Any) -> None:
-        brief, settings = self.brief, {"cwd": WORKTREE, "model": self.brief.model}
-        self.tell("initialized", {})
-        if brief.conversation:
-            method = "thread/fork" if brief.branch else "thread/resume"
-            self.ask(method, settings | {"threadId": brief.conversation, "excludeTurns": True}, self._thread_opened)
+        config = self.config
+        settings = {"cwd": WORKTREE, "model": self.config.model}
+        self.notify("initialized", {})
+        if config.conversation:
+            method = "thread/fork" if config.branch else "thread/resume"
+            self.request(
+                method, settings | {"threadId": config.conversation, "excludeTurns": True}, self._thread_opened
+            )
         else:
-            self.ask("thread/start", settings, self._thread_opened)
+            self.request("thread/start", settings, self._thread_opened)
 
     def _thread_opened(self, result: Any) -> None:
         self.conversation = result["thread"]["id"]
-        self._carry_on()
+        self._continue_or_finish()
 
-    def _carry_on(self) -> None:
-        """With no turn running: start one for a retry or for mail that is left over, and otherwise finish."""
+    def _continue_or_finish(self) -> None:
+        """If no turn is running, start one for a retry or for mail that is left over, and otherwise finish."""
         if self._turn or self._steering or self.finished:
-            return None
+            return
         if not self._unsent and not self._must_retry:
-            return self.finish(True)
+            self.finish(True)
+            return
         text = "\n".join(self._unsent)
         self._unsent = []
         self._must_retry = False
-        self.ask("turn/start", self._input(text) | {"effort": self.brief.options.effort}, _ignore)
+        self.request("turn/start", self._input(text) | {"effort": self.config.options.effort}, _ignore)
 
     def _input(self, text: str) -> dict[str, Any]:
         return {"threadId": self.conversation, "input": [{"type": "text", "text": text}] if text else []}
 
     def deliver(self, text: str) -> bool:
         def answered(unsent: list[str]) -> None:
-            self._steering, self._unsent = self._steering - 1, self._unsent + unsent
-            self._carry_on()
+            self._steering -= 1
+            self._unsent += unsent
+            self._continue_or_finish()
 
         if self._turn:
             self._steering += 1
             steering = self._input(text) | {"expectedTurnId": self._turn}
-            self.ask("turn/steer", steering, lambda _: answered([]), lambda _: answered([text]))
+            self.request("turn/steer", steering, lambda _: answered([]), lambda _: answered([text]))
         return bool(self._turn)
 
-    def hear(self, method: str, params: Any) -> None:
-        if self.finished or not isinstance(params, dict) or params.get("threadId") != self.conversation:  # a subagent's
+    def on_message(self, method: str, params: Any) -> None:
+        if (
+            self.finished or not isinstance(params, dict) or params.get("threadId") != self.conversation
+        ):  # from a subagent
             return
         if method == "item/completed" and params["item"]["type"] != "userMessage":
             self._retries = 0
@@ -137,18 +144,22 @@ class Codex(RpcAdapter):
         elif method == "turn/completed":
             self._turn_ended(params["turn"])
         elif method == "error" and is_final(_status(params["error"]) or 0):
-            # It would ask five times more.
-            self.ask("turn/interrupt", {"threadId": self.conversation, "turnId": self._turn}, _ignore, _ignore)
+            # Codex would otherwise retry five times.
+            self.request("turn/interrupt", {"threadId": self.conversation, "turnId": self._turn}, _ignore, _ignore)
             self.finish(False, params["error"].get("additionalDetails") or params["error"]["message"])
 
     def _turn_ended(self, turn: dict[str, Any]) -> None:
-        """It retries a broken stream by itself, but a 429 only if that has a Retry-After."""
+        """Finish, retry or continue.
+
+        Codex retries a broken stream by itself, but a 429 only if that has a Retry-After.
+        """
         error = turn.get("error") or {}
         if turn["status"] != "completed":
             if not _is_congestion(error) or self._retries == len(RETRY_PAUSES):
-                return self.finish(False, error.get("message", turn["status"]))
+                self.finish(False, error.get("message", turn["status"]))
+                return
             self.pause = RETRY_PAUSES[self._retries]
             self._retries += 1
             self._must_retry = True
         self._turn = None
-        self._carry_on()
+        self._continue_or_finish()

@@ -5,13 +5,15 @@ from sandbox.spec import Outcome
 
 
 class Command(Adapter):
-    takes_mail, takes_instructions, needs_command = False, False, True
+    takes_mail = False
+    takes_instructions = False
+    needs_command = True
 
     def argv(self) -> list[str]:
         return self.own_command()
 
     def env(self) -> dict[str, str]:
-        return {"CORAL_MODEL": self.brief.model} if self.brief.model else {}
+        return {"CORAL_MODEL": self.config.model} if self.config.model else {}
 
     def begin(self, prompt: str) -> None:
         self.outbox += prompt.encode()

@@ -10,14 +10,20 @@ Api = Literal["messages", "chat", "responses"]
 
 
 def is_openai_reasoner(model: str) -> bool:
-    """GPT-5 and later, and the o series. On Chat Completions they reject `max_tokens`, and the newest reject tools."""
+    """Return whether this is GPT-5 or later, or of the o series.
+
+    On Chat Completions they reject `max_tokens`, and the newest reject tools.
+    """
     if generation := re.match(r"gpt-(\d+)", model):
         return 5 <= int(generation[1]) < 35 and "-chat" not in model  # Azure calls GPT-3.5 gpt-35
     return bool(re.match(r"o\d+(-|$)", model))
 
 
 def thinks_adaptively(model: str) -> bool:
-    """Claude 4.6 and later, which take an effort. From 4.7 on they reject a budget of thinking tokens."""
+    """Return whether this is Claude 4.6 or later, which take an effort.
+
+    From 4.7 on they reject a budget of thinking tokens.
+    """
     if not model.startswith("claude"):
         return False
     version = re.search(r"-(\d)(?:[-.](\d))?(?!\d)", model)
@@ -29,7 +35,7 @@ def sees_images(model: str) -> bool:
 
 
 def api_of(model: str) -> Api:
-    """Chat Completions is for the rest, because every compatible server speaks it."""
+    """Return the API to call a model with. The fallback is Chat Completions, which every compatible server speaks."""
     if model.startswith("claude"):
         return "messages"
     return "responses" if is_openai_reasoner(model) else "chat"

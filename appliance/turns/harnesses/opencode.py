@@ -25,11 +25,12 @@ ALREADY_INSTALLED = {
 
 class OpenCode(Acp):
     image = "opencode"
-    needs_command, needs_model = False, True
+    needs_command = False
+    needs_model = True
 
     @property
     def requested_model(self) -> str | None:
-        return self.brief.route[1]
+        return self.config.route[1]
 
     def argv(self) -> list[str]:
         return ["opencode", "acp"]
@@ -43,33 +44,33 @@ class OpenCode(Acp):
         return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1", **own_server}
 
     def files(self) -> dict[str, str]:
-        api, model = self.brief.route
+        api, model = self.config.route
         provider = {
             "npm": SDKS[api],
             "options": {"baseURL": f"{URL}/v1", "apiKey": PLACEHOLDER_KEY},
             "models": {model: self._model_settings()},
         }
-        helpers = {
+        subagents = {
             each.name: {"mode": "subagent", "description": each.about, "prompt": each.prompt}
-            for each in self.brief.specialists
+            for each in self.config.subagents
         }
         config = {
             "model": f"gateway/{model}",
             "provider": {"gateway": provider},
-            "permission": {"*": "allow", "webfetch": "allow" if self.brief.may_search else "deny"},
-            "agent": {"title": {"disable": True}, **helpers},
+            "permission": {"*": "allow", "webfetch": "allow" if self.config.may_search else "deny"},
+            "agent": {"title": {"disable": True}, **subagents},
         }
         return {
             ".config/opencode/opencode.json": json.dumps(config),
-            ".config/opencode/AGENTS.md": self.brief.instructions,
+            ".config/opencode/AGENTS.md": self.config.instructions,
             **ALREADY_INSTALLED,
         }
 
     def _model_settings(self) -> dict[str, Any]:
-        api, model = self.brief.route
+        api, model = self.config.route
         settings: dict[str, Any] = {"limit": LIMIT, "reasoning": families.is_openai_reasoner(model)}
         settings["variants"] = NO_VARIANTS
-        if effort := self.brief.options.effort:
+        if effort := self.config.options.effort:
             settings["options"] = {"effort" if api == "messages" else "reasoningEffort": effort}
         if families.sees_images(model):
             settings["modalities"] = {"input": ["text", "image"], "output": ["text"]}

@@ -6,7 +6,7 @@ from typing import Any
 
 from appliance.door.environment import PLACEHOLDER_KEY, URL
 from appliance.turns.harnesses import families
-from appliance.turns.harnesses.adapter import HOME, Adapter, Brief, is_final
+from appliance.turns.harnesses.adapter import HOME, Adapter, HarnessConfig, is_final
 
 APIS = {"messages": "anthropic-messages", "chat": "openai-completions", "responses": "openai-responses"}
 LONGEST_ANSWER = 32_000
@@ -29,32 +29,33 @@ class Pi(Adapter):
     image = "pi"
     needs_model = True
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
-        self._running = self._will_retry = False
+    def __init__(self, config: HarnessConfig) -> None:
+        super().__init__(config)
+        self._running = False
+        self._will_retry = False
         self._problem: str | None = None
-        api, model = brief.route
+        api, model = config.route
         self._is_adaptive = api == "messages" and families.thinks_adaptively(model)
 
     @property
     def requested_model(self) -> str | None:
-        return self.brief.route[1]
+        return self.config.route[1]
 
     def argv(self) -> list[str]:
-        brief = self.brief
-        options = {"--fork" if brief.branch else "--session": brief.conversation}
+        config = self.config
+        options = {"--fork" if config.branch else "--session": config.conversation}
         if not self._is_adaptive:
-            options["--thinking"] = brief.options.effort
+            options["--thinking"] = config.options.effort
         elif self._adaptive_effort:
             options["--extension"] = f"{HOME}/{THINKING_FILE}"
         return [
             "pi",
-            *("--mode", "rpc", "--offline", "--provider", "gateway", "--model", brief.route[1]),
+            *("--mode", "rpc", "--offline", "--provider", "gateway", "--model", config.route[1]),
             *[word for option, value in options.items() if value for word in (option, value)],
         ]
 
     def files(self) -> dict[str, str]:
-        api, model = self.brief.route
+        api, model = self.config.route
         provider = {
             "baseUrl": URL if api == "messages" else f"{URL}/v1",
             "api": APIS[api],
@@ -64,7 +65,7 @@ class Pi(Adapter):
         files = {
             ".pi/agent/models.json": json.dumps({"providers": {"gateway": provider}}),
             ".pi/agent/settings.json": json.dumps({"retry": {"enabled": True}}),
-            ".pi/agent/AGENTS.md": self.brief.instructions,
+            ".pi/agent/AGENTS.md": self.config.instructions,
         }
         if self._adaptive_effort:
             files[THINKING_FILE] = THINKING % self._adaptive_effort
@@ -72,14 +73,14 @@ class Pi(Adapter):
 
     @property
     def _adaptive_effort(self) -> str | None:
-        """In Anthropic's words, which lack two of Pi's."""
-        effort = self.brief.options.effort
+        """Return the effort in Anthropic's terms, which lack two of Pi's."""
+        effort = self.config.options.effort
         if not self._is_adaptive or effort == "off":
             return None
         return "low" if effort == "minimal" else effort
 
     def _model_settings(self, model: str) -> dict[str, Any]:
-        settings: dict[str, Any] = {"id": model, "reasoning": bool(self.brief.options.effort)}
+        settings: dict[str, Any] = {"id": model, "reasoning": bool(self.config.options.effort)}
         if self._is_adaptive:
             settings |= {"reasoning": False, "maxTokens": LONGEST_ANSWER}
         elif families.is_openai_reasoner(model):
@@ -112,7 +113,8 @@ class Pi(Adapter):
                 ):
                     self.finish(not self._problem, self._problem)
             case {"type": "agent_start"}:
-                self._running, self._will_retry = True, False
+                self._running = True
+                self._will_retry = False
             case {"type": "auto_retry_start", "errorMessage": error}:
                 self._will_retry = True
                 status = re.match(r"\d{3}\b", error)

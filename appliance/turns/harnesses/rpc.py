@@ -4,35 +4,43 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from appliance.turns.harnesses.adapter import Adapter, Brief
+from appliance.turns.harnesses.adapter import Adapter, HarnessConfig
 
-Then = Callable[[Any], None]
+Callback = Callable[[Any], None]
 
 
 class RpcAdapter(Adapter):
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
+    def __init__(self, config: HarnessConfig) -> None:
+        super().__init__(config)
         self._numbers = count(1)
-        self._asked: dict[int, tuple[Then, Then]] = {}
+        self._pending: dict[int, tuple[Callback, Callback]] = {}
 
-    def ask(self, method: str, params: dict[str, Any], then: Then, otherwise: Then | None = None) -> None:
-        """By default, an error fails the turn."""
+    def request(
+        self, method: str, params: dict[str, Any], on_result: Callback, on_error: Callback | None = None
+    ) -> None:
+        """Send a request. Without `on_error`, an error fails the turn."""
         number = next(self._numbers)
-        self._asked[number] = then, otherwise or (lambda error: self.finish(False, f"{method}: {error.get('message')}"))
+        self._pending[number] = (
+            on_result,
+            on_error or (lambda error: self.finish(False, f"{method}: {error.get('message')}")),
+        )
         self.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
 
-    def tell(self, method: str, params: dict[str, Any]) -> None:
+    def notify(self, method: str, params: dict[str, Any]) -> None:
         self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
     def receive(self, message: dict[str, Any]) -> None:
         if "method" not in message:
-            then, otherwise = self._asked.pop(message["id"])
-            otherwise(message["error"]) if "error" in message else then(message["result"])
+            on_result, on_error = self._pending.pop(message["id"])
+            if "error" in message:
+                on_error(message["error"])
+            else:
+                on_result(message["result"])
             return
-        result = self.hear(message["method"], message.get("params"))
+        result = self.on_message(message["method"], message.get("params"))
         if "id" in message:
             answer = {"error": {"code": -32601, "message": "not supported"}} if result is None else {"result": result}
             self.send({"jsonrpc": "2.0", "id": message["id"], **answer})
 
-    def hear(self, method: str, params: Any) -> Any:
-        """A notification, or a request. For a request, returns the result."""
+    def on_message(self, method: str, params: Any) -> Any:
+        """Handle a notification or a request from the harness. For a request, return the result."""
