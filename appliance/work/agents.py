@@ -26,7 +26,7 @@ class Blocked(Failure):
 
 
 class AgentLoop:
-    """Work that has an answer to give fails when its agent is blocked, and can be resumed. Other work waits."""
+    """Takes one agent's turns. If it is blocked, work that owes an answer fails, and other work waits."""
 
     def __init__(
         self, principal: str, controls: Controls, mailboxes: Mailboxes, take_turn: Callable[[], Awaitable[Turn]]
@@ -36,7 +36,7 @@ class AgentLoop:
         self._mailboxes = mailboxes
         self._take_turn = take_turn
         self._host_policy = controls.host
-        """The one that the last turn began under."""
+        """The host policy that the last turn began under."""
         self._pauses = 0
 
     async def next_turn(self) -> Turn:

@@ -44,14 +44,14 @@ class Ending:
     code: str | None = None
     detail: str = ""
     commit: str | None = None
-    """What it made, if it made one commit."""
+    """The commit that the work made, if it made one."""
     blobs: Blobs = field(default_factory=dict)
 
 
 @dataclass
 class Garbage:
     path: str
-    """Within the home."""
+    """The path within the home."""
     why: str
     bytes: int = 0
 

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Running:
     driving: asyncio.Task[Ending]
     recording: asyncio.Task[None]
-    """It ends once the end of `driving` is in the ledger."""
+    """The task that records the end of `driving` in the ledger."""
     cut_short: tuple[Ending, str] | None = None
     """How an operator ended it, and who that was."""
 
@@ -38,7 +38,7 @@ class Manager:
         self._mailboxes = mailboxes
         self._running: dict[str, Running] = {}
         self.drivers: dict[str, Driver] = {}
-        """By the name of their kind."""
+        """The drivers, by the name of their kind."""
 
     def register(self, drivers: Iterable[Driver]) -> None:
         self.drivers |= {driver.kind.name: driver for driver in drivers}
@@ -96,7 +96,12 @@ class Manager:
         if row := queries.find(self._ledger, name):
             queries.check_has_files(row)
         recorded = self._mailboxes.post(mail, fact.actor, name, [fact, *along_with])
-        recorded.add_done_callback(lambda done: None if done.exception() else self._drive(name))
+
+        def drive_if_recorded(done: asyncio.Future[None]) -> None:
+            if not done.exception():
+                self._drive(name)
+
+        recorded.add_done_callback(drive_if_recorded)
         await asyncio.shield(recorded)
 
     def resume_interrupted(self) -> None:
@@ -109,11 +114,12 @@ class Manager:
             work = self.get(name)
             if work.ended:
                 raise Failure(f"{name} has already ended ({work.code or work.state})")
-            return await self._record(name, ending, actor)  # its own ending could not be recorded
+            await self._record(name, ending, actor)  # its own ending could not be recorded
+            return
         if not running.cut_short:
             running.cut_short = ending, actor
             running.driving.cancel()
-        return await asyncio.shield(running.recording)
+        await asyncio.shield(running.recording)
 
     async def until_ended(self, name: str) -> None:
         if running := self._running.get(name):
@@ -135,11 +141,11 @@ class Manager:
 
         async def drive() -> Ending:
             workers.charge_to(name)
-            return await self._controls.despite_a_full_disk(lambda: driver.drive(name))
+            return await self._controls.retry_while_disk_full(lambda: driver.drive(name))
 
-        self._running[name] = Running(asyncio.create_task(drive()), asyncio.create_task(self._see_out(name)))
+        self._running[name] = Running(asyncio.create_task(drive()), asyncio.create_task(self._record_when_ended(name)))
 
-    async def _see_out(self, name: str) -> None:
+    async def _record_when_ended(self, name: str) -> None:
         running = self._running[name]
         actor = "appliance"
         try:

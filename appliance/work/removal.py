@@ -59,7 +59,10 @@ class Remover:
         """Delete what a crash left of work that was removed or purged."""
         for row in list(self._ledger.rows("SELECT * FROM work WHERE removed OR purged")):
             if row["kind"] in self._manager.drivers and self._home.folder_of(_kind_of(row), row["id"]).exists():
-                await (self._finish_purge(row["id"], "appliance") if row["purged"] else self._delete_files(row["id"]))
+                if row["purged"]:
+                    await self._finish_purge(row["id"], "appliance")
+                else:
+                    await self._delete_files(row["id"])
         await retention.sweep(self._ledger)
 
     async def _finish_purge(self, name: str, actor: str) -> Purged:

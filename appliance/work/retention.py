@@ -43,7 +43,8 @@ async def purge_work(ledger: Ledger, work: str, actor: str) -> int:
     """Record that all the bodies and logs of a piece of work are purged, and return how many. `sweep` deletes them."""
     next_slice = "SELECT max(seq) FROM (SELECT seq FROM blob_uses WHERE seq > ? ORDER BY seq LIMIT ?)"
     query = "SELECT count(*) FROM blob_uses WHERE seq > ? AND seq <= ? AND work = ?"
-    after = total = 0
+    after = 0
+    total = 0
     while until := ledger.value(next_slice, after, SLICE):
         if count := ledger.value(query, after, until, work):
             await ledger.append(Fact(BlobsPurged(work=work, after=after, until=until, count=count), actor, work))
