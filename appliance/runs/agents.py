@@ -18,7 +18,7 @@ from appliance.runs.view import View
 from appliance.tasks.config import Agents
 from appliance.tasks.snapshot import AGENTS
 from appliance.turns.harnesses import ADAPTERS
-from appliance.turns.harnesses.adapter import Brief
+from appliance.turns.harnesses.adapter import HarnessConfig
 from appliance.turns.loop import Agent, Turn
 from appliance.turns.mail import Mail
 from appliance.work.agents import AgentLoop, Blocked
@@ -28,7 +28,7 @@ LONGEST_IDLE_PAUSE = 60
 
 
 def breaker_trips(crashes: Sequence[float], rules: Agents) -> bool:
-    """`crashes` are times, oldest first."""
+    """Return whether the agent is crashing often enough to be paused. `crashes` are times, oldest first."""
     count = rules.restart_burst_threshold
     is_on = count and rules.restart_burst_window and rules.restart_pause_seconds
     return bool(is_on) and len(crashes) >= count and crashes[-1] - crashes[-count] <= rules.restart_burst_window
@@ -85,19 +85,21 @@ class RunAgent:
 
     async def _take_turn(self) -> Turn:
         """Take a turn, and wait for the scores of what it submitted."""
-        plan, name, principal = self._view.plan, self._view.agent, self._view.principal
+        plan = self._view.plan
+        name = self._view.agent
+        principal = self._view.principal
         await self._until_research_is_over()
         if not any(mail.urgent for mail in self._mailboxes.waiting(principal)):
             await self._mailboxes.post([Mail(principal, "continue", prompts.CONTINUE)], "appliance", plan.id)
         seat = plan.seats[name]
-        brief = Brief(
+        config = HarnessConfig(
             prompts.instructions(plan.task.config, name, seat.role),
             seat.options,
             seat.model,
             self._turns.conversation_of(principal),
             branch=any(mail.kind == "rewind" for mail in self._mailboxes.waiting(principal)),
             may_search=self._rules.research and self._controls.may_search(plan.policy),
-            specialists=prompts.SPECIALISTS,
+            subagents=prompts.SUBAGENTS,
         )
         query = "SELECT rewind_to AS 'commit', rewound AS seq FROM agents WHERE principal = ? AND rewound"
         agent = Agent(
@@ -109,13 +111,13 @@ class RunAgent:
             is_waiting=lambda: bool(self._attempts.pending_of(name)),
             skills=self._skills,
         )
-        turn = await self._turns.take(agent, ADAPTERS[seat.runtime](brief))
+        turn = await self._turns.take(agent, ADAPTERS[seat.runtime](config))
         for graded in self._attempts.pending_of(name):
             await graded.wait()
         return turn
 
     async def _until_research_is_over(self) -> None:
-        """In a warm start, nobody begins to code until everybody has finished reading."""
+        """In a warm start, wait until every agent has finished its research."""
         query = """SELECT recipient FROM mail JOIN agents ON principal = recipient
             WHERE run = ? AND kind = 'research' AND state NOT IN ('failed', 'paused')"""
         while reading := [row["recipient"] for row in self._ledger.rows(query, self._view.plan.id)]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from appliance import workers
 from appliance.errors import Failure
-from appliance.grading.grader import Bench
+from appliance.grading.grader import PreparedTask
 from appliance.grading.queue import FairQueue
 from appliance.grading.results import Result
 from appliance.launch.controls import Interrupted
@@ -74,13 +74,13 @@ class Attempts:
     def _principal(self, attempt: Row) -> str:
         return f"{self._plan.id}/{attempt['agent']}"
 
-    async def work(self, bench: Bench) -> None:
+    async def work(self, prepared: PreparedTask) -> None:
         """Grade attempts one after another, until cancelled."""
         try:
             while True:
                 attempt = self.pending[await self._queue.get()][0]
                 try:
-                    await self._grade(bench, attempt)
+                    await self._grade(prepared, attempt)
                 except Interrupted:
                     self._hold(attempt, 0)
                 except Failure as error:  # the ledger could not take the result
@@ -91,7 +91,7 @@ class Attempts:
                 task.cancel()
 
     def _hold(self, attempt: Row, seconds: float) -> None:
-        """Put it back in the queue once its agent is not halted, without keeping others waiting."""
+        """Put the attempt back in the queue once its agent is not halted, without keeping others waiting."""
 
         async def requeue() -> None:
             await asyncio.sleep(seconds)
@@ -99,18 +99,20 @@ class Attempts:
                 await self._controls.until_released(f"{self._principal(attempt)}/{role}")
             self._queue.put(attempt["agent"], attempt["id"])
 
-        self._held.add(task := asyncio.create_task(requeue()))
+        task = asyncio.create_task(requeue())
+        self._held.add(task)
         task.add_done_callback(self._held.discard)
 
-    async def _grade(self, bench: Bench, attempt: Row) -> None:
-        checkout, tune = self._plan.task.folder / f"checkout-{attempt['id']}", attempt["budget_class"] == "tune"
+    async def _grade(self, prepared: PreparedTask, attempt: Row) -> None:
+        checkout = self._plan.task.folder / f"checkout-{attempt['id']}"
+        tune = attempt["budget_class"] == "tune"
         workers.charge_to(self._principal(attempt))
         for pause in (*RETRY_SECONDS, None):
             try:
                 self._controls.check(self._principal(attempt))
                 digest = await workers.run(self.store.check_out, attempt["commit"], checkout, limits=workers.BULK)
                 result = await self._grading.grade(
-                    bench, checkout, self._principal(attempt), run=self._plan.id, tune=tune
+                    prepared, checkout, self._principal(attempt), run=self._plan.id, tune=tune
                 )
                 logs = await self._ledger.keep_all(result.logs)
             except Interrupted:
@@ -118,15 +120,18 @@ class Attempts:
             except (SandboxError, Failure, OSError) as error:
                 if pause is None:
                     ours = Result(None, f"the appliance could not grade this, so it may be submitted again: {error}")
-                    return await self._record(attempt | {"status": "error"}, ours, {})
+                    await self._record(attempt | {"status": "error"}, ours, {})
+                    return
                 await asyncio.sleep(pause)
             else:
-                return await self._count(attempt, replace(result, private=result.private | {"checkout": digest}), logs)
+                await self._count(attempt, replace(result, private=result.private | {"checkout": digest}), logs)
+                return
             finally:
                 checkout.unlink(missing_ok=True)
 
     async def _count(self, attempt: Row, result: Result, logs: Blobs) -> None:
-        agent, direction = attempt["agent"], self._direction
+        agent = attempt["agent"]
+        direction = self._direction
         mine = self.standings[agent]
         budget_class = "grader_error" if result.problem in ("grader_error", "timeout") else attempt["budget_class"]
         if result.score is None:
@@ -134,7 +139,8 @@ class Attempts:
         else:
             status = standing.status(result.score, mine.best, direction)
 
-        before, was_real = replace(mine, real=list(mine.real)), budget_class == "real"
+        before = replace(mine, real=list(mine.real))
+        was_real = budget_class == "real"
         mine.add(result.score, budget_class, direction)
         everyone = sum(each.evaluations for each in self.standings.values())
         fired = standing.due(heartbeats.of(self._ledger, self._plan, agent), mine, everyone, was_real, direction)
@@ -157,7 +163,8 @@ class Attempts:
     async def _record(
         self, attempt: Row, result: Result, logs: Blobs, mail: Sequence[Mail] = (), also: Sequence[Fact] = ()
     ) -> None:
-        run, author = self._plan.id, self._principal(attempt)
+        run = self._plan.id
+        author = self._principal(attempt)
         attempt = attempt | {"score": result.score, "feedback": result.feedback}
         event = AttemptGraded(
             **{key: attempt[key] for key in ("id", "status", "score", "feedback", "budget_class")},

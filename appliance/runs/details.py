@@ -21,7 +21,9 @@ def listing(ledger: Path, run: str, filters: Row) -> bytes:
 
 
 def as_json(attempt: Row, store: Store | None, ledger: Path | None, is_hidden: bool) -> bytes:
-    """With its diff if `store` is given, and with the logs that its agent may read if `ledger` is."""
+    """Return the attempt as JSON, with its diff if `store` is given, and with the logs that its agent may read if
+    `ledger` is.
+    """
     answer = dict(attempt)
     if store:
         answer["diff"] = store.patch(attempt["base"], attempt["commit"])

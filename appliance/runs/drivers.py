@@ -30,7 +30,7 @@ from appliance.work.driver import Driver, Ending, Garbage, Work
 from appliance.work.events import GarbageCollected
 from appliance.workers import scratch
 
-RAISING = "Or add policy.run_budget.usd=N to `appliance run` or `appliance runs resume`."
+BUDGET_ADVICE = "Or add policy.run_budget.usd=N to `appliance run` or `appliance runs resume`."
 OBJECTS_AT_ONCE = 200
 
 
@@ -73,7 +73,8 @@ def _from_operator(run: str, agents: Sequence[str], text: str) -> list[Mail]:
 
 
 def _opening(plan: Plan, agent: str) -> Mail:
-    config, seat = plan.task.config, plan.seats[agent]
+    config = plan.task.config
+    seat = plan.seats[agent]
     kind, text = ("research", prompts.RESEARCH) if config.agents.warmstart.enabled else ("begin", prompts.BEGIN)
     if not ADAPTERS[seat.runtime].takes_instructions:
         text = f"{prompts.instructions(config, agent, seat.role)}\n{text}"
@@ -125,7 +126,7 @@ class Runs(Driver):
             direction=config.grader.direction,
             islands={agent: at % config.islands.count for at, agent in enumerate(seats)},
         )
-        show_budget(self._controls, policy, RAISING, say)
+        show_budget(self._controls, policy, BUDGET_ADVICE, say)
         await self._work.begin(Fact(started, actor, name), [_opening(plan, agent) for agent in seats])
         return name
 
@@ -151,7 +152,7 @@ class Runs(Driver):
         return [agent] if agent else list(plan.seats)
 
     async def resume(self, work: Work, asked: RunResumption, actor: str, say: Say) -> None:
-        """Everything that a rewind changes is in one event."""
+        """Resume or rewind a run. Everything that a rewind changes is in one event."""
         plan = self.plan(work.id)
         if not asked.commit:
             self._work.check_ended(work.id)
@@ -173,7 +174,7 @@ class Runs(Driver):
         ]
         if asked.text:
             mail += _from_operator(work.id, rewind.rewound or recipients, asked.text)
-        show_budget(self._controls, plan.policy, RAISING, say)
+        show_budget(self._controls, plan.policy, BUDGET_ADVICE, say)
         await self._work.begin(Fact(resumed, actor, work.id), mail)
 
     async def send(self, work: Work, text: str, agent: str | None, actor: str) -> list[str]:
@@ -208,7 +209,7 @@ class Runs(Driver):
         cutoff = timestamp(datetime.fromtimestamp(before, UTC))
 
         def is_over() -> bool:
-            """Asked again at each step, because the run may be resumed or halted meanwhile."""
+            """Return whether the run is still old enough to prune. It may be resumed or halted at any step."""
             ended = queries.run(self._ledger, work.id)["ended"]
             return bool(ended and ended < cutoff) and store.exists() and not self._controls.touches(work.id)
 
@@ -225,7 +226,8 @@ class Runs(Driver):
         await self._ledger.append(Fact(GarbageCollected(paths=[garbage.path]), actor))
         names = list(sizes)
         while names and is_over():
-            batch, names = names[:OBJECTS_AT_ONCE], names[OBJECTS_AT_ONCE:]
+            batch = names[:OBJECTS_AT_ONCE]
+            names = names[OBJECTS_AT_ONCE:]
             await asyncio.to_thread(prune.remove, store, batch)
             garbage.bytes += sum(sizes[name] for name in batch)
         return garbage

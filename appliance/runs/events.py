@@ -26,7 +26,10 @@ class RunStarted(Event, Plan):
 
 
 class RunResumed(Event):
-    """With a `commit` it is a rewind: the `rewound` agents go there, and the `archived` attempts are set aside."""
+    """A run goes on.
+
+    With a `commit` it is a rewind: the `rewound` agents go there, and the `archived` attempts are set aside.
+    """
 
     TYPE = "run.resumed"
     TEXTS = _SEAT_TEXTS
@@ -94,7 +97,7 @@ class AttemptGraded(Event):
     separation: str
     parts: Omitted[dict[str, Any]] = None
     metadata: Omitted[str] = None
-    """As JSON."""
+    """The grader's metadata, as JSON."""
     sandboxes: Omitted[list[str]] = None
     checkout: Omitted[str] = None
     """The SHA-256 of what was graded."""

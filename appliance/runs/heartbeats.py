@@ -16,7 +16,7 @@ PROTECTED = ("reflect", "consolidate")
 MAX_HEARTBEATS = 32
 
 
-class Change(Model):
+class HeartbeatChange(Model):
     action: Literal["set", "remove", "reset"]
     name: str | None = None
     settings: dict[str, Any] = {}
@@ -28,7 +28,7 @@ def of(ledger: Reader, plan: Plan, agent: str) -> list[Heartbeat]:
     return list(plan.heartbeats) if stored is None else list(map(Heartbeat.model_validate, json.loads(stored)))
 
 
-def changed(current: list[Heartbeat], original: tuple[Heartbeat, ...], change: Change) -> list[Heartbeat]:
+def changed(current: list[Heartbeat], original: tuple[Heartbeat, ...], change: HeartbeatChange) -> list[Heartbeat]:
     named = {beat.name: beat for beat in current}
     if change.action == "reset":
         return list(original)
@@ -40,12 +40,13 @@ def changed(current: list[Heartbeat], original: tuple[Heartbeat, ...], change: C
     beat = Document(before | change.settings | {"name": change.name}, {(): "the heartbeat"}).validate(Heartbeat)
     if not beat.prompt and beat.name not in prompts.HEARTBEATS:
         raise BadInput(f"{beat.name} is not built in, so it needs a prompt")
-    if len(named := named | {beat.name: beat}) > MAX_HEARTBEATS:
+    named = named | {beat.name: beat}
+    if len(named) > MAX_HEARTBEATS:
         raise BadInput(f"an agent has at most {MAX_HEARTBEATS} heartbeats")
     return list(named.values())
 
 
-async def apply(ledger: Ledger, plan: Plan, agents: list[str], change: Change, actor: str) -> None:
+async def apply(ledger: Ledger, plan: Plan, agents: list[str], change: HeartbeatChange, actor: str) -> None:
     before = {agent: of(ledger, plan, agent) for agent in agents}
     after = {agent: changed(beats, plan.heartbeats, change) for agent, beats in before.items()}
     if change.action == "remove" and after == before:

@@ -30,7 +30,8 @@ def check_open(attempts: Attempts, view: View, tune: bool) -> None:
     config = view.plan.task.config
     limit = min(config.grader.max_pending_per_agent or MAX_PENDING_PER_AGENT, MAX_PENDING_PER_AGENT)
     if len(attempts.pending_of(view.agent)) >= limit:
-        raise Failure(f"you have {limit} attempt{'s' * (limit > 1)} waiting to be graded; `coral wait` first")
+        noun = "attempts" if limit > 1 else "attempt"
+        raise Failure(f"you have {limit} {noun} waiting to be graded; `coral wait` first")
     if mail.count_waiting(view.ledger, view.principal, "research"):
         raise Failure("this turn is for research; write what you learn in /notes")
     real = attempts.real + sum(attempt["budget_class"] == "real" for attempt, _ in attempts.pending.values())
@@ -39,14 +40,18 @@ def check_open(attempts: Attempts, view: View, tune: bool) -> None:
 
 
 async def accept(caller: Caller, attempts: Attempts, view: View, submission: Submission, folder: Path) -> Row:
-    commit, base, patterns = submission.commit, view.commit(submission.base), view.plan.task.config.task.editable
+    commit = submission.commit
+    base = view.commit(submission.base)
+    patterns = view.plan.task.config.task.editable
     await packs.accept(caller, attempts.store, folder, commit, base)
     # The base has passed this check, so only what differs from it can fail.
     has_changes, forbidden = await workers.run(editable.check_commit, attempts.store, base, commit, patterns)
     if not has_changes and not _may_repeat(_by_commit(view, base), submission.tune):
         raise BadInput("nothing has changed since the last attempt")
     if forbidden:
-        names = ", ".join(map(ascii, forbidden[:10])) + ", ..." * (len(forbidden) > 10)
+        names = ", ".join(map(ascii, forbidden[:10]))
+        if len(forbidden) > 10:
+            names += ", ..."
         raise BadInput(f"this changes {names}, and the task lets you change only {', '.join(patterns)}")
     if _by_commit(view, commit):  # a retry, by a client that missed our answer
         return view.attempt(commit)
@@ -71,5 +76,5 @@ def _by_commit(view: View, commit: str) -> Row | None:
 
 
 def _may_repeat(earlier: Row | None, tune: bool) -> bool:
-    """One that we failed to grade has no score yet, and nor has one that was only a trial."""
+    """Return whether an unchanged commit may be submitted again: if we failed to grade it, or it was only a trial."""
     return earlier is not None and (earlier["status"] == "error" or (earlier["budget_class"] == "tune" and not tune))

@@ -18,9 +18,10 @@ from appliance.turns.mail import Mail
 def migrate(
     ledger: Reader, controls: Controls, plan: Plan, standings: Mapping[str, Standing]
 ) -> tuple[list[Fact], list[Mail]]:
-    """What to record along with the real attempt that has just been counted."""
+    """Return what to record along with the real attempt that has just been counted."""
     config = plan.task.config
-    rules, real = config.islands.migration, sum(len(each.real) for each in standings.values())
+    rules = config.islands.migration
+    real = sum(len(each.real) for each in standings.values())
     if config.islands.count < 2 or not rules.enabled or real % rules.every:
         return [], []
     sign = 1 if config.grader.direction == "maximize" else -1

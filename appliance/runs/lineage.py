@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 
 def descendants(bases: Mapping[str, str], commit: str) -> set[str]:
-    """`bases` gives each commit's base, oldest commit first."""
+    """Return the commits built on `commit`. `bases` gives each commit's base, oldest commit first."""
     found = {commit}
     for child, base in bases.items():
         if base in found:
@@ -13,8 +13,9 @@ def descendants(bases: Mapping[str, str], commit: str) -> set[str]:
 
 
 def ancestors(bases: Mapping[str, str], commit: str) -> Sequence[str]:
-    """Nearest first, back to the seed."""
+    """Return the commits that `commit` was built on, nearest first, back to the seed."""
     line = []
     while commit in bases:
-        line.append(commit := bases[commit])
+        commit = bases[commit]
+        line.append(commit)
     return line

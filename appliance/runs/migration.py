@@ -15,7 +15,7 @@ class Resident:
     agent: str
     island: int
     scores: Sequence[float | None]
-    """Of its real attempts, with the sign turned where need be so that higher is better."""
+    """The scores of its real attempts, with the sign turned where need be so that higher is better."""
     moved_ago: int | None = None
     """Real attempts in the run since it last migrated."""
     paused: bool = False
@@ -49,7 +49,7 @@ def choose(residents: Sequence[Resident], islands: int, rules: Migration, cycle:
 
 
 def nominate(residents: Sequence[Resident], rules: Migration) -> list[tuple[float, Resident]]:
-    """The island's best, if it has one that may go. A paused one waits for a later cycle."""
+    """Return the island's best, if it has one that may go. A paused one waits for a later cycle."""
     eligible = [
         (score, each)
         for each in residents

@@ -14,7 +14,9 @@ from appliance.repos.store import Store
 from appliance.workers import chunks
 from graders import archive
 
-MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES = 256 << 10, 1000, 16 << 20
+MAX_FILE_BYTES = 256 << 10
+MAX_FILES = 1000
+MAX_TOTAL_BYTES = 16 << 20
 MAX_PUBLICATION_BYTES = 2 * MAX_TOTAL_BYTES
 MAX_RESULTS = 200
 BLOCK_BYTES = 4096
@@ -23,7 +25,7 @@ BLOCK_BYTES = 4096
 class Publication(BaseModel):
     island: int
     files: dict[str, str | None]
-    """By `notes/PATH` or `skills/PATH`: the content in base64, or None to withdraw it."""
+    """The content of each `notes/PATH` or `skills/PATH` in base64, or None to withdraw it."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def _is_usable(name: str) -> bool:
     kind, *parts = name.split("/")
     if kind not in ("notes", "skills") or not parts or len(name) > 300 or not name.isprintable():
         return False
-    return not any(rules.objection(part.encode(), archive.FILE) for part in parts)
+    return not any(rules.why_refused(part.encode(), archive.FILE) for part in parts)
 
 
 def _is_stored(store: Store, content: bytes) -> bool:
@@ -94,14 +96,14 @@ def _is_stored(store: Store, content: bytes) -> bool:
 
 
 def search(store: Store, files: list[tuple[str, str]], text: str) -> dict[int, str]:
-    """`files` are paths and blobs. By the position of each that matches: its first line, or the first with `text`."""
+    """Search (path, blob) pairs. Return the first line with `text` of each match, by its position."""
     needle = text.lower()
     found = {}
     for position, (path, blob) in enumerate(files):
         lines = [line.strip() for line in store.get(blob).decode(errors="replace").splitlines()]
         descriptions = [line for line in lines if line.startswith("description:")]
-        telling = descriptions + [line for line in lines if line.strip("-")]
-        hit = next((line for line in telling if needle in line.lower()), None)
+        candidates = descriptions + [line for line in lines if line.strip("-")]
+        hit = next((line for line in candidates if needle in line.lower()), None)
         if hit is not None or needle in path.lower():
             found[position] = (hit or "")[:200]
         if len(found) == MAX_RESULTS:
@@ -110,7 +112,7 @@ def search(store: Store, files: list[tuple[str, str]], text: str) -> dict[int, s
 
 
 def as_json(store: Store, blobs: dict[str, str]) -> Iterator[bytes]:
-    """The files' content, by name and in base64."""
+    """Return the files' content, by name and in base64."""
     try:
         return chunks.as_json({name: b64encode(store.get(blob)).decode() for name, blob in blobs.items()})
     except KeyError:

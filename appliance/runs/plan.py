@@ -55,7 +55,7 @@ def stored(ledger: Reader, run: str) -> Plan:
 
 
 def amended(plan: Plan, overrides: list[str], agents: Collection[str]) -> Plan:
-    """These come from the operator and not from the task, so they may widen the policy up to the host's.
+    """Return the plan with the operator's overrides, which may widen the policy up to the host's.
 
     A new `agents.model` is for the `agents` named.
     """
@@ -81,7 +81,7 @@ def _with_model(seat: Seat, model: str | None) -> Seat:
 
 
 def with_models(seats: dict[str, Seat], policy: Policy, models: Models, say: Say) -> dict[str, Seat]:
-    """The same seats, each with a model that it may call. Raises: BadInput."""
+    """Return the same seats, each with a model that it may call. Raises: BadInput."""
     wanted = dict.fromkeys((seat.runtime, seat.model) for seat in seats.values())
     chosen = {(runtime, model): models.choose(runtime, model, policy, say) for runtime, model in wanted}
     seats = {name: _with_model(seat, chosen[seat.runtime, seat.model]) for name, seat in seats.items()}
@@ -102,7 +102,8 @@ def _role(task: Task, options: Options) -> str:
 
 
 def seats(task: Task) -> dict[str, Seat]:
-    found, document = {}, task.document
+    found = {}
+    document = task.document
     if task.config.islands.count > len(task.config.agents.roster()):
         raise document.fault(("islands", "count"), "there are more islands than agents")
     for name, assignment in task.config.agents.roster().items():

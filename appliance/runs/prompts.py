@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from appliance.tasks.config import Config
-from appliance.turns.harnesses.adapter import Specialist
+from appliance.turns.harnesses.adapter import Subagent
 
 INSTRUCTIONS = """\
 # {name}
@@ -51,14 +51,14 @@ MOVED = (
 )
 ARRIVED = "{agent} has arrived from another island. `coral log --agent {agent}` shows what it brought."
 
-SPECIALISTS = (
-    Specialist(
+SUBAGENTS = (
+    Subagent(
         "researcher",
         "Investigates one question about the task in depth, and writes a note.",
         "Answer the question that you are given, from `coral notes search`, `coral log`, the code and any sources "
         "you can reach. Say what is shown and what is guessed. Write the result in /notes. Change nothing in /work.",
     ),
-    Specialist(
+    Subagent(
         "librarian",
         "Tidies the agent's own notes and skills.",
         "Read /notes and /skills. Merge what repeats, check each claim against `coral show`, and remove what later "
@@ -92,7 +92,7 @@ def instructions(config: Config, agent: str, role: str) -> str:
         tips=f"\n## Tips\n\n{task.tips.strip()}\n" if task.tips else "",
         role=f"\n## Your role\n\n{role.strip()}\n" if role else "",
         agent=agent,
-        count=f"{count} agent{'s' * (count > 1)}",
+        count=f"{count} agents" if count > 1 else f"{count} agent",
         direction="higher" if config.grader.direction == "maximize" else "lower",
         editable=f" You may change only: {', '.join(task.editable)}." if task.editable else "",
     )

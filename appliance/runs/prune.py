@@ -11,9 +11,9 @@ from pydantic import Field
 from appliance.ledger.reader import Reader
 
 ObjectId = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
-"""As a worker must return one, since it goes into paths."""
+"""An object id, checked when a worker returns it because it goes into paths."""
 MAX_OBJECTS = 100_000
-"""In one collection. The next one finds the rest."""
+"""The most objects that one collection removes. The next one finds the rest."""
 COMMITS = """SELECT "commit" AS id FROM attempts WHERE run = ?1 UNION SELECT base FROM attempts WHERE run = ?1
     UNION SELECT head FROM agents WHERE run = ?1
     UNION SELECT "commit" FROM holdings JOIN agents USING (principal) WHERE run = ?1
@@ -22,12 +22,12 @@ NOTES = "SELECT blob AS id, max(seq) FROM shared WHERE run = ? GROUP BY island, 
 
 
 def needed(ledger: Reader, run: str) -> list[str]:
-    """Every commit that the run's events name, and the last version of each note and skill."""
+    """Return every commit that the run's events name, and the last version of each note and skill."""
     return [row["id"] for query in (COMMITS, NOTES) for row in ledger.rows(query, run) if row["id"]]
 
 
 def unreachable(store: Path, roots: list[str], before: float) -> dict[ObjectId, int]:
-    """Bytes of disk by the id of each loose object, written `before` then, that no root leads to. For a worker."""
+    """Return the size on disk, by id, of each loose object that no root leads to and that is older than `before`."""
     repository = pygit2.Repository(store, pygit2.enums.RepositoryOpenFlag.NO_SEARCH)
     reached = {pygit2.Oid(hex=root) for root in roots}
     waiting = list(reached)
@@ -45,7 +45,8 @@ def unreachable(store: Path, roots: list[str], before: float) -> dict[ObjectId, 
     kept = set(map(str, reached))
     garbage: dict[str, int] = {}
     for path in (store / "objects").glob("??/" + "[0-9a-f]" * 38):
-        name, status = path.parent.name + path.name, path.stat()
+        name = path.parent.name + path.name
+        status = path.stat()
         if name not in kept and status.st_mtime < before and len(garbage) < MAX_OBJECTS:
             garbage[name] = status.st_blocks * 512
     return garbage

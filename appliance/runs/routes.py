@@ -16,7 +16,7 @@ from appliance.runs import details, heartbeats, intake, notes
 from appliance.runs.attempts import Attempts
 from appliance.runs.details import shown
 from appliance.runs.events import CommitFetched, SubmissionRefused
-from appliance.runs.knowledge import Kind, Knowledge
+from appliance.runs.shared_files import Kind, SharedFiles
 from appliance.runs.view import View
 
 
@@ -56,8 +56,10 @@ class Shared(BaseModel):
 
 class AgentApi:
     def __init__(self, view: View, attempts: Attempts) -> None:
-        self._view, self._attempts, self._store = view, attempts, attempts.store
-        self._knowledge = Knowledge(view, attempts.store)
+        self._view = view
+        self._attempts = attempts
+        self._store = attempts.store
+        self._shared_files = SharedFiles(view, attempts.store)
         self._busy = asyncio.Lock()
 
     def routes(self) -> Routes:
@@ -116,40 +118,41 @@ class AgentApi:
 
     async def _pack(self, caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         asked = parsed(Pack, request)
-        commit, have = self._view.commit(asked.commit), asked.have and self._view.commit(asked.have)
+        commit = self._view.commit(asked.commit)
+        have = asked.have and self._view.commit(asked.have)
         await caller.record(CommitFetched(commit=commit))
         return await packs.send(request, self._store, commit, have)
 
     async def _published(self, _caller: Caller, _request: web.BaseRequest) -> Row:
         return {
             "island": self._view.island,
-            "files": {name: row["blob"] for name, row in self._knowledge.own().items()},
+            "files": {name: row["blob"] for name, row in self._shared_files.own().items()},
         }
 
     async def _publish(self, caller: Caller, request: web.BaseRequest) -> None:
         with self._store.incoming() as folder:
             await save_body(request, folder / "publication", notes.MAX_PUBLICATION_BYTES)
-            await self._knowledge.publish(caller, folder / "publication")
+            await self._shared_files.publish(caller, folder / "publication")
 
     async def _listing(self, _caller: Caller, request: web.BaseRequest) -> list[Row]:
         asked = parsed(Shared, request)
-        return await self._knowledge.listing(asked.kind, asked.search)
+        return await self._shared_files.listing(asked.kind, asked.search)
 
     async def _files(self, _caller: Caller, request: web.BaseRequest) -> web.StreamResponse:
         asked = parsed(Shared, request)
-        blobs = self._knowledge.find(asked.kind, asked.name or "", asked.version)
+        blobs = self._shared_files.find(asked.kind, asked.name or "", asked.version)
         return await packs.relay(request, workers.stream(notes.as_json, self._store, blobs))
 
     async def _history(self, _caller: Caller, request: web.BaseRequest) -> list[Row]:
         asked = parsed(Shared, request)
-        return self._knowledge.history(asked.kind, asked.name)[:200]
+        return self._shared_files.history(asked.kind, asked.name)[:200]
 
     async def _heartbeats(self, caller: Caller, _request: web.BaseRequest) -> list[Row]:
         return heartbeats.as_json(heartbeats.of(caller.ledger, self._view.plan, self._view.agent))
 
     async def _change_heartbeats(self, caller: Caller, request: web.BaseRequest) -> list[Row]:
-        """Its own alone: a prompt for another agent would be a way to command it."""
-        change = parsed(heartbeats.Change, request, await body_of(request, documents.MAX_BYTES))
+        """Change the agent's own heartbeats. Setting another agent's prompt would be a way to command it."""
+        change = parsed(heartbeats.HeartbeatChange, request, await body_of(request, documents.MAX_BYTES))
         if caller.count_requests(100):  # each change is recorded with every prompt in full
             await heartbeats.apply(caller.ledger, self._view.plan, [self._view.agent], change, caller.principal)
         return await self._heartbeats(caller, request)

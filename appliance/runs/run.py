@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from appliance.background import cancel_all
 from appliance.errors import Failure
-from appliance.grading.grader import Bench
+from appliance.grading.grader import PreparedTask
 from appliance.launch import rooms
 from appliance.launch.images import Say
 from appliance.launch.launcher import Job
@@ -23,14 +23,14 @@ log = logging.getLogger(__name__)
 
 
 class PreparedRun(NamedTuple):
-    grading: Bench
+    grading: PreparedTask
     jobs: dict[str, Job]
-    """By agent."""
+    """Each agent's job, by its name."""
 
 
 async def prepare(plan: Plan, parts: Parts, say: Say) -> PreparedRun:
-    """Build whatever is missing."""
-    bench = await parts.grading.prepare(plan.task, plan.policy, plan.id, say)
+    """Build the images and environments that the run lacks."""
+    prepared = await parts.grading.prepare(plan.task, plan.policy, plan.id, say)
     jobs = {}
     own = plan.task.config.task.image
     for name, seat in plan.seats.items():
@@ -38,7 +38,7 @@ async def prepare(plan: Plan, parts: Parts, say: Say) -> PreparedRun:
         image = await parts.images.resolve(
             seat.options.image or (parts.images.joined(own, harness) if harness else own), say
         )
-        mounts, variables = await parts.grading.workspace(bench, image, plan.id, say)
+        mounts, variables = await parts.grading.workspace(prepared, image, plan.id, say)
         jobs[name] = Job(
             f"{plan.id}/{name}",
             "harness",
@@ -48,16 +48,16 @@ async def prepare(plan: Plan, parts: Parts, say: Say) -> PreparedRun:
             plan.id,
             max_calls=plan.task.config.agents.max_turns or None,
             read_only=mounts,
-            host_folders=bench.host_folders("harness"),
+            host_folders=prepared.host_folders("harness"),
             room=rooms.seat_of(plan.id),
-            keeps={rooms.GRADING: bench.roles},
+            keeps={rooms.GRADING: prepared.roles},
         )
-    return PreparedRun(bench, jobs)
+    return PreparedRun(prepared, jobs)
 
 
 class Run:
     def __init__(self, plan: Plan, parts: Parts) -> None:
-        """All its state is in the ledger, so this is recovery too."""
+        """Load the run from the ledger, which holds all its state."""
         self._plan = plan
         self._parts = parts
         self._changed = asyncio.Event()
@@ -73,7 +73,8 @@ class Run:
             return await self._work(prepared)
 
     async def _work(self, prepared: PreparedRun) -> str:
-        plan, attempts = self._plan, self._attempts
+        plan = self._plan
+        attempts = self._attempts
         agents = [
             asyncio.create_task(RunAgent(View(self._parts.ledger, plan, name), self._parts, attempts, job).work(number))
             for number, (name, job) in enumerate(prepared.jobs.items())

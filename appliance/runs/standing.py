@@ -15,7 +15,7 @@ class Standing:
     """One agent's graded attempts so far."""
 
     evaluations: int = 0
-    """Of every budget class."""
+    """How many attempts were graded, of every budget class."""
     real: list[float | None] = field(default_factory=list)
     best: float | None = None
 
@@ -28,7 +28,7 @@ class Standing:
 
 
 def tally(attempts: Iterable[Mapping[str, Any]], direction: Direction) -> defaultdict[str, Standing]:
-    """Each agent's standing, from rows of the attempts table in the order that they were graded."""
+    """Return each agent's standing, from rows of the attempts table in the order that they were graded."""
     standings: defaultdict[str, Standing] = defaultdict(Standing)
     for attempt in attempts:
         if attempt["status"] not in ("pending", "error", "cancelled"):
@@ -48,11 +48,13 @@ def status(score: float, best: float | None, direction: Direction) -> str:
 
 
 def plateau(scores: Iterable[float | None], epsilon: float, direction: Direction) -> int:
-    """How many attempts have passed since one beat the anchor by more than `epsilon`."""
-    anchor, streak = None, 0
+    """Return how many attempts have passed since one beat the anchor by more than `epsilon`."""
+    anchor = None
+    streak = 0
     for score in scores:
         if score is not None and (anchor is None or gain(score, anchor, direction) > epsilon):
-            anchor, streak = score, 0
+            anchor = score
+            streak = 0
         else:
             streak += 1
     return streak
@@ -61,7 +63,7 @@ def plateau(scores: Iterable[float | None], epsilon: float, direction: Direction
 def due(
     heartbeats: Sequence[Heartbeat], agent: Standing, everyone: int, was_real: bool, direction: Direction
 ) -> list[Heartbeat]:
-    """The heartbeats that an attempt fires, once it is counted in `agent` and in `everyone`'s evaluations."""
+    """Return the heartbeats that an attempt fires, once it is counted in `agent` and in `everyone`'s evaluations."""
 
     def count(beat: Heartbeat) -> int:
         if beat.trigger == "plateau":

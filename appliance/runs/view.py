@@ -25,34 +25,38 @@ class View:
 
     @property
     def authors(self) -> list[str]:
-        """Whose attempts it sees. Attempts travel with their author, so this is who lives on its island now."""
+        """Return the agents whose attempts this one sees: those on its island, as attempts move with authors."""
         if not self.plan.task.config.sharing.attempts:
             return [self.agent]
         query = "SELECT agent FROM agents WHERE run = ? AND island = ?"
         return [row["agent"] for row in self.ledger.rows(query, self.plan.id, self.island)]
 
     def attempt(self, name: str) -> Row:
-        """By id, or by the start of its commit."""
+        """Return a visible attempt, by its id or the start of its commit."""
         match = "id = ?2" if name.startswith("attempt-") else """"commit" >= ?2 AND "commit" < ?2 || 'g'"""
-        query, authors = f"SELECT * FROM attempts WHERE run = ?1 AND {match} AND NOT archived", self.authors
+        query = f"SELECT * FROM attempts WHERE run = ?1 AND {match} AND NOT archived"
+        authors = self.authors
         rows = self.ledger.rows(query, self.plan.id, name) if len(name) >= MIN_PREFIX else ()
         found = [row for row in rows if row["agent"] in authors]
-        if len(found) != 1:
-            is_seed = len(name) >= MIN_PREFIX and self.plan.seed.startswith(name)
-            raise NotFound(f"{name[:64]} is {'ambiguous' if found else 'the seed, ' * is_seed + 'not an attempt'}")
-        return found[0]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise NotFound(f"{name[:64]} is ambiguous")
+        if len(name) >= MIN_PREFIX and self.plan.seed.startswith(name):
+            raise NotFound(f"{name[:64]} is the seed, not an attempt")
+        raise NotFound(f"{name[:64]} is not an attempt")
 
     def holds(self, commit: str) -> bool:
-        """Whether it has this commit already. That stays so when the commit's author leaves the island."""
+        """Return whether the agent has this commit already, even if its author has left the island since."""
         query = 'SELECT 1 FROM holdings WHERE principal = ? AND "commit" = ?'
         return commit == self.plan.seed or bool(self.ledger.value(query, self.principal, commit))
 
     def commit(self, name: str) -> str:
-        """A commit that it may fetch or build on."""
+        """Resolve a name to a commit that the agent may fetch or build on."""
         return name if self.holds(name) else str(self.attempt(name)["commit"])
 
     def parent(self, commit: str) -> str:
-        """What a commit that it holds was built on, which came with it as history."""
+        """Return the base of a commit that the agent holds."""
         base = self.ledger.value(
             'SELECT base FROM attempts WHERE run = ? AND "commit" = ?', self.plan.id, self.commit(commit)
         )

@@ -18,9 +18,10 @@ LATEST = """SELECT agent, kind, path, blob, size, time, max(seq) AS seq FROM sha
     WHERE run = ? AND island = ? GROUP BY kind, agent, path HAVING blob IS NOT NULL"""
 
 
-class Knowledge:
+class SharedFiles:
     def __init__(self, view: View, store: Store) -> None:
-        self._view, self._store = view, store
+        self._view = view
+        self._store = store
 
     def _may_read(self, kind: Kind, author: str) -> bool:
         return author == self._view.agent or bool(getattr(self._view.plan.task.config.sharing, kind))
@@ -33,7 +34,7 @@ class Knowledge:
         return {f"{row['kind']}/{row['path']}": row for row in self._latest() if row["agent"] == self._view.agent}
 
     async def publish(self, caller: Caller, body: Path) -> None:
-        """`body` holds a `notes.Publication`."""
+        """Store and record the `notes.Publication` in the file `body`."""
         sizes = {name: row["size"] for name, row in self.own().items()}
         kept = await workers.run(notes.keep, self._store, body, sizes, caller.room_on_disk)
         caller.charge_disk(kept.added)
@@ -44,7 +45,7 @@ class Knowledge:
         await caller.record(SharedPublished(agent=self._view.agent, island=kept.island, files=kept.files))
 
     async def listing(self, kind: Kind, search: str | None) -> list[Row]:
-        """Newest first. Each has the first line of its text, or the first that holds `search`."""
+        """List files, newest first. Each has the first line of its text, or the first that holds `search`."""
         rows = sorted((row for row in self._latest() if row["kind"] == kind), key=lambda row: -row["seq"])
         files = [(row["path"], row["blob"]) for row in rows]
         lines = await workers.run(notes.search, self._store, files, search or "") if files else {}
@@ -61,11 +62,12 @@ class Knowledge:
         return [row for row in rows if self._may_read(kind, row["agent"])]
 
     def find(self, kind: Kind, name: str, version: int | None) -> dict[str, str]:
-        """The blob of one file, or of everything below a folder, by name."""
+        """Return the blob of one file, or of everything below a folder, by name."""
         if version is None:
             named = {f"{row['agent']}/{row['path']}": row for row in self._latest() if row["kind"] == kind}
             blobs = {key: row["blob"] for key, row in named.items() if name and PurePosixPath(key).is_relative_to(name)}
-            blobs = blobs if len({key.partition("/")[0] for key in blobs}) == 1 else {}
+            if len({key.partition("/")[0] for key in blobs}) != 1:
+                blobs = {}
         else:
             blobs = {
                 row["name"]: row["blob"]
