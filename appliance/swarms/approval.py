@@ -17,23 +17,26 @@ from appliance.swarms.journal import Journal
 from appliance.swarms.workspaces import Step, Workspaces
 
 Reapplied = Mapping[str, tuple[str, Sequence[Step]]]
-"""By agent: its head once the Fork is Main, and the commits made to get there."""
+"""Each agent's head once the Fork is Main, and the commits made to get there."""
 
 
 @dataclass(frozen=True)
-class Ballot:
-    """A Fork as it stands at one moment."""
+class ApprovalState:
+    """A Fork's statement at one moment, with its signatures and the quorum that it needs."""
 
     statement: Row
     approvals: Sequence[Row]
-    """Of this very statement, by those who are still approvers."""
+    """The signatures of exactly this statement, by those who are still approvers."""
     quorum: Quorum
 
     @classmethod
-    def of(cls, fork: Journal, checkpoint: str | None = None) -> "Ballot":
-        """The first signature fixes the checkpoint, so that all sign the same bytes."""
-        ledger, made, swarm = fork.ledger, fork.fork(fork.scope), fork.row
-        definition, quorum = Definition.model_validate(made["definition"]), Quorum.of(ledger.database, fork.swarm)
+    def of(cls, fork: Journal, checkpoint: str | None = None) -> "ApprovalState":
+        """Read a Fork's state. The first signature fixes the checkpoint, so that all sign the same bytes."""
+        ledger = fork.ledger
+        made = fork.fork(fork.scope)
+        swarm = fork.row
+        definition = Definition.model_validate(made["definition"])
+        quorum = Quorum.of(ledger.database, fork.swarm)
         state = {
             "type": revisions.PREDICATE,
             "swarm": fork.swarm,
@@ -47,14 +50,16 @@ class Ballot:
         }
         approvals: list[Row] = []
         for event in fork.find(events.SignatureRecorded.TYPE, scope=fork.scope):
-            note, approval = event["data"]["checkpoint"], event["data"]["approval"]
+            note = event["data"]["checkpoint"]
+            approval = event["data"]["approval"]
             try:
                 revisions.check_checkpoint(ledger.database, note, made["frontier"])
                 name = quorum.approver(approval["signature"], state | {"checkpoint": note})
             except ValueError:
                 continue  # the Fork, Main, the approvers or the log's key have changed since
             if not approvals or note == checkpoint:
-                checkpoint, approvals = note, [*approvals, approval | {"name": name}]
+                checkpoint = note
+                approvals = [*approvals, approval | {"name": name}]
         return cls(state | {"checkpoint": checkpoint or ledger.checkpoint()}, approvals, quorum)
 
     @property
@@ -62,7 +67,7 @@ class Ballot:
         return sorted({each["name"] for each in self.approvals})
 
     @property
-    def carried(self) -> bool:
+    def has_quorum(self) -> bool:
         return len(self.signed) >= self.quorum.needed
 
 
@@ -77,31 +82,31 @@ def check_open(fork: Journal, frontier: object) -> None:
         )
 
 
-def cast(fork: Journal, statement: Row, signature: str, signer: Row) -> Ballot:
-    """The ballot with one more signature, which is not yet recorded. Raises: Failure."""
+def add_signature(fork: Journal, statement: Row, signature: str, signer: Row) -> ApprovalState:
+    """Return the state with one more signature, which is not yet recorded. Raises: Failure."""
     check_open(fork, statement.get("frontier"))
-    ballot = Ballot.of(fork, str(statement.get("checkpoint")))
-    if changed := [key for key in {**statement, **ballot.statement} if statement.get(key) != ballot.statement.get(key)]:
+    state = ApprovalState.of(fork, str(statement.get("checkpoint")))
+    if changed := [key for key in {**statement, **state.statement} if statement.get(key) != state.statement.get(key)]:
         raise Failure(
             f"what was signed is not {fork.scope} as it stands: its {changed[0][:50]} differs; inspect it again"
         )
     try:
         revisions.check_checkpoint(fork.ledger.database, statement["checkpoint"], statement["frontier"])
-        name = ballot.quorum.approver(signature, ballot.statement)
+        name = state.quorum.approver(signature, state.statement)
     except ValueError as error:
         raise Failure(f"the signature is refused: {error}") from None
-    if name not in ballot.signed:
-        return Ballot(
-            ballot.statement, [*ballot.approvals, {"name": name, "signature": signature, **signer}], ballot.quorum
+    if name not in state.signed:
+        return ApprovalState(
+            state.statement, [*state.approvals, {"name": name, "signature": signature, **signer}], state.quorum
         )
-    if not ballot.carried:
-        raise Failure(f"{name} has already signed this; it needs {ballot.quorum.needed} different approvers")
-    return ballot
+    if not state.has_quorum:
+        raise Failure(f"{name} has already signed this; it needs {state.quorum.needed} different approvers")
+    return state
 
 
-def signed(fork: Journal, ballot: Ballot, actor: str) -> Fact:
-    checkpoint = ballot.statement["checkpoint"]
-    event = events.SignatureRecorded(fork_id=fork.scope, checkpoint=checkpoint, approval=ballot.approvals[-1])
+def signed(fork: Journal, state: ApprovalState, actor: str) -> Fact:
+    checkpoint = state.statement["checkpoint"]
+    event = events.SignatureRecorded(fork_id=fork.scope, checkpoint=checkpoint, approval=state.approvals[-1])
     return fork.fact(event, actor, [fork.scope])
 
 
@@ -134,12 +139,12 @@ async def reapply(workspaces: Workspaces, statement: Row, current: Mapping[str, 
     return result
 
 
-def activation(ledger: Ledger, main: Journal, ballot: Ballot, heads: Reapplied, actor: str) -> list[Fact]:
-    """To be recorded together, with no wait after this. Raises: Failure."""
-    statement = ballot.statement
+def activation(ledger: Ledger, main: Journal, state: ApprovalState, heads: Reapplied, actor: str) -> list[Fact]:
+    """Return the facts that activate a Revision. Append them together, with no await in between. Raises: Failure."""
+    statement = state.statement
     if stranded := [name for name in main.heads("agent") if name not in heads and messages.waiting(main, name)]:
         raise Failure(f"{stranded[0]} would be removed, and has mail waiting; approve again once it has read that")
-    revision: Row = {"id": revisions.name(statement), "statement": statement, "approvals": list(ballot.approvals)}
+    revision: Row = {"id": revisions.name(statement), "statement": statement, "approvals": list(state.approvals)}
     drafts = main.heads("plugin")
     revision |= {
         "digest": revisions.digest(statement),

@@ -14,27 +14,34 @@ Secrets = Callable[[str], Collection[str]]
 
 
 @dataclass(frozen=True)
-class Change:
+class ForkChange:
     wider: bool
     text: str
 
 
-def between(before: Setup, after: Setup, secrets: Secrets) -> list[Change]:
-    old, new = before.definition, after.definition
+def between(before: Setup, after: Setup, secrets: Secrets) -> list[ForkChange]:
+    old = before.definition
+    new = after.definition
     found = [
         *(
-            Change(each.direction == "wider", f"policy: {each}")
+            ForkChange(each.direction == "wider", f"policy: {each}")
             for each in compare.changes(before.policy, after.policy)
         ),
         *(change for pair in _differing(old.bindings, new.bindings) for change in _plugin(*pair, secrets)),
         *(change for pair in _differing(old.members, new.members) for change in _agent(*pair)),
-        *(Change(True, f"now {edge}") for edge in sorted(_edges(new) - _edges(old))),
-        *(Change(False, f"no longer {edge}") for edge in sorted(_edges(old) - _edges(new))),
+        *(ForkChange(True, f"now {edge}") for edge in sorted(_edges(new) - _edges(old))),
+        *(ForkChange(False, f"no longer {edge}") for edge in sorted(_edges(old) - _edges(new))),
     ]
     for name, was, now in _differing(*({each.id: each for each in side.tests} for side in (old, new))):
-        found.append(Change(bool(was), f"{'adds' if not was else 'rewrites' if now else 'drops'} the test {name}"))
+        if not was:
+            found.append(ForkChange(False, f"adds the test {name}"))
+        elif now:
+            found.append(ForkChange(True, f"rewrites the test {name}"))
+        else:
+            found.append(ForkChange(True, f"drops the test {name}"))
     for name, had, has in _differing(before.images, after.images):
-        found += [Change(False, f"the image {name} moves from {had[:19]} to {has[:19]}")] if had and has else []
+        if had and has:
+            found.append(ForkChange(False, f"the image {name} moves from {had[:19]} to {has[:19]}"))
     return sorted(found, key=lambda change: not change.wider)
 
 
@@ -50,26 +57,31 @@ def _edges(definition: Definition) -> set[str]:
     }
 
 
-def _plugin(name: str, was: Binding | None, now: Binding | None, secrets: Secrets) -> Iterator[Change]:
+def _plugin(name: str, was: Binding | None, now: Binding | None, secrets: Secrets) -> Iterator[ForkChange]:
     if not now:
-        yield Change(False, f"drops the plugin {name}")
+        yield ForkChange(False, f"drops the plugin {name}")
         return
-    is_live, held = now.mode == "live", ", ".join(sorted(secrets(name)))
-    access = f", with the plugin envelope's network{f' and the secrets {held}' * bool(held)}" * is_live
+    is_live = now.mode == "live"
+    held = ", ".join(sorted(secrets(name)))
+    access = ""
+    if is_live:
+        access = ", with the plugin envelope's network"
+        if held:
+            access += f" and the secrets {held}"
     if not was:
-        yield Change(True, f"adds the plugin {name} in {now.mode} mode{access}")
+        yield ForkChange(True, f"adds the plugin {name} in {now.mode} mode{access}")
     elif (was.commit, was.command) != (now.commit, now.command):
-        yield Change(is_live, f"the plugin {name} runs new code, {now.commit[:12]} as `{now.command}`{access}")
+        yield ForkChange(is_live, f"the plugin {name} runs new code, {now.commit[:12]} as `{now.command}`{access}")
     if was and was.mode != now.mode:
-        yield Change(is_live, f"the plugin {name} goes from {was.mode} to {now.mode} mode{access}")
+        yield ForkChange(is_live, f"the plugin {name} goes from {was.mode} to {now.mode} mode{access}")
 
 
-def _agent(name: str, was: Member | None, now: Member | None) -> Iterator[Change]:
+def _agent(name: str, was: Member | None, now: Member | None) -> Iterator[ForkChange]:
     if not now:
-        yield Change(False, f"removes the agent {name}")
+        yield ForkChange(False, f"removes the agent {name}")
     elif not was:
         options = f", {json.dumps(now.options)}" if now.options else ""
-        yield Change(True, f"adds the agent {name}: {now.harness}, {now.model}{options}")
+        yield ForkChange(True, f"adds the agent {name}: {now.harness}, {now.model}{options}")
     else:
         for key, old, new in _differing(was.as_json(), now.as_json()):
-            yield Change(key in ("harness", "options"), f"{name}'s {key}: {json.dumps(old)} -> {json.dumps(new)}")
+            yield ForkChange(key in ("harness", "options"), f"{name}'s {key}: {json.dumps(old)} -> {json.dumps(new)}")

@@ -16,7 +16,8 @@ MAX_IDLE = 16
 
 class Checkouts:
     def __init__(self, store: Workspaces, folder: Path) -> None:
-        self._store, self._folder = store, folder
+        self._store = store
+        self._folder = folder
         self._users: Counter[str] = Counter()
 
     @asynccontextmanager

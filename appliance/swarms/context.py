@@ -44,11 +44,11 @@ class Part(BaseModel):
 
 
 class ComposerFailed(Failure):
-    """It is the agent's own code, so this is the agent's failure."""
+    """The composer is the agent's own code, so its failure counts as the agent's."""
 
 
 def topology(definition: Definition, agent: str) -> dict[str, Any]:
-    """The Definition as one agent may see it: without the tests."""
+    """Return the Definition as one agent may see it: without the tests."""
     agents = [
         {key: value for key, value in each.as_json().items() if key != "options"}
         | {
@@ -68,7 +68,7 @@ def render(parts: Sequence[Part], turn: str) -> str:
 
 
 async def compose(resources: Resources, setup: Setup, turn: Job, head: str, context: dict[str, Any]) -> str:
-    """The prompt. Raises: ComposerFailed, or another Failure or SandboxError when the fault is ours."""
+    """Return the turn's prompt. Raises: ComposerFailed, or another Failure or SandboxError when the fault is ours."""
     output = Capture()
     file = await workers.run(resources.workspaces.composer_of, head, context)
     if not isinstance(file, str):
@@ -79,7 +79,8 @@ async def compose(resources: Resources, setup: Setup, turn: Job, head: str, cont
     image = await resources.image(setup, BASE if is_python else NODE)
     async with resources.checkouts.of(head) as workspace:
         inputs: dict[str, Path | bytes] = {"workspace": workspace, "context.json": json.dumps(context).encode()}
-        command, principal = Command(argv, cwd=composer.WORKSPACE, inputs=inputs), f"{turn.principal}/composer"
+        command = Command(argv, cwd=composer.WORKSPACE, inputs=inputs)
+        principal = f"{turn.principal}/composer"
         job = replace(
             turn, principal=principal, role="script", image=image, command=command, read_only=(resources.code,)
         )

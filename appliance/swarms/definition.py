@@ -75,7 +75,7 @@ class Binding(Camel):
     commit: Commit
     exposed_to: tuple[Name, ...] = ()
     mode: Text
-    """Only `live` has the envelope's network and the plugin's secrets."""
+    """The plugin's mode. Only `live` has the envelope's network and the plugin's secrets."""
 
 
 class Ingress(Camel):

@@ -22,7 +22,9 @@ from appliance.work import queries
 from appliance.work.driver import Driver, Ending, NoChanges, Work
 from appliance.workers import scratch
 
-RAISING = "It is for the swarm's whole life. Give that file to `appliance swarm fork --policy`, and approve the Fork."
+BUDGET_ADVICE = (
+    "It is for the swarm's whole life. Give that file to `appliance swarm fork --policy`, and approve the Fork."
+)
 
 
 class Swarms(Driver):
@@ -66,7 +68,7 @@ class Swarms(Driver):
             created = SwarmCreated(id=swarm, description=given.manifest.description, owner=owner)
             workspaces = proposals.initialized(Journal(self._ledger, swarm), roots)
             await self._work.begin(Fact(created, actor, swarm), along_with=[*workspaces, *facts])
-            show_budget(self._controls, policy, RAISING, say)
+            show_budget(self._controls, policy, BUDGET_ADVICE, say)
             return fork
         finally:
             self._creating.discard(swarm)
@@ -82,7 +84,7 @@ class Swarms(Driver):
     async def resume(self, work: Work, asked: NoChanges, actor: str, say: Say) -> None:
         await self._work.begin(Fact(SwarmResumed(id=work.id), actor, work.id))
         if main := self._swarm(work.id).main:
-            show_budget(self._controls, main.setup.policy, RAISING, say)
+            show_budget(self._controls, main.setup.policy, BUDGET_ADVICE, say)
 
     async def send(self, work: Work, text: str, agent: str | None, actor: str) -> list[str]:
         return await chat.send(self._swarm(work.id).scope(), text, [agent] if agent else [], actor)
@@ -97,7 +99,7 @@ class Swarms(Driver):
         return self._swarm(work.id).principals
 
     def volumes_ended(self, work: Work) -> Mapping[str, str | None]:
-        """A Fork's volumes can go once it is decided. Main's hold its plugins' state, so they always stay."""
+        """Return when each Fork was decided. Main's volumes hold its plugins' state, so they always stay."""
         found = self._ledger.rows("SELECT id, decided FROM forks WHERE swarm = ?", work.id)
         return {f"{work.id}.{row['id']}": row["decided"] for row in found}
 

@@ -55,7 +55,7 @@ class SecretChanged(Event):
 
 
 class PluginEnded(Event):
-    """Its blob is the plugin's `log`."""
+    """A plugin's sandbox ended. The event's blob is its `log`."""
 
     TYPE = "plugin.ended"
     id: str
@@ -76,7 +76,7 @@ class PluginCalled(DoorEvent):
     plugin: str
     arguments: list[str]
     stdin: str
-    """Its start."""
+    """The start of the command's input."""
     key: str
     """A digest of the whole command with its input."""
 
@@ -124,13 +124,13 @@ class JournalEvent(Event):
     causation: list[str] = []
     swarm_revision: str | None = None
     ref: str | None = None
-    """Something to find it by."""
+    """A key by which `Journal.find` can look the event up."""
     concerns: list[str] = []
     """The agents that it is by, to or about."""
 
 
 class MessageSent(JournalEvent):
-    """A plugin may add fields of its own."""
+    """A message to agents. A plugin may add fields of its own."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -213,7 +213,7 @@ class CommitsKept(JournalEvent):
     agent_id: str
     turn_id: str
     commits: dict[str, str]
-    """By `agent/ID` or `plugin/ID`."""
+    """The kept commit of each `agent/ID` or `plugin/ID`."""
     message: str
     """How to get them back."""
 
@@ -276,7 +276,7 @@ class DecisionRecorded(JournalEvent):
 
 
 class RevisionActivated(JournalEvent):
-    """All of it is in the signed line, because a verifier needs it to check the approvers' signatures."""
+    """A Fork became Main. Every field is in the signed line, as a verifier needs them to check the approvals."""
 
     TYPE = revisions.ACTIVATED
     VERSION = 2

@@ -31,7 +31,7 @@ class Source:
 
 
 def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> Source:
-    """By default, the newest proposal or Revision or, before there is any, the Snapshot."""
+    """Return what to fork: by default the newest proposal or Revision or, before there is any, the Snapshot."""
     active = main.last(ACTIVATED)
     kinds = (RevisionProposed.TYPE, ACTIVATED) if active or name else (ForkCreated.TYPE,)
     if not (found := [event for kind in kinds if (event := main.last(kind, name=name))]):
@@ -45,7 +45,9 @@ def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> S
     if not active:
         return Source("snapshot", data["sourceId"], setup.definition, setup.policy, heads, heads, 0)
     kind = "proposal" if event["type"] == RevisionProposed.TYPE else "revision"
-    keeps = kind == "proposal" or event["id"] == active["id"] if keep_edits is None else keep_edits
+    keeps = keep_edits
+    if keeps is None:
+        keeps = kind == "proposal" or event["id"] == active["id"]
     return Source(
         kind, event["id"], setup.definition, setup.policy, heads, heads if keeps else main.heads("agent"), event["seq"]
     )
@@ -53,7 +55,9 @@ def source(main: Journal, name: str | None, keep_edits: bool | None = None) -> S
 
 async def created(resources: Resources, source: Source, actor: str, say: Say) -> tuple[str, list[Fact]]:
     """Return a new Fork's id, and the facts that make it. Images are built, and pinned, now."""
-    definition, workspaces, policy = source.definition, resources.workspaces, source.policy
+    definition = source.definition
+    workspaces = resources.workspaces
+    policy = source.policy
     languages = [await plugins.language(workspaces, each) for each in definition.plugins]
     needs_node = "mjs" in languages or await workers.run(workspaces.any_has, [*source.heads.values()], "context.ts")
     names = {BASE, *(member.image for member in definition.agents), *([NODE] if needs_node else [])}

@@ -12,19 +12,21 @@ from appliance.errors import BadInput, Failure
 from appliance.network import Listeners
 from appliance.swarms.plugins import Plugin
 
-MAX_BODY, READ_SECONDS = 100 << 10, 10
+MAX_BODY = 100 << 10
+READ_SECONDS = 10
 _silent = logging.getLogger(f"{__name__}.protocol")
 _silent.disabled = True  # or any sender could write to the supervisor's log
 
 
 class Hooks:
     def __init__(self, listeners: Listeners, plugin: Callable[[str], Plugin]) -> None:
-        self._listeners, self._plugin = listeners, plugin
+        self._listeners = listeners
+        self._plugin = plugin
         self._runner: web.ServerRunner | None = None
         self.port: int | None = None
 
     async def open(self, port: int) -> None:
-        """0 takes any free port. If it cannot be had, the one before stays open."""
+        """Listen on a port, or on any free one for 0. If that fails, the earlier port stays open."""
         runner = web.ServerRunner(
             web.Server(self._serve, access_log=None, logger=_silent, auto_decompress=False), shutdown_timeout=1
         )
@@ -34,18 +36,23 @@ class Hooks:
         except OSError as error:
             await runner.cleanup()
             raise Failure(f"cannot listen on port {port}: {error.strerror}") from None
-        self._listeners.ports.add(port := runner.addresses[0][1])
+        port = runner.addresses[0][1]
+        self._listeners.ports.add(port)
         await self.close()
-        self._runner, self.port = runner, port
+        self._runner = runner
+        self.port = port
 
     async def close(self) -> None:
-        runner, port, self._runner, self.port = self._runner, self.port, None, None
+        runner = self._runner
+        port = self.port
+        self._runner = None
+        self.port = None
         if runner:
             await runner.cleanup()
             self._listeners.ports -= {port}
 
     async def _serve(self, request: web.BaseRequest) -> web.Response:
-        """A stranger learns a status, and nothing else."""
+        """Pass a webhook to its plugin. The sender learns only a status."""
         if request.method != "POST":
             return web.Response(status=405)
         try:

@@ -17,15 +17,17 @@ from appliance.swarms.definition import Binding, Message
 from appliance.swarms.events import IngressRefused
 from sandbox.live import Stream
 
-MAX_ANSWER, MAX_LOG = 8 << 20, 16 << 10
+MAX_ANSWER = 8 << 20
+MAX_LOG = 16 << 10
 MAX_EVENT = 1 << 20
-ANSWER_SECONDS, MAX_IN_HAND = 120, 32
+ANSWER_SECONDS = 120
+MAX_PENDING = 32
 
 Emit = Callable[[Message], Awaitable[None]]
 
 
 def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
-    """A plugin that quotes a secret by accident, as in an error, does not pass it on."""
+    """Return `value` with each secret replaced by its name, in case a plugin quotes one by accident."""
     if not secrets:
         return value
     if isinstance(value, dict):
@@ -33,7 +35,8 @@ def scrubbed(value: Any, secrets: Mapping[str, str]) -> Any:
     if isinstance(value, list):
         return [scrubbed(each, secrets) for each in value]
     for name, secret in secrets.items():
-        value = value.replace(secret, f"[{name}]") if isinstance(value, str) and len(secret) >= 8 else value
+        if isinstance(value, str) and len(secret) >= 8:
+            value = value.replace(secret, f"[{name}]")
     return value
 
 
@@ -50,11 +53,14 @@ class Draft(BaseModel):
 
 
 class Instance:
-    """Nothing can connect to a sandbox, so it asks at its door for what to do next."""
+    """A plugin's sandbox. Nothing can connect to a sandbox, so the plugin polls its door for requests."""
 
     def __init__(self, binding: Binding, mode: str, secrets: Mapping[str, str], emit: Emit | None) -> None:
         """With no `emit`, as in a Fork, its runtime is not started and only its command runs."""
-        self._binding, self.mode, self.secrets, self._deliver = binding, mode, secrets, emit
+        self._binding = binding
+        self.mode = mode
+        self.secrets = secrets
+        self._deliver = emit
         self.log = bytearray()
         self._numbers = itertools.count()
         self._requests: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
@@ -62,7 +68,7 @@ class Instance:
         self.ended: str | None = None
 
     async def ask(self, **request: Any) -> Any:
-        if self.ended or len(self._answers) >= MAX_IN_HAND:
+        if self.ended or len(self._answers) >= MAX_PENDING:
             raise Failure(f"the plugin {self._binding.id} is not answering: {self.ended or 'it is busy'}")
         number = next(self._numbers)
         self._answers[number] = asyncio.get_running_loop().create_future()

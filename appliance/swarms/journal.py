@@ -64,8 +64,11 @@ class Journal:
         name: str | None = None,
         ref: str | None = None,
     ) -> Fact:
-        """An event that makes a thing, such as a Fork, has that thing's `name` as its id. `ref` is to find it by."""
-        around = {
+        """Return the fact that records `event` in this scope.
+
+        An event that makes a thing, such as a Fork, has that thing's `name` as its id. `ref` is to find it by.
+        """
+        common_fields = {
             "id": name or new_id("event"),
             "scope": self.scope,
             "causation": list(causes),
@@ -73,7 +76,7 @@ class Journal:
             "ref": ref,
             "concerns": _concerned(actor, event),
         }
-        return Fact(event.model_copy(update=around), actor, self.swarm)
+        return Fact(event.model_copy(update=common_fields), actor, self.swarm)
 
     def find(
         self,
@@ -87,7 +90,7 @@ class Journal:
         limit: int = -1,
         horizon: int | None = None,
     ) -> list[Row]:
-        """Oldest first. `limit` takes the newest, unless `after` is given.
+        """Return matching events, oldest first. `limit` takes the newest, unless `after` is given.
 
         With a `horizon`, only this scope's own events, and Main's up to that one.
         """
@@ -106,7 +109,8 @@ class Journal:
             clause += " AND (scope = ? OR (scope = 'main' AND seq <= ?))"
             parameters += [self.scope, horizon]
         # The planner has no statistics, so it is told which filter leaves the fewest rows.
-        narrowest = "id" if name else "ref" if ref else "type" if kind else "scope" if scope else "swarm"
+        narrowest_first = {"id": name, "ref": ref, "type": kind, "scope": scope}
+        narrowest = next((column for column, value in narrowest_first.items() if value), "swarm")
         source = f"swarm_events found INDEXED BY swarm_events_by_{narrowest}"
         if agent is not None:
             source = "swarm_concerns CROSS JOIN swarm_events found USING (swarm, seq)"
@@ -118,13 +122,13 @@ class Journal:
         return next(iter(self.find(kind, limit=1, **filters)), None)
 
     def heads(self, kind: str) -> dict[str, str]:
-        """Of each `agent`'s workspace, or of each `plugin`'s draft."""
+        """Return the head of each `agent`'s workspace, or of each `plugin`'s draft."""
         query = 'SELECT name, "commit" FROM swarm_heads WHERE swarm = ? AND scope = ? AND name GLOB ?'
         rows = self.ledger.rows(query, self.swarm, self.scope, f"{kind}/*")
         return {row["name"].partition("/")[2]: row["commit"] for row in rows}
 
     def fork(self, name: str) -> Row:
-        """Its status and frontier, with what it was made from."""
+        """Return a Fork's status and frontier, with what it was made from."""
         row = self.ledger.row("SELECT * FROM forks WHERE id = ? AND swarm = ?", name, self.swarm)
         if not row:
             raise NotFound(f"{self.swarm} has no Fork {name}; `appliance swarm show` lists them")

@@ -26,14 +26,14 @@ def waiting(journal: Journal, agent: str) -> int:
 
 def check_deliverable(journal: Journal, message: Message) -> None:
     agents = journal.heads("agent")
-    if strangers := [name for name in message.recipients if name not in agents]:
-        raise BadInput(f"there is no agent {strangers[0]}; there are {', '.join(agents)}")
+    if unknown := [name for name in message.recipients if name not in agents]:
+        raise BadInput(f"there is no agent {unknown[0]}; there are {', '.join(agents)}")
     if full := [name for name in message.recipients if waiting(journal, name) >= MAX_WAITING]:
         raise MailboxFull(f"{full[0]} already has {MAX_WAITING} messages waiting")
 
 
 def exchanged(journal: Journal, origin: str) -> int:
-    """How many deliveries have followed from one message from outside."""
+    """Return how many deliveries have followed from one message from outside."""
     return int(journal.ledger.value("SELECT messages FROM exchanges WHERE origin = ?", origin) or 0)
 
 
@@ -46,7 +46,7 @@ def sent(
     origin: str | None = None,
     ref: str | None = None,
 ) -> Effects:
-    """Without an `origin`, the first of them begins an exchange."""
+    """Return the facts and mail that send these messages. Without an `origin`, the first begins an exchange."""
     facts: list[Fact] = []
     mail: list[Mail] = []
     for message in messages:

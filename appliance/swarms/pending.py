@@ -31,7 +31,7 @@ class PendingTurn:
     proposal: Proposal | None = None
     restored: Sequence[str] = ()
     problem: str | None = "its work was not handed over"
-    """Why its commits and messages are lost. An orderly end clears this."""
+    """Why the turn's commits and messages are lost. An orderly end clears this."""
     has_counted: bool = False
     commands: Counter[str] = field(default_factory=Counter)
     """How often it has run each plugin command."""
@@ -42,15 +42,22 @@ class PendingTurn:
 
     @property
     def origin(self) -> str:
-        """The newest message from outside that this turn follows from."""
+        """Return the newest message from outside that this turn follows from."""
         return str(self.inputs[-1]["data"]["origin"])
 
     def effects(self, journal: Journal, turn: Turn, conversation: str | None) -> Effects:
         problem = self.problem or self._lost_race(journal)
         counts = self.has_counted = turn.consumes_mail and not problem
-        outcome = "cancelled" if not turn.consumes_mail else "failed" if problem else turn.outcome
-        causes, base = [each["id"] for each in self.inputs], self.bases[self.actor]
-        head = own[-1].commit if counts and (own := self.steps.get(self.actor)) else base
+        if not turn.consumes_mail:
+            outcome = "cancelled"
+        elif problem:
+            outcome = "failed"
+        else:
+            outcome = turn.outcome
+        causes = [each["id"] for each in self.inputs]
+        base = self.bases[self.actor]
+        own = self.steps.get(self.actor)
+        head = own[-1].commit if counts and own else base
         trajectory = {"harness": self.member.harness, "model": self.member.model, "sessionId": conversation}
         event = events.TurnRecorded(
             turn_id=self.id,

@@ -25,8 +25,10 @@ from appliance.swarms.workspaces import Workspaces
 from sandbox.errors import SandboxError
 from sandbox.spec import Command, Mount
 
-CODE, STATE = "/plugin", "/state"
-STOP_SECONDS, LONGEST_PAUSE = 3, 3600
+CODE = "/plugin"
+STATE = "/state"
+STOP_SECONDS = 3
+LONGEST_PAUSE = 3600
 
 
 async def language(workspaces: Workspaces, binding: Binding) -> Literal["py", "mjs"]:
@@ -39,15 +41,19 @@ def mode(binding: Binding, scope: str) -> str:
 
 
 def mocked(policy: Policy) -> Policy:
-    """The plugin's limits, and nothing that it could reach."""
+    """Return the policy with the plugin's limits kept and all its access removed."""
     return policy.having(plugin=Envelope(limits=policy.plugin.limits))
 
 
 class Plugin:
     def __init__(self, resources: Resources, journal: Journal, setup: Setup, binding: Binding) -> None:
-        self.resources, self.journal, self.setup, self.binding = resources, journal, setup, binding
+        self.resources = resources
+        self.journal = journal
+        self.setup = setup
+        self.binding = binding
         self.principal = journal.principal(f"plugins/{binding.id}")
-        self.state, self.reason = "stopped", ""
+        self.state = "stopped"
+        self.reason = ""
         self.retired = False
         self.view: str | None = None
         self._instance = self._new_instance()
@@ -55,7 +61,7 @@ class Plugin:
 
     @property
     def fingerprint(self) -> object:
-        """What it must be restarted to change."""
+        """Return the settings that cannot change without a restart."""
         return self.binding.commit, self.binding.command, self.binding.mode, self.setup.policy, self.setup.images
 
     def _new_instance(self) -> Instance:
@@ -64,16 +70,19 @@ class Plugin:
         return Instance(self.binding, actual, secrets, self._emit if self.journal.scope == MAIN else None)
 
     def start(self, after: Sequence[asyncio.Task[None]] = ()) -> None:
-        """`after` is the stopping of whatever had its state before."""
+        """Start the plugin once the tasks in `after`, which stop earlier users of its state, have ended."""
         if not self._task:
-            self.state, self._instance = "starting", self._new_instance()
+            self.state = "starting"
+            self._instance = self._new_instance()
             self._task = self.resources.background.start("swarm plugin", lambda: self._keep_running(after))
 
     async def stop(self) -> None:
         if not (task := self._task):
             return
-        instance, was_running = self._instance, self.state == "running"
-        self._task, self.state = None, "stopped"
+        instance = self._instance
+        was_running = self.state == "running"
+        self._task = None
+        self.state = "stopped"
         try:
             with suppress(Failure, TimeoutError):
                 await asyncio.wait_for(instance.ask(op="stop"), STOP_SECONDS if was_running else 0)
@@ -89,7 +98,8 @@ class Plugin:
         return await self._instance.ask(**request)
 
     async def _emit(self, message: Message) -> None:
-        name, source = self.binding.id, (message.model_extra or {}).get("source")
+        name = self.binding.id
+        source = (message.model_extra or {}).get("source")
         targets = [] if self.retired else self.setup.definition.ingress_of(name)
         if not isinstance(source, dict) or source.get("plugin") != name:
             raise BadInput(f"data.source.plugin must be {name}")
@@ -99,14 +109,17 @@ class Plugin:
             raise BadInput(f"the Definition lets {name} reach {', '.join(targets) or 'nobody'} here")
         ref = f"plugin/{name}#{str(source['externalRef'])[:200]}" if source.get("externalRef") else None
         if ref and self.journal.last(ref=ref):
-            return await self.resources.ledger.append()  # it is sent again, by a plugin that missed our answer
+            await self.resources.ledger.append()  # it is sent again, by a plugin that missed our answer
+            return
         message = message.model_copy(update={"to": message.to or tuple(targets)})
         messages.check_deliverable(self.journal, message)
         effects = messages.sent(self.journal, f"plugin/{name}", [message], ref=ref)
         await self.resources.mailboxes.post(effects.mail, self.principal, self.journal.swarm, effects.facts)
 
     async def _keep_running(self, after: Sequence[asyncio.Task[None]]) -> None:
-        resources, instance, pause = self.resources, self._instance, 0.5
+        resources = self.resources
+        instance = self._instance
+        pause = 0.5
         for task in after:
             await asyncio.shield(task)
         while True:
@@ -115,11 +128,13 @@ class Plugin:
             try:
                 ending = await self._run(instance)
             except Interrupted as error:
-                ending, pause = str(error), 0.25
+                ending = str(error)
+                pause = 0.25
             except (Failure, SandboxError, OSError) as error:
                 ending = str(error)
             log = scrubbed(instance.log.decode(errors="replace"), instance.secrets)
-            self.state, self.reason = "failed", f"{ending}\n{log[-500:]}".strip()
+            self.state = "failed"
+            self.reason = f"{ending}\n{log[-500:]}".strip()
             instance.end(self.reason)
             ended = PluginEnded(id=f"{self.principal}/log", reason=ending)
             with suppress(Failure):
@@ -129,7 +144,8 @@ class Plugin:
             self._instance = instance = self._new_instance()
 
     async def _run(self, instance: Instance) -> str:
-        resources, policy = self.resources, self.setup.policy
+        resources = self.resources
+        policy = self.setup.policy
         is_python = await language(resources.workspaces, self.binding) == "py"
         argv = (
             runtime.python("appliance.swarms.guest.plugin") if is_python else ["node", f"{runtime.TARGET}/plugin.mjs"]
@@ -151,11 +167,13 @@ class Plugin:
             )
             async with resources.launcher.launch(job, instance.on_output) as session:
                 await session.sandbox.close_stdin()
-                session.door.caller.spawn(self._greet(instance))
+                session.door.caller.spawn(self._fetch_title(instance))
                 return f"it {await session.wait()}"
 
-    async def _greet(self, instance: Instance) -> None:
+    async def _fetch_title(self, instance: Instance) -> None:
         with suppress(Failure):
             title = await instance.ask(op="title")
             if self._task:
-                self.state, self.reason, self.view = "running", "", str(title)[:100] if title else None
+                self.state = "running"
+                self.reason = ""
+                self.view = str(title)[:100] if title else None

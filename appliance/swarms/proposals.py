@@ -26,11 +26,12 @@ class Written(Camel):
 
 
 def pin_plugins(definition: object, roots: Roots) -> None:
-    """A plugin that comes as a folder has no commit until now, so its author cannot have written one."""
+    """Fill in the commit of each plugin that came as a folder, which its author could not know."""
     listed = definition.get("plugins") if isinstance(definition, dict) else None
-    for plugin in listed if isinstance(listed, list) else ():
-        if isinstance(plugin, dict) and (root := roots.get(f"plugin/{plugin.get('id')}")):
-            plugin["commit"] = root
+    if isinstance(listed, list):
+        for plugin in listed:
+            if isinstance(plugin, dict) and (root := roots.get(f"plugin/{plugin.get('id')}")):
+                plugin["commit"] = root
 
 
 def initialized(journal: Journal, roots: Roots, causes: Sequence[str] = ()) -> list[Fact]:
@@ -47,7 +48,7 @@ def initialized(journal: Journal, roots: Roots, causes: Sequence[str] = ()) -> l
 
 
 async def check_runnable(resources: Resources, definition: Definition) -> None:
-    """Every commit in it is in the store. Raises: BadInput."""
+    """Check that the Definition's images, plugins and graders exist. Raises: BadInput."""
     images = resources.images.names()
     for member in definition.agents:
         if member.image not in images:

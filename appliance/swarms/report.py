@@ -7,7 +7,7 @@ from appliance.gateway import calls
 from appliance.ledger.reader import Row
 from appliance.ledger.revisions import ACTIVATED
 from appliance.swarms import changes, messages, testing
-from appliance.swarms.approval import Ballot
+from appliance.swarms.approval import ApprovalState
 from appliance.swarms.definition import Definition
 from appliance.swarms.events import CommitsKept, Limited, RevisionProposed
 from appliance.swarms.journal import MAIN
@@ -150,7 +150,7 @@ def revisions(swarm: Swarm) -> list[Row]:
 async def review(swarm: Swarm, fork: str) -> Row:
     """All that an approver needs. A Fork that was approved is shown against the Revision that it replaced."""
     journal, made, resources = swarm.journal, swarm.journal.fork(fork), swarm.resources
-    ballot = Ballot.of(swarm.of_fork(fork))
+    ballot = ApprovalState.of(swarm.of_fork(fork))
     for event in journal.find(ACTIVATED) if made["status"] == "approved" else ():
         if event["data"]["statement"]["fork"] == fork:
             ballot = replace(ballot, statement=event["data"]["statement"], approvals=event["data"]["approvals"])

@@ -29,13 +29,13 @@ class Setup:
 
     @classmethod
     def of(cls, ledger: Reader, data: Mapping[str, Any]) -> Self:
-        """From a Revision's statement, or from the event that made a Fork."""
+        """Read the setup from a Revision's statement, or from the event that made a Fork."""
         policy = Policy.model_validate_json(str(ledger.setting(f"policy/{data['policy']}")))
         return cls(Definition.model_validate(data["definition"]), policy, data["images"])
 
 
 class Secrets:
-    """They are kept with the appliance's keys, and never in the ledger."""
+    """Plugins' secrets, which are kept with the appliance's keys, and never in the ledger."""
 
     def __init__(self, home: Home, swarm: str) -> None:
         self.folder = home.keys / "plugins" / swarm
@@ -72,7 +72,7 @@ class Resources:
         self.secrets = Secrets(home, swarm)
 
     async def image(self, setup: Setup, name: str) -> str:
-        """The one that was pinned. Only Node can lack a pin: an agent may write its first context.ts at any time."""
+        """Return the pinned image. Only Node can lack a pin: an agent may write its first context.ts at any time."""
         if name not in setup.images:
             return await self.images.resolve(name, lambda _: None)
         if not await self.images.exists(setup.images[name]):

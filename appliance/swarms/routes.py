@@ -18,9 +18,10 @@ from appliance.swarms.definition import Commit, Message
 from appliance.swarms.journal import MAIN
 from appliance.swarms.pending import PendingTurn
 from appliance.swarms.proposals import Proposal
-from appliance.swarms.surroundings import Surroundings
+from appliance.swarms.scope_view import ScopeView
 
-MAX_REQUEST, MAX_EXCERPT = 1 << 20, 32 << 10
+MAX_REQUEST = 1 << 20
+MAX_EXCERPT = 32 << 10
 
 
 class Wanted(BaseModel):
@@ -54,13 +55,13 @@ class Handover(BaseModel):
 
 
 class AgentApi:
-    def __init__(self, around: Surroundings, work: PendingTurn) -> None:
-        self._around = around
+    def __init__(self, scope: ScopeView, work: PendingTurn) -> None:
+        self._scope = scope
         self._work = work
-        self._journal = around.journal
-        self._resources = around.resources
-        self._workspaces = around.resources.workspaces
-        self._definition = around.setup.definition
+        self._journal = scope.journal
+        self._resources = scope.resources
+        self._workspaces = scope.resources.workspaces
+        self._definition = scope.setup.definition
         self._agent = work.member.id
 
     def rescue_routes(self) -> Routes:
@@ -72,10 +73,10 @@ class AgentApi:
                 "GET pack": self._pack,
                 "GET review": self._review,
                 "GET definition": self._show_definition,
-                "POST commits": _on_the_record(events.CommitsRefused, self._commits),
-                "POST send": _on_the_record(events.MessageRefused, self._send),
-                "POST propose": _on_the_record(events.ProposalRefused, self._propose),
-                "POST plugin": _on_the_record(events.CommandRefused, self._plugin),
+                "POST commits": _recording_refusals(events.CommitsRefused, self._commits),
+                "POST send": _recording_refusals(events.MessageRefused, self._send),
+                "POST propose": _recording_refusals(events.ProposalRefused, self._propose),
+                "POST plugin": _recording_refusals(events.CommandRefused, self._plugin),
                 "POST handover": self._handover,
             }
         )
@@ -95,7 +96,8 @@ class AgentApi:
         return await packs.send(request, self._workspaces, commit, have)
 
     async def _commits(self, caller: Caller, request: web.BaseRequest) -> None:
-        asked, work = parsed(Commits, request), self._work
+        asked = parsed(Commits, request)
+        work = self._work
         base = None if asked.root else self._base(asked.name)
         async with packs.received(caller, request, self._workspaces, asked.index) as folder:
             await packs.accept(caller, self._workspaces, folder, asked.commit, base)
@@ -106,20 +108,17 @@ class AgentApi:
 
     async def _send(self, _caller: Caller, request: web.BaseRequest) -> None:
         asked = parsed(Send, request, await body_of(request, MAX_REQUEST))
-        message, routes = (
-            Message.saying(asked.text, self._work.actor, (name.removeprefix("agent/") for name in asked.to)),
-            self._definition.sends_to(self._agent),
-        )
-        if strangers := [name for name in message.recipients if name not in routes]:
-            raise BadInput(
-                f"you have no route to {strangers[0][:60]}; you can write to {', '.join(routes) or 'nobody'}"
-            )
+        message = Message.saying(asked.text, self._work.actor, (name.removeprefix("agent/") for name in asked.to))
+        routes = self._definition.sends_to(self._agent)
+        if unknown := [name for name in message.recipients if name not in routes]:
+            raise BadInput(f"you have no route to {unknown[0][:60]}; you can write to {', '.join(routes) or 'nobody'}")
         messages.check_deliverable(self._journal, message)
-        await self._around.admit(self._work, message)
+        await self._scope.admit(self._work, message)
 
     async def _propose(self, _caller: Caller, request: web.BaseRequest) -> str:
         work = self._work
-        roots, work.roots = work.roots, {}
+        roots = work.roots
+        work.roots = {}
         if self._journal.scope != MAIN or work.proposal:
             raise Failure("you can propose once in a turn, and not in a Fork")
         document = written.parse(await body_of(request, documents.MAX_BYTES), "the proposal")
@@ -130,7 +129,8 @@ class AgentApi:
         return self._definition.as_json()
 
     async def _review(self, _caller: Caller, request: web.BaseRequest) -> Any:
-        asked, horizon = parsed(Review, request), self._around.horizon
+        asked = parsed(Review, request)
+        horizon = self._scope.horizon
         if not (name := asked.event or asked.turn):
             agent = {"all": None, "self": self._agent}.get(asked.agent, asked.agent)
             found = self._journal.find(agent=agent, after=asked.after, limit=asked.number, horizon=horizon)
@@ -149,14 +149,15 @@ class AgentApi:
         asked = parsed(commands.Command, request, await body_of(request, MAX_REQUEST))
         if asked.plugin not in [each.id for each in self._definition.exposed_to(self._agent)]:
             raise BadInput(f"the plugin {asked.plugin[:60]} is not exposed to you")
-        return (await commands.run(caller, self._around.plugins[asked.plugin], self._work, asked)).model_dump()
+        return (await commands.run(caller, self._scope.plugins[asked.plugin], self._work, asked)).model_dump()
 
     async def _handover(self, _caller: Caller, request: web.BaseRequest) -> None:
         asked = parsed(Handover, request, await body_of(request, MAX_REQUEST))
-        self._work.restored, self._work.problem = asked.restored, asked.problem and asked.problem[:1000]
+        self._work.restored = asked.restored
+        self._work.problem = asked.problem and asked.problem[:1000]
 
 
-def _on_the_record(refused: type[events.RequestRefused], answerer: Answerer) -> Answerer:
+def _recording_refusals(refused: type[events.RequestRefused], answerer: Answerer) -> Answerer:
     async def answer(caller: Caller, request: web.BaseRequest) -> Any:
         try:
             return await answerer(caller, request)

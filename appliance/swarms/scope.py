@@ -1,4 +1,4 @@
-"""Main, or one Fork, at work: each agent takes a turn when it has mail, within the swarm's limits."""
+"""Runs Main or one Fork: each agent takes a turn when it has mail, within the swarm's limits."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from appliance.swarms.journal import MAIN, Journal
 from appliance.swarms.pending import PendingTurn
 from appliance.swarms.plugins import Plugin
 from appliance.swarms.resources import Resources, Setup
-from appliance.swarms.surroundings import Surroundings
+from appliance.swarms.scope_view import ScopeView
 from appliance.swarms.turn import AgentTurn
 from appliance.turns.loop import Turn
 from appliance.work.agents import AgentLoop, Blocked
@@ -34,11 +34,14 @@ class Scope:
         horizon: int | None = None,
     ) -> None:
         """A Fork sees Main's events up to its `horizon`."""
-        self.resources, self.journal, self.setup = resources, journal, setup
-        self.source, self.horizon = source, horizon
+        self.resources = resources
+        self.journal = journal
+        self.setup = setup
+        self.source = source
+        self.horizon = horizon
         self.plugins = {each.id: Plugin(resources, journal, setup, each) for each in setup.definition.plugins}
         self.states: dict[str, tuple[str, str]] = {}
-        """Of each agent that is not idle: its state, and why."""
+        """The state of each agent that is not idle, and the reason."""
         self._working: dict[str, PendingTurn] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._retiring: list[asyncio.Task[None]] = []
@@ -52,14 +55,17 @@ class Scope:
         return self.resources.controls.effective(self.setup.policy).swarm
 
     def start(self) -> None:
-        background, members = self.resources.background, self.setup.definition.agents
+        background = self.resources.background
+        members = self.setup.definition.agents
         self._tasks = [background.start("swarm agent", partial(self._keep_working, member)) for member in members]
-        for plugin in self.plugins.values() if self.journal.scope == MAIN else ():  # a Fork's start when called
-            plugin.start(after=self._retiring)
+        if self.journal.scope == MAIN:
+            for plugin in self.plugins.values():  # a Fork's plugins start on first use
+                plugin.start(after=self._retiring)
 
     async def stop(self) -> None:
-        """Turns that are cut short keep their mail."""
-        tasks, self._tasks = self._tasks, []
+        """Stop every agent and plugin. Turns that are cut short keep their mail."""
+        tasks = self._tasks
+        self._tasks = []
         await cancel_all(tasks)
         self.states.clear()
         self._notify()
@@ -68,20 +74,23 @@ class Scope:
     async def _stop_plugins(self) -> None:
         await asyncio.gather(*(plugin.stop() for plugin in self.plugins.values()))
 
-    def succeed(self, before: "Scope") -> None:
+    def take_over(self, before: "Scope") -> None:
         """Take over from a Main that is held. Plugins go on undisturbed unless their code or access changes."""
         while before._tasks:
             before._tasks.pop().cancel()
-        self._starts, self._retiring = before._starts, [task for task in before._retiring if not task.done()]
+        self._starts = before._starts
+        self._retiring = [task for task in before._retiring if not task.done()]
         for name, old in before.plugins.items():
             if name in self.plugins and old.fingerprint == self.plugins[name].fingerprint:
-                old.setup, old.binding, self.plugins[name] = self.setup, self.plugins[name].binding, old
+                old.setup = self.setup
+                old.binding = self.plugins[name].binding
+                self.plugins[name] = old
             else:
                 old.retired = True
                 self._retiring.append(asyncio.create_task(old.stop()))
 
     async def post(self, actor: str, sent: Sequence[Message]) -> list[str]:
-        """Messages from outside. Returns their ids."""
+        """Post messages from outside, and return their ids."""
         for message in sent:
             messages.check_deliverable(self.journal, message)
         effects = messages.sent(self.journal, actor, sent)
@@ -95,7 +104,8 @@ class Scope:
             len(each.recipients) for each in (*pending, message)
         )
         if count <= (budget := self.limits.messages):
-            return work.sent.append(message)
+            work.sent.append(message)
+            return
         reason = f"the exchange that began with {work.origin} has used its {budget} messages"
         if not self.journal.last(Limited.TYPE, ref=work.origin):
             await self._limit("swarm.messages", reason, work.origin)
@@ -108,7 +118,7 @@ class Scope:
         )
 
     async def until_idle(self) -> None:
-        """Raises: Failure, if it cannot get there."""
+        """Wait until no agent has a turn or mail. Raises: Failure, if one is paused, halted or stopped."""
         while not self.is_idle:
             for name, (state, reason) in self.states.items():
                 if state in ("paused", "halted"):
@@ -119,7 +129,7 @@ class Scope:
 
     @asynccontextmanager
     async def held(self, say: Say) -> AsyncIterator[None]:
-        """No turn runs within the block. Those in progress finish first, and mail waits."""
+        """Keep turns from running during the block. Those in progress finish first, and mail waits."""
         self._held = True
         if self._working:
             say(f"waiting for {', '.join(self._working)} to finish a turn")
@@ -132,14 +142,16 @@ class Scope:
             self._notify()
 
     async def _keep_working(self, member: Member) -> None:
-        name, controls, mailboxes = member.id, self.resources.controls, self.resources.mailboxes
+        name = member.id
+        controls = self.resources.controls
+        mailboxes = self.resources.mailboxes
         principal = self.journal.principal(name)
         loop = AgentLoop(principal, controls, mailboxes, partial(self._take_turn, member))
         while True:
             await mailboxes.until_urgent(principal, 0)
             self._note_halt(name)
             try:
-                await controls.despite_a_full_disk(loop.next_turn)
+                await controls.retry_while_disk_full(loop.next_turn)
             except Blocked as blocked:
                 self._enter(name, "paused", str(blocked))
                 await loop.until_unblocked(blocked)
@@ -149,7 +161,7 @@ class Scope:
 
     async def _take_turn(self, member: Member) -> Turn:
         await self._until_its_turn(member.id)
-        around = Surroundings(
+        around = ScopeView(
             self.resources, self.journal, self.setup, self.source, self.horizon, self.plugins, self.admit
         )
         turn = AgentTurn(around, member)
@@ -168,15 +180,18 @@ class Scope:
 
     async def _until_its_turn(self, agent: str) -> None:
         while True:
-            now, rate = time.monotonic(), self.limits.turns_per_minute
+            now = time.monotonic()
+            rate = self.limits.turns_per_minute
             while self._starts and self._starts[0] <= now - 60:
                 self._starts.popleft()
             if self._held:
                 await self._changed.wait()
             elif len(self._starts) < rate:
-                return self._starts.append(now)
+                self._starts.append(now)
+                return
             else:
-                self._enter(agent, "slowed", reason := f"the agents have taken {rate} turns in a minute")
+                reason = f"the agents have taken {rate} turns in a minute"
+                self._enter(agent, "slowed", reason)
                 wake = self._starts[-rate] + 60
                 if now >= self._slowed_until:
                     self._slowed_until = now + 600
@@ -191,7 +206,8 @@ class Scope:
 
     def _enter(self, agent: str, state: str | None, reason: str = "") -> None:
         self.states.pop(agent, None)
-        self.states |= {agent: (state, reason)} if state else {}
+        if state:
+            self.states[agent] = state, reason
         self._notify()
 
     def _notify(self) -> None:

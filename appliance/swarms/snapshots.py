@@ -23,7 +23,9 @@ from sandbox.live import Capture
 from sandbox.spec import Command
 
 MANIFEST = "snapshot.json"
-EXAMPLES, PLUGINS, BUILTIN = BUNDLED / "examples" / "swarms", BUNDLED / "examples" / "plugins", "builtin:"
+EXAMPLES = BUNDLED / "examples" / "swarms"
+PLUGINS = BUNDLED / "examples" / "plugins"
+BUILTIN = "builtin:"
 INDEX = "git init -q /tmp/r && cd /tmp/r && git index-pack -o /tmp/i /input/p.pack >&2 && cat /tmp/i"
 
 
@@ -48,7 +50,7 @@ class Snapshot:
 
     @classmethod
     async def open(cls, place: str) -> "Snapshot":
-        """`place` is a folder, its manifest, or the name of one of ours."""
+        """Open a Snapshot by its folder, its manifest, or the name of a bundled one."""
         path = Path(place) if "/" in place else EXAMPLES / place
         file = path / MANIFEST if path.is_dir() else path
         if not file.is_file():
@@ -62,7 +64,8 @@ class Snapshot:
     def inside(self, name: str, *key: str) -> Path:
         if key[0] == "pluginBundles" and name.startswith(BUILTIN):
             ours = sorted(each.name for each in PLUGINS.iterdir())
-            if (name := name.removeprefix(BUILTIN)) not in ours:
+            name = name.removeprefix(BUILTIN)
+            if name not in ours:
                 raise self.document.fault(key, documents.suggest(name, ours))
             return PLUGINS / name
         try:
@@ -85,7 +88,8 @@ async def install(
     resources: Resources, given: Snapshot, policy: Policy, say: Say
 ) -> tuple[Definition, proposals.Roots]:
     """Put its workspaces, plugins and graders in the swarm's folder."""
-    manifest, document = given.manifest, given.document
+    manifest = given.manifest
+    document = given.document
     places = {f"agent/{name}": given.inside(path, "workspaces", name) for name, path in manifest.workspaces.items()}
     places |= {
         f"plugin/{name}": given.inside(path, "pluginBundles", name) for name, path in manifest.plugin_bundles.items()
@@ -117,11 +121,12 @@ async def install(
 
 
 async def _receive_bundle(resources: Resources, bundle: Path, commit: str, policy: Policy, say: Say) -> None:
-    """Git indexes its pack in a sandbox. It is then checked as any agent's pack is."""
+    """Store a plugin's Git bundle. Git indexes it in a sandbox, and it is then checked like an agent's pack."""
     async with scratch.folder(resources.home) as temporary:
         pack = temporary / "p.pack"
         await workers.run(transfer.unbundle, bundle, pack)
-        command, output = Command(["sh", "-c", INDEX], inputs={pack.name: pack}), Capture()
+        command = Command(["sh", "-c", INDEX], inputs={pack.name: pack})
+        output = Capture()
         image = await resources.images.resolve(BASE, say)
         job = Job(f"{resources.swarm}/plugins", "script", policy, image, command)
         if not (await resources.launcher.run(job, output)).succeeded:
@@ -139,7 +144,7 @@ async def _receive_bundle(resources: Resources, bundle: Path, commit: str, polic
 def export(
     resources: Resources, made: Definition, heads: Mapping[str, str], about: Mapping[str, Any]
 ) -> transfer.Export:
-    """`about` has its `name`, `description` and `source`."""
+    """Describe a Snapshot to write. `about` has its `name`, `description` and `source`."""
     graders = sorted({test.grader.task for test in made.tests if test.grader})
     manifest = {
         "formatVersion": 1,

@@ -18,7 +18,7 @@ from appliance.ledger.revisions import ACTIVATED
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.swarms import approval, forks, snapshots, testing
-from appliance.swarms.approval import Ballot
+from appliance.swarms.approval import ApprovalState
 from appliance.swarms.definition import Definition
 from appliance.swarms.events import CommitsKept, SecretChanged, SwarmListening
 from appliance.swarms.hooks import Hooks
@@ -33,8 +33,9 @@ log = logging.getLogger(__name__)
 
 class Swarm:
     def __init__(self, resources: Resources) -> None:
-        """All its state is in the ledger, so this is recovery too."""
-        self.resources, self._ledger = resources, resources.ledger
+        """Load the swarm from the ledger, which holds all its state."""
+        self.resources = resources
+        self._ledger = resources.ledger
         self.journal = Journal(resources.ledger, resources.swarm)
         self.name = resources.swarm.removeprefix("swarm-")
         self.hooks = Hooks(resources.listeners, self.plugin)
@@ -54,7 +55,8 @@ class Swarm:
 
     def _open_fork(self, name: str) -> None:
         made = self.journal.fork(name)
-        source, setup = {"kind": made["sourceKind"], "id": made["sourceId"]}, Setup.of(self._ledger, made)
+        source = {"kind": made["sourceKind"], "id": made["sourceId"]}
+        setup = Setup.of(self._ledger, made)
         self.forks[name] = Scope(self.resources, self.of_fork(name), setup, source, made["sourceFrontier"])
         if self.running:
             self.forks[name].start()
@@ -96,7 +98,8 @@ class Swarm:
 
     async def _close(self) -> None:
         self.running = False
-        tasks, self._tasks = self._tasks, set()
+        tasks = self._tasks
+        self._tasks = set()
         await asyncio.gather(*tasks)
         await self.hooks.close()
         await asyncio.gather(*(scope.stop() for scope in self._scopes))
@@ -126,7 +129,10 @@ class Swarm:
         async with self._busy["running"]:
             self.scope()
             if port != self.hooks.port:
-                await (self.hooks.close() if port is None else self.hooks.open(port))
+                if port is None:
+                    await self.hooks.close()
+                else:
+                    await self.hooks.open(port)
             await self._record(SwarmListening(id=self.resources.swarm, port=self.hooks.port), actor)
 
     async def change_secret(self, plugin: str, name: str, value: str | None, actor: str) -> None:
@@ -176,7 +182,12 @@ class Swarm:
         source = forks.source(self.journal, name, keep_edits)
         fork, facts = await forks.created(self.resources, replace(source, policy=policy or source.policy), actor, say)
         recorded = self._ledger.append(*facts)
-        recorded.add_done_callback(lambda done: None if done.exception() else self._open_fork(fork))
+
+        def open_if_recorded(done: asyncio.Future[None]) -> None:
+            if not done.exception():
+                self._open_fork(fork)
+
+        recorded.add_done_callback(open_if_recorded)
         await asyncio.shield(recorded)
         return fork
 
@@ -191,44 +202,48 @@ class Swarm:
             return testing.evidence(scope.journal, tests)
 
     async def deny(self, fork: str, frontier: int | None, reason: str | None, actor: str) -> None:
-        approval.check_open(journal := self.of_fork(fork), frontier)
+        journal = self.of_fork(fork)
+        approval.check_open(journal, frontier)
         await self._decide(fork, [approval.decided(journal, "denied", actor, reason)])
 
-    async def approve(self, fork: str, statement: Row, signature: str, signer: Row, say: Say) -> Ballot:
+    async def approve(self, fork: str, statement: Row, signature: str, signer: Row, say: Say) -> ApprovalState:
         """Record a signature or, if it is the last one needed, activate the Revision or change nothing."""
-        journal, actor = self.of_fork(fork), signer["actor"]
+        journal = self.of_fork(fork)
+        actor = signer["actor"]
 
-        def cast() -> Ballot:
-            ballot = approval.cast(journal, statement, signature, signer)
+        def add_signature() -> ApprovalState:
+            state = approval.add_signature(journal, statement, signature, signer)
             if not self.forks[fork].is_idle or self._busy[fork].locked():
                 raise Failure(f"{fork} is still at work; approve it once it has finished")
-            return ballot
+            return state
 
         async with self._busy["main"]:
-            if not (ballot := cast()).carried:
-                await self._ledger.append(approval.signed(journal, ballot, actor))
-                return ballot
+            if not (state := add_signature()).has_quorum:
+                await self._ledger.append(approval.signed(journal, state, actor))
+                return state
             async with self.main.held(say) if self.main else nullcontext():
-                heads = await approval.reapply(self.resources.workspaces, ballot.statement, self.journal.heads("agent"))
-                if not (ballot := cast()).carried:  # again, for the wait may have been long
+                heads = await approval.reapply(self.resources.workspaces, state.statement, self.journal.heads("agent"))
+                if not (state := add_signature()).has_quorum:  # again, for the wait may have been long
                     raise Failure("the host policy's approvers changed meanwhile; sign again")
-                await self._decide(fork, approval.activation(self._ledger, self.journal, ballot, heads, actor))
-            return ballot
+                await self._decide(fork, approval.activation(self._ledger, self.journal, state, heads, actor))
+            return state
 
     async def _decide(self, fork: str, facts: list[Fact]) -> None:
-        """Once it is recorded it takes effect, even if whoever asked has hung up."""
+        """Record a decision on a Fork. It then takes effect, even if the requester has hung up."""
 
         def take_effect(recorded: asyncio.Future[None]) -> None:
             if recorded.exception():
                 return
-            self._tasks.add(closing := asyncio.create_task(self.forks.pop(fork).stop()))
+            closing = asyncio.create_task(self.forks.pop(fork).stop())
+            self._tasks.add(closing)
             closing.add_done_callback(self._tasks.discard)
             if facts[-1].event.TYPE == ACTIVATED and (main := self._recorded_main()):
                 if self.main:
-                    main.succeed(self.main)
+                    main.take_over(self.main)
                 self.main = main
                 if self.running:
                     main.start()
 
-        (recorded := self._ledger.append(*facts)).add_done_callback(take_effect)
+        recorded = self._ledger.append(*facts)
+        recorded.add_done_callback(take_effect)
         await asyncio.shield(recorded)

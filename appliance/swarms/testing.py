@@ -19,11 +19,12 @@ EVENTS_FILE = ".swarm/events.json"
 
 
 def consequences(inputs: Collection[str], events: Sequence[Row]) -> list[Row]:
-    """What the inputs caused, directly or not. Nothing counts that came of a turn which did not complete."""
+    """Return what the inputs caused, directly or not. Nothing counts that came of a turn which did not complete."""
     failed = {
         each["id"] for each in events if each["type"] == TurnRecorded.TYPE and each["data"]["outcome"] != "completed"
     }
-    causes, found = set(inputs), []
+    causes = set(inputs)
+    found = []
     for event in events:
         turn = None if event["type"] == MessageSent.TYPE else event["data"].get("turnId")
         if causes.intersection(event["causation"]) and turn not in failed:
@@ -32,8 +33,8 @@ def consequences(inputs: Collection[str], events: Sequence[Row]) -> list[Row]:
     return found
 
 
-def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str | None:
-    """Why it did not pass. `events` are all that followed its inputs."""
+def why_failed(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str | None:
+    """Return why the test failed, or None. `events` are all that followed its inputs."""
     if runaway := [each for each in events if each["type"] == Limited.TYPE and each["causation"]]:
         return str(runaway[0]["data"]["reason"])
     if any(each["type"] == test.expect.event_type for each in consequences(inputs, events)):
@@ -47,25 +48,30 @@ def objection(test: Test, inputs: Collection[str], events: Sequence[Row]) -> str
 
 
 def evidence(journal: Journal, tests: Sequence[Test]) -> list[Row]:
-    """Each test's latest result, and how often it was run, so that one lucky pass cannot pose as more."""
+    """Return each test's latest result, and how often it was run, so that one lucky pass cannot pose as more."""
     results = journal.find(TestRecorded.TYPE, scope=journal.scope)
     blank = dict.fromkeys(("event", "passed", "detail", "score", "direction", "grader", "usd", "tokens"))
-    return [
-        {"id": test.id, "runs": len(own), **blank, **({"event": own[-1]["id"]} | own[-1]["data"] if own else {})}
-        for test in tests
-        for own in [[each for each in results if each["data"]["testId"] == test.id]]
-    ]
+    rows = []
+    for test in tests:
+        own = [each for each in results if each["data"]["testId"] == test.id]
+        row = {"id": test.id, "runs": len(own), **blank}
+        if own:
+            row |= {"event": own[-1]["id"], **own[-1]["data"]}
+        rows.append(row)
+    return rows
 
 
 async def run(scope: Scope, test: Test, say: Say) -> None:
     """Raises: Failure, if the Fork cannot work. That is no result."""
-    journal, ledger, actor = scope.journal, scope.resources.ledger, f"test/{test.id}"
+    journal = scope.journal
+    ledger = scope.resources.ledger
+    actor = f"test/{test.id}"
     await scope.until_idle()
     start = journal.fork(journal.scope)["frontier"]
     inputs = await scope.post(actor, [each.data for each in test.input_events])
     await scope.until_idle()
     events = journal.find(scope=journal.scope, after=start)
-    detail = objection(test, inputs, events)
+    detail = why_failed(test, inputs, events)
     data = {
         "test_id": test.id,
         "passed": not detail,
@@ -78,8 +84,9 @@ async def run(scope: Scope, test: Test, say: Say) -> None:
 
 
 async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) -> Row:
-    """The candidate is the agent's workspace as the test left it, with the test's events beside."""
-    resources, principal = scope.resources, scope.journal.principal(grader.agent)
+    """Grade the agent's workspace as the test left it, with the test's events beside it."""
+    resources = scope.resources
+    principal = scope.journal.principal(grader.agent)
     task, policy = await importing.load(resources.graders / grader.task, (), scope.setup.policy)
     head = scope.journal.heads("agent")[grader.agent]
     events_file = Entry(EVENTS_FILE, FILE, json.dumps(events).encode())
@@ -87,8 +94,8 @@ async def _grade(scope: Scope, grader: Grader, events: Sequence[Row], say: Say) 
         taken = (await importing.take(task, folder)).snapshot
         checkout = folder / "checkout"
         await workers.run(resources.workspaces.write_archive, head, events_file, checkout, limits=workers.BULK)
-        bench = await resources.grading.prepare(taken, policy, principal, say)
-        result = await resources.grading.grade(bench, checkout, principal)
+        prepared = await resources.grading.prepare(taken, policy, principal, say)
+        result = await resources.grading.grade(prepared, checkout, principal)
     return {
         "passed": result.score is not None,
         "detail": result.feedback[:1000] or None,

@@ -34,7 +34,7 @@ class Export:
     graders: Sequence[Path]
 
     def lines(self) -> Iterator[bytes]:
-        """A line of JSON for each file."""
+        """Yield a line of JSON for each file."""
         for path, mode, content in self._entries():
             yield from chunks.as_json({"path": path, "mode": mode, "content": b64encode(content).decode()})
 

@@ -16,8 +16,8 @@ from appliance.swarms.guest import turn as guest
 from appliance.swarms.journal import MAIN, shown_scope
 from appliance.swarms.pending import PendingTurn
 from appliance.swarms.routes import AgentApi
-from appliance.swarms.surroundings import Surroundings
-from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
+from appliance.swarms.scope_view import ScopeView
+from appliance.turns.harnesses.adapter import HOME, WORKTREE, HarnessConfig
 from appliance.turns.loop import Agent, Delivery, Turn
 from appliance.turns.mail import REDELIVERED
 from sandbox.spec import Command, Mount
@@ -26,9 +26,9 @@ MAX_BATCH = 50
 
 
 class AgentTurn:
-    """Making one fixes all that it will see."""
+    """A turn. All that it will see is fixed when it is constructed."""
 
-    def __init__(self, scope: Surroundings, member: Member) -> None:
+    def __init__(self, scope: ScopeView, member: Member) -> None:
         journal = scope.journal
         self._scope = scope
         self._member = member
@@ -49,23 +49,27 @@ class AgentTurn:
         self.work = PendingTurn(new_id("turn"), member, inputs, bases)
 
     async def take(self) -> Turn:
-        """Raises: Failure or SandboxError, if it could not begin. Its mail then stays."""
-        scope, resources, work, turns = self._scope, self._resources, self.work, self._resources.turns
-        head, image = work.bases[work.actor], await resources.image(scope.setup, self._member.image)
+        """Take the turn. Raises: Failure or SandboxError, if it could not begin. Its mail then stays."""
+        scope = self._scope
+        resources = self._resources
+        work = self.work
+        turns = self._resources.turns
+        head = work.bases[work.actor]
+        image = await resources.image(scope.setup, self._member.image)
         command = Command((), {"PATH": f"{guest.COMMANDS}:$PATH"})
         job = Job(
             self._principal, "harness", scope.setup.policy, image, command, resources.swarm, work.id, room=rooms.MEMBERS
         )
-        brief = self._brief()
+        config = self._harness_config()
         try:
             prompt = await context.compose(resources, scope.setup, job, head, await self._context())
         except context.ComposerFailed as failure:
             turn = Turn("failed", str(failure))
-            await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, brief.conversation), {})
+            await turns.end(job, turn, self._mail, work.effects(scope.journal, turn, config.conversation), {})
             return turn
 
         prompt = "".join(f"{notice}\n\n" for notice in self._notices()) + prompt
-        adapter = self._member.adapter(brief)
+        adapter = self._member.adapter(config)
         plan = {"bases": work.bases, "commands": {each.command: each.id for each in self._exposed}}
         async with AsyncExitStack() as stack:
             mounts = [
@@ -94,7 +98,7 @@ class AgentTurn:
         return turn
 
     def _notices(self) -> list[str]:
-        """Return what it must be told of earlier turns, whatever its own composer leaves out."""
+        """Return what the agent must be told of earlier turns, whatever its own composer leaves out."""
         journal = self._scope.journal
         notices = []
         if any(mail.deliveries for mail in self._mail):
@@ -115,9 +119,13 @@ class AgentTurn:
             if agent in (*each.exposed_to, *definition.ingress_of(each.id))
         }
 
-    def _brief(self) -> Brief:
-        """A conversation goes on, and branches wherever the agent or the swarm has changed."""
-        journal, member = self._scope.journal, self._member
+    def _harness_config(self) -> HarnessConfig:
+        """Return the harness's settings.
+
+        Its conversation continues, and branches if the agent or the swarm has changed.
+        """
+        journal = self._scope.journal
+        member = self._member
         last = journal.last(TurnRecorded.TYPE, ref=self.work.actor, scope=journal.scope)
         before = last["data"] if last else {}
         trajectory = before.get("trajectory") or {}
@@ -126,7 +134,7 @@ class AgentTurn:
             or before["proposalId"] is not None
             or (journal.scope == MAIN and last["swarmRevision"] != self._scope.source["id"])
         )
-        return Brief(
+        return HarnessConfig(
             context.INSTRUCTIONS.format(agent=member.id),
             member.harness_options,
             member.model,
@@ -136,7 +144,9 @@ class AgentTurn:
         )
 
     async def _context(self) -> dict[str, Any]:
-        scope, listed, described = self._scope, [], []
+        scope = self._scope
+        listed = []
+        described = []
         for each in self._exposed:
             draft = self.work.bases.get(f"plugin/{each.id}")
             binding = {"id": each.id, "command": each.command, "mode": plugins.mode(each, scope.journal.scope)}

@@ -39,7 +39,7 @@ class Workspaces(Store):
         return path in tree and isinstance(tree[path], pygit2.Blob)
 
     def text(self, commit: str, path: str) -> str:
-        """Empty if there is no such file."""
+        """Return a file's text, or an empty string if there is no such file."""
         content = self._open()[commit].peel(pygit2.Tree)[path].read_raw() if self.has(commit, path) else b""
         return content[:MAX_TEXT].decode("utf-8-sig", "replace")
 
@@ -47,7 +47,7 @@ class Workspaces(Store):
         return any(self.has(commit, path) for commit in commits)
 
     def language(self, commit: str, plugin: str, command: str) -> Literal["py", "mjs"]:
-        """That of a plugin's pin. Raises: BadInput, if it lacks a file."""
+        """Return the language of a plugin's pin. Raises: BadInput, if it lacks a file."""
         suffix: Literal["py", "mjs"] = "py" if self.has(commit, "runtime.py") else "mjs"
         for path in (f"runtime.{suffix}", f"bin/{command}.{suffix}", "prompt.md"):
             if not self.has(commit, path):
@@ -55,14 +55,14 @@ class Workspaces(Store):
         return suffix
 
     def composer_of(self, commit: str, context: dict[str, Any]) -> str | list[dict[str, Any]]:
-        """The file that composes an agent's prompt, or the default prompt's parts if it has none."""
+        """Return the file that composes an agent's prompt, or the default prompt's parts if it has none."""
         for file in ("context.py", "context.ts"):
             if self.has(commit, file):
                 return file
         return composer.default(partial(self.text, commit), context)
 
     def commit_folder(self, folder: Path) -> tuple[Commit, list[str]]:
-        """A root commit of its files, and some of what was left out."""
+        """Make a root commit of a folder's files. Return it, and some of what was left out."""
         found = seed.of_folder(folder)
         if links := [entry.path for entry in found.files.values() if entry.mode == archive.LINK]:
             raise BadInput(f"{folder / links[0]} is a link, which a workspace cannot begin with")
@@ -73,7 +73,7 @@ class Workspaces(Store):
             self.unpack(commit, draft)
 
     def write_archive(self, commit: str, extra: archive.Entry, path: Path) -> None:
-        """With `extra` in place of all that the commit has in the same top folder."""
+        """Write the commit as an archive, with `extra` in place of all that the commit has in the same top folder."""
         folder = extra.path.partition("/")[0]
         own = (entry for entry in self.files(commit) if entry.path.partition("/")[0] != folder)
         archive.write(chain(own, [extra]), str(path))
@@ -83,8 +83,9 @@ class Workspaces(Store):
         return ancestor in repository and (commit == ancestor or repository.descendant_of(commit, ancestor))
 
     def steps(self, base: str, tip: str) -> list[Step]:
-        """Oldest first. Raises: BadInput, unless they extend `base` in a straight line."""
-        commit, found = self._open()[tip].peel(pygit2.Commit), []
+        """Return the commits from `base` to `tip`. Raises: BadInput, unless they extend `base` in a straight line."""
+        commit = self._open()[tip].peel(pygit2.Commit)
+        found = []
         while str(commit.id) != base:
             if len(commit.parent_ids) != 1:
                 raise BadInput(f"commits must extend {base[:12]} in a straight line: no merge, amend or reset")
@@ -93,13 +94,14 @@ class Workspaces(Store):
         return found[::-1]
 
     def reapply(self, since: str | None, current: str, onto: str) -> tuple[Commit, list[Step]]:
-        """What `current` gained after `since`, on top of `onto`: the new head, and the commits made for it.
+        """Replay on `onto` what `current` gained after `since`. Return the new head, and the commits made for it.
 
         Raises: Failure, on a conflict.
         """
         if since == onto and self.descends(current, onto):
             return current, []
-        repository, made = self._open(), list[Step]()
+        repository = self._open()
+        made = list[Step]()
         walk = repository.walk(current, SortMode.TOPOLOGICAL | SortMode.REVERSE)
         for known in filter(None, (since, onto)):
             walk.hide(known)

@@ -13,21 +13,27 @@ from typing import Any
 WORKSPACE = "/input/workspace"
 
 
+def _describe_agent(agent: dict[str, Any]) -> str:
+    name = f"{agent['id']} (you)" if agent["self"] else agent["id"]
+    return f"- {name}: writes to {', '.join(agent['sendsTo']) or 'nobody'}"
+
+
+def _describe_plugin(plugin: dict[str, Any]) -> str:
+    workspace = plugin["workspace"]
+    text = f"{plugin['instructions'].strip()}\n\nMode: {plugin['mode']}. Its source is in {workspace['directory']}"
+    if workspace["writable"]:
+        text += ", a draft that you may commit to. A draft runs only once a Revision pins it."
+    return text
+
+
 def default(read: Callable[[str], str], context: dict[str, Any]) -> list[dict[str, Any]]:
-    """Role, topology, plugins, initial context, input. `read` gives "" for a file that is not there."""
-    agents = [
-        f"- {each['id']}{' (you)' * each['self']}: writes to {', '.join(each['sendsTo']) or 'nobody'}"
-        for each in context["swarm"]["agents"]
-    ]
-    place = "This is a Fork, a trial copy of the swarm.\n" * (context["scope"]["kind"] == "fork")
-    plugins = [
-        f"{each['instructions'].strip()}\n\nMode: {each['mode']}. Its source is in {each['workspace']['directory']}"
-        + (
-            ", a draft that you may commit to. A draft runs only once a Revision pins it."
-            * each["workspace"]["writable"]
-        )
-        for each in context["plugins"]
-    ]
+    """Compose the default prompt: role, topology, plugins, initial context, input.
+
+    `read` gives "" for a file that is not there.
+    """
+    agents = [_describe_agent(each) for each in context["swarm"]["agents"]]
+    place = "This is a Fork, a trial copy of the swarm.\n" if context["scope"]["kind"] == "fork" else ""
+    plugins = [_describe_plugin(each) for each in context["plugins"]]
     system = read("AGENTS.md"), f"# The swarm\n{place}" + "\n".join(agents), *plugins
     user = read("context/initial.md"), json.dumps(context["inputEvents"], ensure_ascii=False)
     return [
@@ -55,7 +61,8 @@ def main() -> None:
     def usual() -> list[dict[str, Any]]:
         return default(lambda path: read(path) if os.path.exists(f"{WORKSPACE}/{path}") else "", context)
 
-    if not hasattr(module := import_module("context"), "compose"):
+    module = import_module("context")
+    if not hasattr(module, "compose"):
         sys.exit("context.py must define compose(context)")
     with result:
         json.dump(module.compose(SimpleNamespace(**context, read=read, default=usual)), result)

@@ -39,7 +39,7 @@ def definition(_: argparse.Namespace) -> None:
 
 
 def plugin(name: str, *arguments: str) -> NoReturn:
-    """What a plugin's command does here. The command itself runs in the plugin's sandbox."""
+    """Run a plugin's command in the plugin's sandbox, and pass on its output and exit code."""
     stdin = "" if sys.stdin.isatty() else sys.stdin.buffer.read().decode(errors="replace")
     done = post("plugin", {"plugin": name, "arguments": arguments, "stdin": stdin})
     sys.stdout.write(done["stdout"])
@@ -64,7 +64,8 @@ def parser() -> argparse.ArgumentParser:
     each.add_argument("--workspace", action="append", default=[], metavar="AGENT=FOLDER", help="of an added agent")
     each.add_argument("--plugin", action="append", default=[], metavar="ID=FOLDER", help="pin these files")
     each = command(review, "list events, or expand one")
-    subject, start = each.add_mutually_exclusive_group(), each.add_mutually_exclusive_group()
+    subject = each.add_mutually_exclusive_group()
+    start = each.add_mutually_exclusive_group()
     subject.add_argument("--agent", metavar="self|AGENT|all")
     subject.add_argument("--event", metavar="ID")
     subject.add_argument("--turn", metavar="ID", help="with the end of the harness's output")

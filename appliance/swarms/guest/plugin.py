@@ -14,7 +14,8 @@ from typing import Any
 
 from appliance.turns.coral_cli import door
 
-CODE, STATE = "/plugin", "/state"
+CODE = "/plugin"
+STATE = "/state"
 COMMAND_SECONDS = 100
 
 
@@ -24,7 +25,8 @@ def post(path: str, value: Any) -> None:
 
 class Host:
     def __init__(self) -> None:
-        self._given, self._runtime = door.ask("GET", "start"), None
+        self._given = door.ask("GET", "start")
+        self._runtime = None
         if self._given["runtime"]:
             sys.path.insert(0, CODE)
             given = {key: self._given[key] for key in ("id", "mode", "env")}

@@ -29,7 +29,8 @@ auto = false
 
 class Workspace:
     def __init__(self, name: str, base: str) -> None:
-        self.name, self.base = name, base
+        self.name = name
+        self.base = base
         self.root = worktree.ROOT if name.startswith("agent/") else f"{KEPT_DRAFTS}/{name.partition('/')[2]}"
         self._git = partial(worktree.git, root=self.root)
 
@@ -77,7 +78,7 @@ class Workspace:
             _send(self.name, squashed, self.base, self.root)
 
     def hand_over(self) -> bool:
-        """Returns whether anything was left uncommitted."""
+        """Return whether anything was left uncommitted."""
         status = self._git("status", "--porcelain=v2", "--branch").splitlines()
         if (head := status[0].split()[-1]) != self.base:
             if self._git("rev-list", "-1", f"{head}..{self.base}"):
@@ -92,7 +93,7 @@ def _send(name: str, commit: str, base: str | None, root: str) -> None:
 
 
 def send_folder(name: str, folder: str) -> None:
-    """Its files become the first commit of a new workspace."""
+    """Send a folder's files as the first commit of a new workspace."""
     if not os.path.isdir(folder):
         raise door.Refused(f"{folder} is not a folder")
     with tempfile.TemporaryDirectory() as root:

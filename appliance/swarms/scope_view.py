@@ -11,7 +11,7 @@ from appliance.swarms.resources import Resources, Setup
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ScopeView:
     resources: Resources
     journal: Journal
     setup: Setup
