@@ -15,7 +15,7 @@ from appliance.ledger.writer import Fact
 from appliance.parts import Parts
 from appliance.skills import drafts, examining
 from appliance.turns.harnesses import ADAPTERS
-from appliance.turns.harnesses.adapter import HOME, WORKTREE, Brief
+from appliance.turns.harnesses.adapter import HOME, WORKTREE, HarnessConfig
 from appliance.turns.loop import Agent, Delivery, Effects, Turn
 from appliance.turns.mail import as_prompt
 from appliance.work.agents import AgentLoop
@@ -33,7 +33,7 @@ MAX_RECORDED_SKILLS = 200
 
 
 @dataclass(frozen=True)
-class Seat:
+class AgentSpec:
     principal: str
     setup: Setup
     base: str
@@ -55,7 +55,7 @@ class Reply:
     commit: str | None
     turns: int
     answer: str | None
-    """None once it has been purged."""
+    """The answer's text, or None once it has been purged."""
 
 
 class Agents:
@@ -78,18 +78,18 @@ class Agents:
         answer = self.results.read(row.pop("id"), "answer")
         return Reply(**row, answer=None if answer is None else answer.decode())
 
-    async def reply(self, seat: Seat) -> Reply:
+    async def reply(self, spec: AgentSpec) -> Reply:
         """Answer all its mail. If that was done before a restart, no turn is taken. Raises: Blocked."""
-        loop = AgentLoop(seat.principal, self._controls, self._mailboxes, lambda: self._take_turn(seat))
+        loop = AgentLoop(spec.principal, self._controls, self._mailboxes, lambda: self._take_turn(spec))
         while True:
-            if self._mailboxes.waiting(seat.principal):
+            if self._mailboxes.waiting(spec.principal):
                 await loop.next_turn()
-            elif (draft := drafts.last_of(self._skills, seat.principal)) and draft["state"] == "unchecked":
-                await self._controls.until_released(f"{seat.run}/{draft['id']}")
+            elif (draft := drafts.last_of(self._skills, spec.principal)) and draft["state"] == "unchecked":
+                await self._controls.until_released(f"{spec.run}/{draft['id']}")
                 with suppress(Interrupted):
-                    await self.check_draft(draft["id"], seat.run, seat.setup, "appliance")
+                    await self.check_draft(draft["id"], spec.run, spec.setup, "appliance")
             else:
-                reply = self.last_reply(seat.principal)
+                reply = self.last_reply(spec.principal)
                 assert reply
                 return reply
 
@@ -106,29 +106,29 @@ class Agents:
             await workers.run(history.unpack, commit, folder, limits=workers.BULK)
             yield folder
 
-    async def _take_turn(self, seat: Seat) -> Turn:
-        setup = seat.setup
-        mail = self._mailboxes.waiting(seat.principal)
+    async def _take_turn(self, spec: AgentSpec) -> Turn:
+        setup = spec.setup
+        mail = self._mailboxes.waiting(spec.principal)
         selection = self._skills.select(setup.mode)
         image = await self._images.resolve(setup.image, lambda _: None)
-        handover = Handover(self._skills, History.of(self._home, seat.run), seat.base, selection)
+        handover = Handover(self._skills, History.of(self._home, spec.run), spec.base, selection)
         folders = [WORKTREE, HOME]
         if setup.mode == "creator":
             folders.append(examining.FOLDER)
-        brief = Brief(
+        config = HarnessConfig(
             prompts.INSTRUCTIONS[setup.mode],
             setup.options,
             setup.model,
-            self._turns.conversation_of(seat.principal),
+            self._turns.conversation_of(spec.principal),
             may_search=self._controls.may_search(setup.policy),
         )
-        extras = {"listed": selection.listed, "environment": dict(seat.environment)}
+        extras = {"listed": selection.listed, "environment": dict(spec.environment)}
         async with self._skills.mounted(selection) as skills:
-            job = Job(seat.principal, "harness", setup.policy, image, Command(()), seat.run, new_id("turn"))
-            volume = self._volumes.open(volume_of(seat.principal), *folders)
+            job = Job(spec.principal, "harness", setup.policy, image, Command(()), spec.run, new_id("turn"))
+            volume = self._volumes.open(volume_of(spec.principal), *folders)
             agent = Agent(
-                replace(job, volume=volume, room=seat.room, read_only=(skills,), routes=handover.routes(setup.mode)),
-                seat.base,
+                replace(job, volume=volume, room=spec.room, read_only=(skills,), routes=handover.routes(setup.mode)),
+                spec.base,
                 files={"request.json": json.dumps(extras).encode()},
                 delivery=Delivery(mail, await self._skills.inject(selection, as_prompt(mail), strict=False)),
                 settle=lambda turn: self._effects(job, turn, handover),
@@ -136,7 +136,7 @@ class Agents:
                 skills=selection.digests if len(selection.digests) <= MAX_RECORDED_SKILLS else None,
                 selection=selection.id,
             )
-            return await self._turns.take(agent, ADAPTERS[setup.harness](brief))
+            return await self._turns.take(agent, ADAPTERS[setup.harness](config))
 
     def _effects(self, job: Job, turn: Turn, handover: Handover) -> Effects:
         # An ask that runs out of budget is still unanswered, but its patch so far is kept.

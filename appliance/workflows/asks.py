@@ -10,7 +10,7 @@ from appliance.skills.selection import Mode
 from appliance.turns.mail import Mail
 from appliance.work.driver import Ending, Work
 from appliance.workflows import ASK
-from appliance.workflows.agents import Seat
+from appliance.workflows.agents import AgentSpec
 from appliance.workflows.common import PatchDriver
 from appliance.workflows.events import AskEnded, AskResumed, AskStarted
 from appliance.workflows.plan import MAX_PROMPT, Setup
@@ -40,7 +40,8 @@ class Asks(PatchDriver):
         return name
 
     async def resume(self, work: Work, asked: AskResumption, actor: str, say: Say) -> None:
-        name, principal = work.id, _principal(work.id)
+        name = work.id
+        principal = _principal(work.id)
         self._work.check_ended(name)
         if work.state == "completed" and not asked.prompt:
             raise BadInput(f"{name} has been answered; give a prompt to go on with it")
@@ -53,14 +54,14 @@ class Asks(PatchDriver):
 
     async def drive(self, name: str) -> Ending:
         setup = Setup.model_validate(self.planned(name)["setup"])
-        reply = await self._agents.reply(Seat(_principal(name), setup, setup.seed))
+        reply = await self._agents.reply(AgentSpec(_principal(name), setup, setup.seed))
         return Ending("completed" if reply.outcome == "completed" else "failed", detail=reply.detail)
 
     def ended(self, name: str, ending: Ending) -> AskEnded:
         return AskEnded(id=name, state=ending.state, detail=ending.detail)
 
     async def send(self, work: Work, text: str, agent: str | None, actor: str) -> list[str]:
-        """The agent answers it in another turn, and that answer becomes the ask's."""
+        """Send the agent a message. The agent answers it in another turn, and that answer becomes the ask's."""
         if agent not in (None, AGENT):
             raise NotFound(f"{work.id} has one agent, which is called {AGENT}")
         if not self._work.is_running(work.id):

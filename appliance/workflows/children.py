@@ -23,7 +23,7 @@ from appliance.parts import Parts
 from appliance.turns.mail import Mail
 from appliance.work.agents import Blocked
 from appliance.workflows import prompts, schemas
-from appliance.workflows.agents import Agents, Seat
+from appliance.workflows.agents import Agents, AgentSpec
 from appliance.workflows.events import ChildEnded, ChildStarted, JournalWritten
 from appliance.workflows.guest.requirements import UNMET
 from appliance.workflows.plan import Label, Plan, Prompt, with_time_limit
@@ -46,7 +46,7 @@ class Step(Model):
 
     @property
     def key(self) -> str:
-        """How long to wait, how often to try and what to call it do not change what is asked."""
+        """Return the step's key in the journal. The timeout, retries and label are no part of it."""
         asked = self.model_dump(exclude={"label", "timeout", "retries"})
         return sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
@@ -91,23 +91,23 @@ class Children:
         self._mailboxes = parts.mailboxes
         self._volumes = parts.volumes
         self._skills = parts.skills
-        self._places = asyncio.Semaphore(plan.limits.concurrency)
+        self._slots = asyncio.Semaphore(plan.limits.concurrency)
         self._calls = 0
         self._draining = False
-        self._sound_schemas: set[str] = set()
+        self._valid_schemas: set[str] = set()
 
     async def drain(self) -> None:
-        """Wait for those that are at work, and let no more begin."""
+        """Wait for the running children, and let no more begin."""
         self._draining = True
         for _ in range(self._plan.limits.concurrency):
-            await self._places.acquire()
+            await self._slots.acquire()
 
     async def call(self, call: Call) -> Row:
-        """Returns the journal's entry, with its result."""
+        """Return the journal's entry, with its result."""
         self._count()
         if entry := self._entry(call.key):
             return entry
-        async with self._places:
+        async with self._slots:
             if not self._draining:
                 await self._answer(call)
         return self._entry(call.key) or await asyncio.Future[Row]()  # if it is draining, the script gets no further
@@ -118,7 +118,7 @@ class Children:
             raise Fatal("CALL_LIMIT", f"the workflow called for more than {self._plan.limits.calls} agents")
 
     def _entry(self, key: str) -> Row | None:
-        """A result that has been purged is a miss."""
+        """Return the journal's entry for a key, or None if there is none or its result was purged."""
         row = self._ledger.row('SELECT id, "commit", tokens FROM journal WHERE run = ? AND key = ?', self._plan.id, key)
         result = self._agents.results.read(row["id"], "result") if row else None
         return row | {"result": json.loads(result)} if row and result else None
@@ -127,41 +127,42 @@ class Children:
         await self._check(call)
         tokens = 0
         for left in range(call.retries, -1, -1):
-            seat = await self._seat(call)
+            spec = await self._child_spec(call)
             try:
-                answer = await self._converse(seat, call)
+                answer = await self._converse(spec, call)
             except Blocked as blocked:
                 if blocked.cause == "budget":
                     raise Fatal("TOKEN_BUDGET", str(blocked)) from None
                 raise
-            tokens += calls.spent(self._ledger, seat.principal).tokens
+            tokens += calls.spent(self._ledger, spec.principal).tokens
             if answer.failure and left:
-                await self._end(seat, answer.failure)
+                await self._end(spec, answer.failure)
                 self._count()
                 continue
             entry = JournalWritten(
                 id=new_id("entry", 12),
                 key=call.key,
-                child=seat.principal,
+                child=spec.principal,
                 ok=not answer.failure,
                 commit=answer.commit or call.base,
                 tokens=tokens,
             )
-            result = self._agents.results.blobs(seat.run, "result", json.dumps(answer.value).encode())
-            return await self._end(seat, answer.failure, Fact(entry, "appliance", seat.run, result))
+            result = self._agents.results.blobs(spec.run, "result", json.dumps(answer.value).encode())
+            await self._end(spec, answer.failure, Fact(entry, "appliance", spec.run, result))
+            return
 
     async def _check(self, call: Call) -> None:
-        """What is wrong with the call itself is found before any model is paid for it."""
+        """Check the call's skill and schema before any model is paid for it."""
         skills = self._skills
         if call.skill:
             await skills.inject(skills.select(self._setup.mode), f"/skill:{call.skill}", strict=True)
-        if call.shape is not None and (text := json.dumps(call.shape)) not in self._sound_schemas:
+        if call.shape is not None and (text := json.dumps(call.shape)) not in self._valid_schemas:
             if problem := (await schemas.check(call.shape, None)).problem:
                 raise Fatal("INVALID_SCHEMA", problem)
-            self._sound_schemas.add(text)
+            self._valid_schemas.add(text)
 
-    async def _seat(self, call: Call) -> Seat:
-        """A new child, unless one was cut short at this very call."""
+    async def _child_spec(self, call: Call) -> AgentSpec:
+        """Start a new child, or resume the one that was cut short at this call."""
         run = self._plan.id
         unfinished = self._ledger.row(UNFINISHED, run, call.key)
         if unfinished and self._volumes.exists(volume_of(unfinished["principal"])):
@@ -178,13 +179,13 @@ class Children:
             "policy": with_time_limit(self._setup.policy, call.timeout),
         }
         environment = call.environment.model_dump() if call.environment else {}
-        return Seat(started.id, self._setup.model_copy(update=changes), call.base, environment, rooms.CHILDREN)
+        return AgentSpec(started.id, self._setup.model_copy(update=changes), call.base, environment, rooms.CHILDREN)
 
-    async def _converse(self, seat: Seat, call: Call) -> Answer:
+    async def _converse(self, spec: AgentSpec, call: Call) -> Answer:
         while True:
-            reply = await self._agents.reply(seat)
+            reply = await self._agents.reply(spec)
             if call.environment and reply.detail.startswith(UNMET):
-                await self._end(seat, reply.detail)
+                await self._end(spec, reply.detail)
                 raise Fatal("ENVIRONMENT_MISMATCH", reply.detail)
             if reply.outcome != "completed" or not (reply.answer or call.shape is not None):
                 return Answer(failure=reply.detail or "it gave no answer")
@@ -194,13 +195,13 @@ class Children:
             if not verdict.problem:
                 return Answer(verdict.value, commit=reply.commit)
             if verdict.schema_is_wrong or reply.turns > REPAIRS:
-                await self._end(seat, verdict.problem)
+                await self._end(spec, verdict.problem)
                 code = "INVALID_SCHEMA" if verdict.schema_is_wrong else "SCHEMA_NONCOMPLIANCE"
-                raise Fatal(code, f"the answer of {seat.principal} cannot be used: {verdict.problem}")
-            repair = Mail(seat.principal, "repair", prompts.repair(verdict.problem, call.shape))
-            await self._mailboxes.post([repair], "appliance", seat.run)
+                raise Fatal(code, f"the answer of {spec.principal} cannot be used: {verdict.problem}")
+            repair = Mail(spec.principal, "repair", prompts.repair(verdict.problem, call.shape))
+            await self._mailboxes.post([repair], "appliance", spec.run)
 
-    async def _end(self, seat: Seat, failure: str | None, *along_with: Fact) -> None:
-        ended = ChildEnded(id=seat.principal, state="failed" if failure else "completed", detail=failure or "")
-        await self._ledger.append(Fact(ended, "appliance", seat.run), *along_with)
-        await self._volumes.remove(volume_of(seat.principal))
+    async def _end(self, spec: AgentSpec, failure: str | None, *along_with: Fact) -> None:
+        ended = ChildEnded(id=spec.principal, state="failed" if failure else "completed", detail=failure or "")
+        await self._ledger.append(Fact(ended, "appliance", spec.run), *along_with)
+        await self._volumes.remove(volume_of(spec.principal))

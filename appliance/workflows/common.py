@@ -22,7 +22,7 @@ from appliance.workflows.plan import Setup, choose_harness
 from appliance.workflows.reports import Draft, Outcome
 from appliance.workflows.requests import AgentOptions, SetupChanges
 
-RAISING = "Give that file with --policy, now or when you resume."
+BUDGET_ADVICE = "Give that file with --policy, now or when you resume."
 
 
 class PatchDriver(Driver):
@@ -71,8 +71,8 @@ class PatchDriver(Driver):
         self._models.check(harness, model, options, policy)
         folder = self._home.folder_of(self.kind, name)
         try:
-            take_in = History(folder / "git").seed_from
-            seed, remarks = await workers.run(take_in, self._home, asked.repo, asked.commit, limits=workers.BULK)
+            seed_from = History(folder / "git").seed_from
+            seed, remarks = await workers.run(seed_from, self._home, asked.repo, asked.commit, limits=workers.BULK)
             for remark in remarks:
                 say(remark)
             setup = Setup(mode=asked.mode, harness=harness, model=model, options=options, policy=policy, seed=seed)
@@ -80,7 +80,7 @@ class PatchDriver(Driver):
         except BaseException:
             await scratch.remove(folder)
             raise
-        show_budget(self._controls, policy, RAISING, say)
+        show_budget(self._controls, policy, BUDGET_ADVICE, say)
         return setup
 
     async def _changed_setup(self, name: str, asked: SetupChanges, say: Say) -> Setup:
@@ -88,7 +88,7 @@ class PatchDriver(Driver):
         policy = await self._controls.requested(asked.policy) if asked.policy else setup.policy
         model = self._models.choose(setup.harness, asked.model or setup.model, policy, say)
         self._models.check(setup.harness, model, setup.options, policy)
-        show_budget(self._controls, policy, RAISING, say)
+        show_budget(self._controls, policy, BUDGET_ADVICE, say)
         return setup.model_copy(update={"policy": policy, "model": model})
 
     async def _outcome(self, work: Work) -> Outcome:

@@ -27,7 +27,7 @@ class AskEnded(Ended):
 
 
 class AgentReplied(Event):
-    """Its blob is the `answer`."""
+    """An agent finished a turn. The event's blob is the `answer`."""
 
     TYPE = "agent.replied"
     TEXTS = ("detail",)
@@ -56,7 +56,7 @@ class WorkflowPausing(Event):
 
 
 class WorkflowEnded(Ended):
-    """Its blobs are the `result`, and what the script printed."""
+    """A workflow ended. The event's blobs are the `result`, and what the script printed."""
 
     TYPE = "workflow.ended"
     commit: str | None
@@ -103,7 +103,7 @@ class ChildEnded(Event):
 
 
 class JournalWritten(Event):
-    """Its blob is the `result` that the script is given."""
+    """A call of `agent` finished. The event's blob is the `result` that the script is given."""
 
     TYPE = "journal.written"
     id: str

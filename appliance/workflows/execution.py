@@ -76,7 +76,7 @@ class Execution:
         self._ending: Ending | None = None
 
     async def run(self) -> Ending | None:
-        """None if it was interrupted, and should be gone through again."""
+        """Run the script and return how it ended, or None if it was interrupted and should run again."""
         output = Capture()
         try:
             async with self._agents.unpacked(self._plan.id, self._plan.setup.seed) as source:
@@ -90,7 +90,8 @@ class Execution:
         return replace(self._ending, blobs=await self._ledger.keep_all({**self._ending.blobs, **logs}))
 
     async def _job(self, source: Path) -> Job:
-        plan, policy = self._plan, self._plan.budgeted.policy
+        plan = self._plan
+        policy = self._plan.budgeted.policy
         given = {"seed": plan.setup.seed, "tokens": policy.run_budget.tokens}
         given |= plan.model_dump(include={"id", "script", "name", "args", "tiers"})
         command = Command(
@@ -116,7 +117,7 @@ class Execution:
         return {
             "POST /coral/begin": self._route(Beginning, self._begin),
             "POST /coral/agent": self._route(Call, self._agent),
-            "POST /coral/checkpoint": self._route(questions.Question, self._checkpoint),
+            "POST /coral/checkpoint": self._route(questions.Question, self._question),
             "POST /coral/merge": self._route(Merge, self._merge),
             "POST /coral/log": self._route(Note, self._log),
             "POST /coral/saved": self._route(Saved, self._saved),
@@ -129,7 +130,8 @@ class Execution:
             key = asked.key if isinstance(asked, Step) else None
             if key in self._open or self._ending:
                 raise BadInput("this step is being taken already, or the workflow has ended")
-            self._open |= {key} if key else set()
+            if key:
+                self._open.add(key)
             try:
                 return web.json_response(await answer(caller, asked))
             except Fatal as fatal:
@@ -167,7 +169,7 @@ class Execution:
         self._commits.add(entry["commit"])
         return entry
 
-    async def _checkpoint(self, caller: Caller, question: questions.Question) -> dict[str, Any]:
+    async def _question(self, caller: Caller, question: questions.Question) -> dict[str, Any]:
         return await questions.ask(caller.ledger, self._plan, question)
 
     async def _merge(self, caller: Caller, asked: Merge) -> str:

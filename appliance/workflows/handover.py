@@ -17,7 +17,7 @@ from appliance.skills.store import Skills
 from appliance.workflows.history import History
 
 MAX_HANDOVERS = 4
-"""A turn needs two. Each takes room on the host."""
+"""The most uploads in a turn, which needs two. Each takes room on the host."""
 MAX_CHECKING_SECONDS = 30
 
 
@@ -36,7 +36,7 @@ class Problem(BaseModel):
 
 
 class Handover:
-    """One turn's. Nothing that it takes counts until the end of the turn is recorded."""
+    """The routes of one turn. Nothing that they receive counts until the end of the turn is recorded."""
 
     def __init__(self, skills: Skills, history: History, base: str, selection: Selection) -> None:
         self._skills = skills

@@ -19,7 +19,7 @@ AUTHOR = pygit2.Signature("Workflow", "workflow@appliance.invalid", 946684800, 0
 
 
 def read_repository(home: Home, path: Path | None, commit: str | None, say: Callable[[str], None]) -> seed.Seed:
-    """A repository gives one commit, so that nothing untracked reaches an agent. A plain folder gives its files."""
+    """Read a seed: one commit of a repository, so that no agent gets untracked files, or a plain folder."""
     if path is None:
         return seed.Seed()
     root = sources.outside(home, path)
@@ -27,7 +27,8 @@ def read_repository(home: Home, path: Path | None, commit: str | None, say: Call
     if top == root or (commit and not top):
         return repositories.read(home, root, commit or "HEAD")
     if top:
-        whole, prefix = repositories.read(home, top, commit or "HEAD"), f"{root.relative_to(top)}/"
+        whole = repositories.read(home, top, commit or "HEAD")
+        prefix = f"{root.relative_to(top)}/"
         below = {name.removeprefix(prefix): entry for name, entry in whole.files.items() if name.startswith(prefix)}
         if below or commit:
             say(f"{root} is part of {top}; to apply its patch there, give `git apply` --directory={prefix}")
@@ -46,7 +47,7 @@ class History(Store):
         return cls(folder)
 
     def seed_from(self, home: Home, path: Path | None, commit: str | None) -> tuple[Commit, list[str]]:
-        """The seed's commit, and what to tell the user about it."""
+        """Return the seed's commit, and what to tell the user about it."""
         remarks: list[str] = []
         found = read_repository(home, path, commit, remarks.append)
         if found.left_out:
@@ -55,7 +56,7 @@ class History(Store):
         return self.seed(found.files.values()), remarks
 
     def summary(self, before: str, after: str) -> tuple[list[str], bytes | None]:
-        """The changed paths, and the patch unless it is too large for JSON or is not UTF-8."""
+        """Return the changed paths, and the patch unless it is too large for JSON or is not UTF-8."""
         paths = [path.encode(errors="replace").decode() for path in self.changed(before, after)]
         patch = bytearray()
         for part in self.whole_patch(before, after):
@@ -69,7 +70,7 @@ class History(Store):
         return paths, bytes(patch)
 
     def merge(self, base: str, tips: Sequence[str]) -> Commit:
-        """The same commit whenever it is asked for. Raises: Failure, if two of them change the same lines."""
+        """Merge `tips`, always into the same commit. Raises: Failure, if two of them change the same lines."""
         repository = self._open()
         merged = ancestor = repository[base].peel(pygit2.Tree).id
         for tip in tips:

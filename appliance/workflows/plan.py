@@ -16,14 +16,17 @@ from appliance.skills.selection import Mode
 from appliance.turns.harnesses import ADAPTERS, canonical
 from appliance.turns.harnesses.adapter import Options
 
-MAX_PROMPT, MAX_SCRIPT, MAX_CALLS, MAX_CONCURRENCY = 1 << 20, 256 << 10, 1000, 16
+MAX_PROMPT = 1 << 20
+MAX_SCRIPT = 256 << 10
+MAX_CALLS = 1000
+MAX_CONCURRENCY = 16
 Prompt = Annotated[str, Field(min_length=1, max_length=MAX_PROMPT)]
 Script = Annotated[str, Field(min_length=1, max_length=MAX_SCRIPT)]
 Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 
 
 class Setup(Model):
-    """What every agent of it works with."""
+    """The settings that every agent of an ask or a workflow shares."""
 
     mode: Mode
     harness: str
@@ -47,7 +50,7 @@ class Limits(Model):
 
 
 class Plan(Model):
-    """A workflow's."""
+    """What is fixed when a workflow starts or resumes."""
 
     id: str
     name: str
@@ -61,7 +64,7 @@ class Plan(Model):
 
     @property
     def budgeted(self) -> Setup:
-        """The token limit is the policy's budget for the run, so the gateway holds it."""
+        """Return the setup with the token limit as the policy's run budget, so that the gateway enforces it."""
         policy = self.setup.policy
         caps = [cap for cap in (self.limits.tokens, policy.run_budget.tokens) if cap is not None]
         budget = policy.run_budget.model_copy(update={"tokens": min(caps, default=None)})
@@ -71,7 +74,10 @@ class Plan(Model):
 def choose_harness(
     named: str | None, model: str | None, options: Options, apis: Collection[str], has_model: Callable[[str], bool]
 ) -> str:
-    """`apis` are those of the providers that there are. `has_model` says whether a harness may call any model."""
+    """Return the harness to use.
+
+    `apis` are those of the providers that there are. `has_model` says whether a harness may call any model.
+    """
     if named:
         harness = canonical(named)
     elif options.command:

@@ -14,7 +14,8 @@ from typing import Any
 from appliance import workers
 
 FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
-OPENING, INSIDE = re.compile(r"[\[{]"), re.compile(r'[\[\]{}]|"(?:[^"\\]|\\.)*+"?')
+OPENING = re.compile(r"[\[{]")
+INSIDE = re.compile(r'[\[\]{}]|"(?:[^"\\]|\\.)*+"?')
 
 
 @dataclass(frozen=True)
@@ -25,27 +26,35 @@ class Verdict:
 
 
 def _bracketed(text: str) -> Iterator[str]:
-    """Each outermost pair of brackets, so that a piece of a broken or unfinished value is never offered."""
-    depth = start = position = 0
+    """Yield each outermost pair of brackets, so that a piece of a broken or unfinished value is never offered."""
+    depth = 0
+    start = 0
+    position = 0
     while found := (INSIDE if depth else OPENING).search(text, position):
-        start, position = start if depth else found.start(), found.end()
-        depth += (found[0] in "[{") - (found[0] in "]}")
+        if not depth:
+            start = found.start()
+        position = found.end()
+        if found[0] in "[{":
+            depth += 1
+        elif found[0] in "]}":
+            depth -= 1
         if not depth:
             yield text[start:position]
 
 
 def candidates(answer: str) -> list[Any]:
-    """The whole answer as JSON; or else the fenced blocks that are; or else the objects and arrays in it."""
+    """Return the whole answer as JSON; or else the fenced blocks that are; or else the objects and arrays in it."""
     values: list[Any] = []
     for texts in ([answer], FENCED.findall(answer), _bracketed(answer)):
-        for text in () if values else texts:
-            with suppress(ValueError):
-                values.append(json.loads(text))
+        if not values:
+            for text in texts:
+                with suppress(ValueError):
+                    values.append(json.loads(text))
     return values
 
 
 def judge(schema: Any, answer: str | None) -> Verdict:
-    """With no answer, only the schema is checked."""
+    """Check an answer against a schema. With no answer, check only the schema."""
     from jsonschema import SchemaError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable

@@ -85,7 +85,7 @@ class Workflows(PatchDriver):
         return WorkflowEnded(id=name, state=ending.state, code=ending.code, detail=ending.detail, commit=ending.commit)
 
     async def pause(self, work: Work, actor: str) -> None:
-        """End it once the children that are at work have finished."""
+        """End the workflow once its running children have finished."""
         if execution := self._executions.get(work.id):
             waits = [
                 asyncio.create_task(each) for each in (execution.children.drain(), self._work.until_ended(work.id))
@@ -101,7 +101,10 @@ class Workflows(PatchDriver):
         await self._work.stop(work.id, actor, Ending("paused"))
 
     async def send(self, work: Work, text: str, agent: str | None, actor: str) -> list[str]:
-        """A child answers it in another turn, and that answer is the one that the script gets."""
+        """Send a message to the running children.
+
+        A child answers it in another turn, and that answer is the one that the script gets.
+        """
         working = [name.partition("/")[2] for name in self._working_children(work)]
         if not working:
             raise Failure(f"no child of {work.id} is at work; `appliance workflow answer` answers a checkpoint")

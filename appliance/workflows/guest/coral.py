@@ -14,7 +14,8 @@ from appliance.skills.guest import bundle
 from appliance.turns.coral_cli import door, turn, worktree
 from appliance.workflows.guest import requirements
 
-SKILLS, DRAFTS = "/skills", "/drafts"
+SKILLS = "/skills"
+DRAFTS = "/drafts"
 
 
 class RequestTurn(turn.Turn):
@@ -23,7 +24,7 @@ class RequestTurn(turn.Turn):
         worktree.ensure(self.plan["base"], self.plan["agent"])
         if request["environment"] and (unmet := requirements.problem(**request["environment"])):
             give_up(unmet)
-        offer(request["listed"], self.skills_folder)
+        link_skills(request["listed"], self.skills_folder)
 
     def hand_over(self) -> None:
         try:
@@ -40,20 +41,23 @@ def give_up(reason: str) -> NoReturn:
     sys.exit(f"coral: {reason}")
 
 
-def offer(names: list[str], folder: str) -> None:
-    """Links, so that what the harness loads is the read-only original."""
+def link_skills(names: list[str], folder: str) -> None:
+    """Link skills into the harness's folder, so that it loads the read-only originals."""
     os.makedirs(folder, exist_ok=True)
     for entry in list(os.scandir(folder)):
         if entry.is_symlink():
             os.unlink(entry)
         elif entry.name in names:
-            (shutil.rmtree if entry.is_dir() else os.unlink)(entry.path)
+            if entry.is_dir():
+                shutil.rmtree(entry.path)
+            else:
+                os.unlink(entry.path)
     for name in names:
         os.symlink(f"{SKILLS}/{name}", f"{folder}/{name}")
 
 
 def send_changes(base: str) -> None:
-    """One commit on `base` of all that is in the worktree. The agent's own index and branch stay as they are."""
+    """Send one commit on `base` of all that is in the worktree. The agent's own index and branch stay as they are."""
     os.environ["GIT_INDEX_FILE"] = f"{worktree.ROOT}/.git/coral-index"
     for leftover in ("", ".lock"):
         with suppress(FileNotFoundError):

@@ -23,7 +23,7 @@ def _text(value: Any) -> str:
 
 
 def _call(function: Function, *offered: Any, **optional: Any) -> Any:
-    """With as many of `offered` as it needs, and with those of `optional` that it has a default for."""
+    """Call `function` with as many of `offered` as it needs, and with those of `optional` that it has a default for."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # a built-in
@@ -35,18 +35,19 @@ def _call(function: Function, *offered: Any, **optional: Any) -> Any:
     return function(*offered[:needed], **named)
 
 
-def _opinion(label: str, prompt: str, **properties: Any) -> Callable[[], Any]:
-    """Whoever judges works in a worktree of their own, and so changes nothing."""
+def _review_step(label: str, prompt: str, **properties: Any) -> Callable[[], Any]:
+    """Return a step whose agent works in a worktree of its own, and so changes nothing."""
     return partial(agent, prompt, label=label, schema=_shape(**properties), isolation="worktree")
 
 
 def pipeline(items: Iterable[Any], *stages: Function) -> list[Any]:
-    """Each item goes through the stages at its own pace. One that a stage turns into None goes no further."""
+    """Pass each item through the stages at its own pace. One that a stage turns into None goes no further."""
 
     def advance(index: int, item: Any) -> Any:
         value = item
         for stage in stages:
-            if (value := _call(stage, value, item, index)) is None:
+            value = _call(stage, value, item, index)
+            if value is None:
                 break
         return value
 
@@ -54,10 +55,13 @@ def pipeline(items: Iterable[Any], *stages: Function) -> list[Any]:
 
 
 def verify(item: Any, *, reviewers: int = 2, threshold: float = 0.5, lens: str | list[str] = "") -> dict[str, Any]:
-    """A reviewer who fails counts against it, and it never passes with nobody in favour."""
+    """Have reviewers try to refute `item`.
+
+    One who fails counts against it, and it never passes with nobody in favour.
+    """
     lenses = [lens] if isinstance(lens, str) else list(lens) or [""]
     votes = parallel(
-        _opinion(
+        _review_step(
             f"verify {number + 1}",
             f"Try to refute the following. Say that it holds only if you checked it and could not. "
             f"{lenses[number % len(lenses)]}\n\n{_text(item)}",
@@ -71,10 +75,11 @@ def verify(item: Any, *, reviewers: int = 2, threshold: float = 0.5, lens: str |
 
 
 def judge_panel(candidates: Iterable[Any], *, judges: int = 3, rubric: str = "its quality") -> dict[str, Any] | None:
-    """The candidate with the best mean score, the earliest among equals. None if none was scored."""
-    entries, score = list(candidates), {"type": "number", "minimum": 0, "maximum": 10}
+    """Return the candidate with the best mean score, the earliest among equals. None if none was scored."""
+    entries = list(candidates)
+    score = {"type": "number", "minimum": 0, "maximum": 10}
     marks = parallel(
-        _opinion(
+        _review_step(
             f"judge {index + 1}.{judge + 1}",
             f"Score this from 0 to 10 on {rubric}.\n\n{_text(entry)}",
             score=score,
@@ -94,14 +99,16 @@ def judge_panel(candidates: Iterable[Any], *, judges: int = 3, rubric: str = "it
 def completeness_check(task: Any, results: Any) -> dict[str, Any]:
     question = "Do these results cover the whole task? List what is missing."
     prompt = f"{question}\n\nTask:\n{_text(task)}\n\nResults:\n{_text(results)}"
-    found = _opinion("completeness", prompt, complete={"type": "boolean"}, missing={"type": "array", "items": TEXT})()
+    found = _review_step(
+        "completeness", prompt, complete={"type": "boolean"}, missing={"type": "array", "items": TEXT}
+    )()
     return found or {"complete": False, "missing": [], "errors": ["the check gave no answer"]}
 
 
 def loop_until_dry(
     round: Function, *, key: Callable[[Any], Hashable] = _text, consecutive_empty: int = 2, max_rounds: int = 50
 ) -> list[Any]:
-    """Calls `round(number, found)` until it stops finding anything new."""
+    """Call `round(number, found)` until it stops finding anything new."""
     found: dict[Hashable, Any] = {}
     empty = 0
     for number in range(max_rounds):
@@ -117,17 +124,19 @@ def loop_until_dry(
 def retry(
     function: Function, *, attempts: int = 3, until: Callable[[Any], Any] = lambda value: value is not None
 ) -> Any:
-    """The first value that satisfies `until`, or else the last."""
+    """Return the first value that satisfies `until`, or else the last."""
     value = None
     for attempt in range(attempts):
-        if until(value := _call(function, attempt)):
+        value = _call(function, attempt)
+        if until(value):
             break
     return value
 
 
 def gate(function: Function, validator: Function, *, attempts: int = 3) -> dict[str, Any]:
-    """`function(feedback, attempt)` until `validator(value)` gives True or `{"ok": True}`. Text is feedback."""
-    value = feedback = None
+    """Call `function(feedback, attempt)` until `validator(value)` gives True or `{"ok": True}`. Text is feedback."""
+    value = None
+    feedback = None
     for attempt in range(attempts):
         value = _call(function, feedback, attempt, feedback=feedback)
         verdict = None if value is None else validator(value)
@@ -138,7 +147,7 @@ def gate(function: Function, validator: Function, *, attempts: int = 3) -> dict[
 
 
 def recover_missing(jobs: Iterable[Any], worker: Function, *, max_rounds: int = 50) -> dict[str, Any]:
-    """Runs `worker(job, round)` again for only those that gave None, until two rounds bring nothing."""
+    """Run `worker(job, round)` again for only those that gave None, until two rounds bring nothing."""
     every = list(jobs)
     results: list[Any] = [None] * len(every)
     idle = 0

@@ -1,4 +1,4 @@
-"""Keeps the clock and chance out of a script, which must take the same path when it resumes.
+"""Keeps the clock and randomness out of a script, which must take the same path when it resumes.
 
 This catches mistakes, and is no barrier. A script that gets round it only misses its own journal.
 """
@@ -44,7 +44,8 @@ def _import(name: str, *arguments: Any, **options: Any) -> ModuleType:
     module = builtins.__import__(name, *arguments, **options)
     if name not in REPLACED:
         return module
-    vars(copy := ModuleType(name)).update({**vars(module), **REPLACED[name]})
+    copy = ModuleType(name)
+    vars(copy).update({**vars(module), **REPLACED[name]})
     return copy
 
 

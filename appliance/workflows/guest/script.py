@@ -24,13 +24,13 @@ HELPERS = {
 
 
 def load(source: str, name: str) -> tuple[Any, dict[str, Any]]:
-    """Its code, and its `meta`."""
+    """Compile a script, and return its code and its `meta`."""
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     try:
         tree = ast.parse(source, name)
         code = compile(tree, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
-        hint = "; set `result` instead" * ("'return' outside" in str(error))
+        hint = "; set `result` instead" if "'return' outside" in str(error) else ""
         place = f"{name}:{getattr(error, 'lineno', None) or 1}"
         raise WorkflowError(f"{place}: {getattr(error, 'msg', error)}{hint}", "INVALID_SCRIPT") from None
     for node in tree.body:
@@ -55,23 +55,25 @@ def execute(code: Any, args: Any) -> Any:
 
 
 def workflow(name_or_script: str, args: Any = None) -> Any:
-    """The result of a saved workflow, or of the text of one. It shares this one's files, journal and limits."""
+    """Return the result of a saved workflow, or of the text of one. It shares this one's files, journal and limits."""
     outer = steps.current()
     if outer.nested:
         raise WorkflowError("workflows nest one level deep")
     is_name = name_or_script.replace("-", "_").isidentifier()
     source = steps.request("saved", name=name_or_script) if is_name else name_or_script
     code, meta = load(source, f"{name_or_script}.py" if is_name else "nested.py")
-    steps.follow(inner := replace(outer, meta=meta, nested=True))
+    inner = replace(outer, meta=meta, nested=True)
+    steps.follow(inner)
     try:
         return execute(code, args)
     finally:
-        outer.after, outer.commit = inner.after, inner.commit
+        outer.after = inner.after
+        outer.commit = inner.commit
         steps.follow(outer)
 
 
 def explain(error: BaseException) -> dict[str, str]:
-    """With only the script's own lines in the traceback."""
+    """Return the error's code and detail, with only the script's own lines in the traceback."""
     code = error.code if isinstance(error, WorkflowError) else "SCRIPT_ERROR"
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith("/")]
     what = str(error) if isinstance(error, WorkflowError) else f"{type(error).__name__}: {error}"
@@ -83,7 +85,8 @@ def main() -> None:
     with open("/input/workflow.json") as file:
         given = json.load(file)
     steps.budget.total = given["tokens"]
-    steps.follow(trunk := Branch(given["id"], given["seed"], given["tiers"]))
+    trunk = Branch(given["id"], given["seed"], given["tiers"])
+    steps.follow(trunk)
     try:
         code, trunk.meta = load(given["script"], f"{given['name']}.py")
         steps.request("begin", "INVALID_SCRIPT", name=trunk.meta.get("name"))

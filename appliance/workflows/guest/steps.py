@@ -59,7 +59,10 @@ def request(route: str, on_refusal: str = "SCRIPT_ERROR", /, **content: Any) -> 
 
 
 class Budget:
-    """It counts replayed calls as they come, so a loop on `remaining()` takes the same path when it resumes."""
+    """The tokens that a script has spent.
+
+    Replayed calls count as they come, so a loop on `remaining()` takes the same path when it resumes.
+    """
 
     def __init__(self) -> None:
         self.total: int | None = None
@@ -87,14 +90,16 @@ def log(*words: object) -> None:
 
 def phase(title: str, budget: int | None = None) -> None:
     branch = current()
-    branch.phase, branch.phase_budget = title, math.inf if budget is None else budget
+    branch.phase = title
+    branch.phase_budget = math.inf if budget is None else budget
     request("log", text=title, is_phase=True)
 
 
 def _model(branch: Branch, phase: str | None, tier: str | None) -> str | None:
     if tier not in (None, *TIERS):
         raise WorkflowError(f"a tier is one of {', '.join(TIERS)}, not {tier!r}")
-    tiers, phases = {**branch.meta.get("tiers", {}), **branch.tiers}, branch.meta.get("phases", ())
+    tiers = {**branch.meta.get("tiers", {}), **branch.tiers}
+    phases = branch.meta.get("phases", ())
     of_phase = next((each.get("model") for each in phases if isinstance(each, dict) and each["title"] == phase), None)
     model: str | None = tiers.get(tier) or of_phase or branch.meta.get("model") or tiers.get("medium")
     return model
@@ -115,21 +120,25 @@ def agent(
     skill: str | None = None,
     environment: dict[str, str] | None = None,
 ) -> Any:
-    """A fresh agent's answer: text, or a value that fits `schema`. None if it failed or timed out."""
-    branch, kinds = current(), current().meta.get("agent_types", {})
-    phase, kind = phase or branch.phase, kinds.get(agent_type, {})
+    """Return a fresh agent's answer: text, or a value that fits `schema`. None if it failed or timed out."""
+    branch = current()
+    kinds = current().meta.get("agent_types", {})
+    phase = phase or branch.phase
+    kind = kinds.get(agent_type, {})
     if agent_type and agent_type not in kinds:
         raise WorkflowError(f"meta['agent_types'] has no {agent_type!r}")
     if isolation not in (None, "worktree"):
         raise WorkflowError(f"isolation is 'worktree' or None, not {isolation!r}")
     if phase == branch.phase and budget.spent(phase) >= branch.phase_budget:
         raise WorkflowError(f"the phase {phase!r} has spent its {branch.phase_budget} tokens", "PHASE_BUDGET")
+    if label is not None:
+        label = " ".join(str(label).split())[:200] or None
     entry = request(
         "agent",
         after=branch.after,
         base=branch.commit,
         prompt=f"{kind['prompt']}\n\n{prompt}" if "prompt" in kind else prompt,
-        label=" ".join(str(label).split())[:200] or None if label is not None else None,
+        label=label,
         phase=phase,
         model=model or kind.get("model") or _model(branch, phase, tier),
         skill=skill,
@@ -138,7 +147,9 @@ def agent(
         timeout=timeout,
         retries=int(timeout is not None) if retries is None else retries,
     )
-    branch.after, branch.commit = entry["id"], branch.commit if isolation else entry["commit"]
+    branch.after = entry["id"]
+    if not isolation:
+        branch.commit = entry["commit"]
     budget.spend(phase, entry["tokens"])
     return entry["result"]
 
@@ -151,7 +162,7 @@ def checkpoint(
     default: bool | str | None = None,
     timeout: float | None = None,
 ) -> Any:
-    """The operator's answer. If none comes, the workflow is aborted: `default` is only a suggestion."""
+    """Return the operator's answer. If none comes, the workflow is aborted: `default` is only a suggestion."""
     branch = current()
     asked = {"prompt": prompt, "kind": kind, "choices": list(choices), "default": default, "timeout": timeout}
     entry = request("checkpoint", after=branch.after, **asked)
@@ -164,8 +175,12 @@ def _link(*parts: object) -> str:
 
 
 def parallel(functions: Iterable[Callable[[], Any]]) -> list[Any]:
-    """Their results, in order. Their agents start from the same files, and what they change is merged."""
-    work, trunk = list(functions), current()
+    """Run functions at once, and return their results in order.
+
+    Their agents start from the same files, and what they change is merged.
+    """
+    work = list(functions)
+    trunk = current()
     if not all(map(callable, work)):
         raise WorkflowError("parallel takes functions, such as `lambda: agent(...)`, and not their results")
     branches = [replace(trunk, after=_link(trunk.after, number)) for number in range(len(work))]
@@ -173,7 +188,7 @@ def parallel(functions: Iterable[Callable[[], Any]]) -> list[Any]:
     errors: dict[int, BaseException] = {}
     numbers = iter(range(len(work)))
 
-    def take_up() -> None:
+    def run_branches() -> None:
         for number in numbers:
             if errors:
                 return
@@ -183,17 +198,17 @@ def parallel(functions: Iterable[Callable[[], Any]]) -> list[Any]:
             except BaseException as error:
                 errors[number] = error
 
-    def help_out() -> None:
+    def run_in_thread() -> None:
         try:
-            take_up()
+            run_branches()
         finally:
             _spare_threads.release()
 
     helpers: list[threading.Thread] = []
     while len(helpers) < len(work) - 1 and _spare_threads.acquire(blocking=False):
-        helpers.append(threading.Thread(target=help_out, daemon=True))
+        helpers.append(threading.Thread(target=run_in_thread, daemon=True))
         helpers[-1].start()
-    take_up()
+    run_branches()
     for helper in helpers:
         helper.join()
     follow(trunk)
