@@ -15,9 +15,10 @@ from typing import IO
 from appliance.errors import BadInput, Failure
 from sandbox.disks import DiskError, Mounts
 
-MAX_DEPTH, MAX_PATH_BYTES = 100, 2048
+MAX_DEPTH = 100
+MAX_PATH_BYTES = 2048
 MAX_HOLE_BYTES = 1 << 30
-"""In all sparse files together. Holes cost a sandbox nothing, and a backup as much as data."""
+"""The most bytes of holes in all sparse files together. Holes cost a sandbox nothing, and a backup as much as data."""
 CHANGED_MEANWHILE = (errno.ENOENT, errno.ELOOP, errno.ENOTDIR, errno.EINVAL, errno.ENXIO)
 EMPTY_BLOCK = bytes(4096)
 READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
@@ -27,7 +28,7 @@ Pause = Callable[[str], AbstractContextManager[object]]
 
 
 class _Padded:
-    """A file that shrinks while it is read still fills the size in its header."""
+    """A reader that pads with zeros, so that a file which shrinks still fills the size in its tar header."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -38,19 +39,21 @@ class _Padded:
 
 class Packer:
     def __init__(self, tar: tarfile.TarFile, may_be_link: Callable[[str], bool]) -> None:
-        self._tar, self._may_be_link, self._holes = tar, may_be_link, 0
+        self._tar = tar
+        self._may_be_link = may_be_link
+        self._holes = 0
         self._linked: dict[tuple[int, int, int], str] = {}
         self.left_out: list[str] = []
 
     def add(self, path: Path, name: str, wanted: Callable[[str], bool] = bool) -> None:
-        """A folder of ours, which may be a link to another disk, with the `wanted` among its entries."""
+        """Add a folder of ours, which may be a link to another disk, with the `wanted` among its entries."""
         if path.exists():
             self._write(name, path.stat(), tarfile.DIRTYPE)
             for entry in filter(wanted, sorted(os.listdir(path))):
                 self._add(None, str(path / entry), f"{name}/{entry}")
 
     def add_volumes(self, root: Path, name: str, wanted: Callable[[str], bool], paused: Pause) -> None:
-        """As plain files, also those that are on a disk of their own."""
+        """Add the volumes as plain files, including those that are on a disk of their own."""
         if not root.exists():
             return
         self._write(name, root.stat(), tarfile.DIRTYPE)
@@ -71,19 +74,22 @@ class Packer:
 
     def _add(self, parent: int | None, entry: str, name: str) -> None:
         if name.count("/") > MAX_DEPTH or len(os.fsencode(name)) > MAX_PATH_BYTES:
-            return self.left_out.append(f"{name[:200]}: its path is too long")
+            self.left_out.append(f"{name[:200]}: its path is too long")
+            return
         try:
             found = os.stat(entry, dir_fd=parent, follow_symlinks=False)
             if stat.S_ISLNK(found.st_mode):
                 if not self._may_be_link(name):
-                    return self.left_out.append(f"{name}: it is a link")
-                return self._write(name, found, tarfile.SYMTYPE, link=os.readlink(entry, dir_fd=parent))
+                    self.left_out.append(f"{name}: it is a link")
+                    return
+                self._write(name, found, tarfile.SYMTYPE, link=os.readlink(entry, dir_fd=parent))
+                return
             if not stat.S_ISDIR(found.st_mode) and not stat.S_ISREG(found.st_mode):
-                return None
+                return
             descriptor = os.open(entry, READ, dir_fd=parent)
         except OSError as error:
             if error.errno in CHANGED_MEANWHILE:
-                return None
+                return
             raise
         try:
             self._add_opened(descriptor, name)
@@ -103,7 +109,8 @@ class Packer:
         elif stat.S_ISREG(found.st_mode):
             holes = found.st_size - _data_bytes(descriptor) if found.st_size > 512 * found.st_blocks else 0
             if self._holes + holes > MAX_HOLE_BYTES:
-                return self.left_out.append(f"{name}: it is a large sparse file")
+                self.left_out.append(f"{name}: it is a large sparse file")
+                return
             self._holes += holes
             self._write(name, found, tarfile.REGTYPE, content=_Padded(descriptor))
             if found.st_nlink > 1:
@@ -113,20 +120,24 @@ class Packer:
         self, name: str, found: os.stat_result, kind: bytes, link: str = "", content: _Padded | None = None
     ) -> None:
         member = tarfile.TarInfo(name)
-        member.type, member.linkname, member.size = kind, link, found.st_size if content else 0
-        member.mode, member.uid, member.gid = _kept_mode(found.st_mode, kind), found.st_uid, found.st_gid
+        member.type = kind
+        member.linkname = link
+        member.size = found.st_size if content else 0
+        member.mode = _kept_mode(found.st_mode, kind)
+        member.uid = found.st_uid
+        member.gid = found.st_gid
         member.mtime = int(found.st_mtime)
         self._tar.addfile(member, content)
         self._tar.members.clear()  # type: ignore[attr-defined]
 
 
 def _kept_mode(mode: int, kind: bytes) -> int:
-    """No file keeps a set-id bit. A folder's set-group-id and sticky bits give nobody any rights."""
+    """Return the mode without a file's set-id bits. A folder's set-group-id and sticky bits are harmless."""
     return mode & (0o3777 if kind == tarfile.DIRTYPE else 0o777)
 
 
 def _copy_with_holes(source: IO[bytes], target: IO[bytes]) -> None:
-    """Blocks of zeros are not written, so a volume takes no more of its limit than it did."""
+    """Copy a file without writing its blocks of zeros, so that a volume takes no more of its limit than it did."""
     while chunk := source.read(1 << 20):
         step = len(EMPTY_BLOCK) if EMPTY_BLOCK in chunk else len(chunk)
         for start in range(0, len(chunk), step):
@@ -138,8 +149,12 @@ def _copy_with_holes(source: IO[bytes], target: IO[bytes]) -> None:
 
 
 def _data_bytes(descriptor: int) -> int:
-    """A file system that compresses also uses few blocks, but reports no holes."""
-    total = end = 0
+    """Count the bytes that are not in holes.
+
+    A file system that compresses also uses few blocks, but reports no holes.
+    """
+    total = 0
+    end = 0
     try:
         while True:
             start = os.lseek(descriptor, end, os.SEEK_DATA)
@@ -151,7 +166,7 @@ def _data_bytes(descriptor: int) -> int:
 
 
 def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """In memory that does not grow."""
+    """Yield an archive's members, in constant memory."""
     while member := tar.next():
         yield member
         tar.members.clear()  # type: ignore[attr-defined]
@@ -163,7 +178,7 @@ def unpack(
     root: Path,
     keeps_owner: Callable[[tarfile.TarInfo], bool],
 ) -> None:
-    """`root` is empty, and closed to other users. Raises: BadInput, OSError."""
+    """Extract members into `root`, which is empty and closed to other users. Raises: BadInput, OSError."""
 
     def inside(name: str) -> Path:
         if name.startswith("/") or ".." in PurePosixPath(name).parts or "\0" in name:

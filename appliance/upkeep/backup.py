@@ -27,7 +27,7 @@ from sandbox import disks
 
 NAMED_BY_EVENTS = (*kinds.folders(), "skills")
 PARTS = ("volumes", "providers", "keys", *NAMED_BY_EVENTS, "ledger")
-"""In the order that they move into a restored home, which is not one until it has its ledger."""
+"""The folders of a home, in the order that a restore moves them in. The ledger, which makes it a home, is last."""
 HARMLESS = ("lost+found", "supervisor.lock", "supervisor.log")
 DAMAGE = (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error, FileExistsError, ValueError, OverflowError)
 
@@ -59,7 +59,8 @@ def take(home: Home, target: Path, *, keys: bool, volumes: bool, paused: archive
     if not target.parent.is_dir() or target.resolve().is_relative_to(home.root):
         raise BadInput(f"{target.parent} must be an existing folder outside the home")
     with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as folder:
-        (draft := Path(folder, "draft")).touch(0o600)
+        draft = Path(folder, "draft")
+        draft.touch(0o600)
         with gzip.open(draft, "wb", compresslevel=1) as file, tarfile.open(fileobj=file, mode="w|") as tar:
             packer = archive.Packer(tar, _may_be_link)
             if volumes:
@@ -96,7 +97,7 @@ def _copy_ledger(home: Home, folder: Path) -> int:
 
 
 def restore(source: Path, home: Home, actor: str, trusted_key: str | None) -> Restored:
-    """The home gets nothing unless the whole backup is sound."""
+    """Make a new home from a backup. The home gets nothing unless the whole backup is valid."""
     if home.root.exists() and (present := sorted(set(os.listdir(home.root)) - set(HARMLESS))):
         raise BadInput(f"{home.root} holds {present[0]}; restore into a new home, named in APPLIANCE_HOME")
     home.create()
@@ -111,12 +112,14 @@ def restore(source: Path, home: Home, actor: str, trusted_key: str | None) -> Re
                 raise BadInput("it has no ledger")
         except (*DAMAGE, BadInput) as error:
             raise BadInput(f"{source} is not a whole backup: {error}") from None
-        with closing((stored := Reader.snapshot(draft.ledger)).database):
+        stored = Reader.snapshot(draft.ledger)
+        with closing(stored.database):
             if not (report := verify_home(stored, trusted_key)).ok:
                 raise Failure(f"the ledger in {source} does not verify: {report.problem}")
             old_key = stored.public_key()
         with closing(Ledger(draft.ledger, draft.keys, restorer=actor)) as ledger:
-            origin, key = ledger.checkpoint().partition("\n")[0], ledger.public_key()
+            origin = ledger.checkpoint().partition("\n")[0]
+            key = ledger.public_key()
         os.sync()
         for name in PARTS:
             if (draft.root / name).exists():
@@ -126,12 +129,12 @@ def restore(source: Path, home: Home, actor: str, trusted_key: str | None) -> Re
 
 
 def _may_be_link(name: str) -> bool:
-    """Only within what a sandbox mounts, where the host never follows one."""
+    """Return whether a path is within what a sandbox mounts, where the host never follows a link."""
     return name.startswith("volumes/") and len(PurePosixPath(name).parts) > 3
 
 
 def _is_disk(name: str) -> bool:
-    """The kernel would mount it, and must never be given a file system that someone else wrote."""
+    """Return whether a path is a volume's disk image. The kernel must never mount one that someone else wrote."""
     parts = PurePosixPath(name).parts
     return parts[0] == "volumes" and parts[2:] == (disks.IMAGE,)
 
@@ -141,7 +144,7 @@ def _is_in_volume(member: tarfile.TarInfo) -> bool:
 
 
 def _admitted(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Without root, a volume cannot be given its owner."""
+    """Yield the members to restore. Volumes are skipped without root, since they cannot be given their owners."""
     for member in archive.members(tar):
         part = member.name.partition("/")[0]
         if part not in PARTS or (member.issym() and not _may_be_link(member.name)) or _is_disk(member.name):

@@ -18,11 +18,11 @@ from appliance.work.driver import Garbage
 from appliance.work.events import GarbageCollected
 from sandbox import packing
 
-DOOMED = ".collected-"
+TRASH_PREFIX = ".collected-"
 
 
 def _entries(folder: Path) -> Iterator[tuple[Path, float]]:
-    """Each with the time of its last change."""
+    """Yield each entry of a folder, with the time of its last change."""
     for path in sorted(folder.glob("*")):
         with suppress(FileNotFoundError):
             yield path, path.lstat().st_mtime
@@ -41,7 +41,10 @@ class Collector:
         self._one_at_a_time = asyncio.Lock()
 
     async def collect(self, age: int, actor: str, *, dry_run: bool, is_busy: Callable[[], bool]) -> list[Garbage]:
-        """`is_busy` says whether a job is under way, which may be about to use an environment."""
+        """Remove and return the garbage.
+
+        `is_busy` says whether a job is under way, which may be about to use an environment.
+        """
         async with self._one_at_a_time:
             retention.check_no_hold(self._ledger, "collected")
             before = time.time() - age
@@ -56,18 +59,18 @@ class Collector:
     ) -> list[Garbage]:
         volumes = self._storage
         if not dry_run:
-            await volumes.put_away([path for path, _ in self._volumes(before, is_busy())])
+            await volumes.unmount_unused([path for path, _ in self._volumes(before, is_busy())])
         found = {
             path: why for path, why in self._volumes(before, is_busy()) if dry_run or not volumes.is_busy(path)
-        } | dict(self._strays(before))
+        } | dict(self._unreferenced(before))
         garbage = [Garbage(str(path.relative_to(self._home.root)), why) for path, why in found.items()]
         if dry_run or not found:
             return await self._measure(garbage, list(found))
         # With no wait since they were found, so that nothing can have resumed in them.
         recorded = self._ledger.append(Fact(GarbageCollected(paths=[each.path for each in garbage]), actor))
-        doomed = [path.rename(path.with_name(new_id(DOOMED[:-1]))) for path in found]
-        await self._measure(garbage, doomed)
-        for path in doomed:
+        trashed = [path.rename(path.with_name(new_id(TRASH_PREFIX[:-1]))) for path in found]
+        await self._measure(garbage, trashed)
+        for path in trashed:
             if (done := await self._run("rm", "-rf", "--one-file-system", path)).returncode:
                 raise Failure(f"{path} could not be removed: {done.stderr[-300:].decode(errors='replace')}")
         await recorded
@@ -77,7 +80,8 @@ class Collector:
         return {scope.partition("/")[0] for scope in self._controls.halts}
 
     def _volumes(self, before: float, is_busy: bool) -> Iterator[tuple[Path, str]]:
-        ledger, cutoff = self._ledger, timestamp(datetime.fromtimestamp(before, UTC))
+        ledger = self._ledger
+        cutoff = timestamp(datetime.fromtimestamp(before, UTC))
         ended: dict[str, str | None] = {}
         for each in self._work.listing():
             ended |= self._work.drivers[each.kind].volumes_ended(each)
@@ -89,9 +93,9 @@ class Collector:
             work = next((name for name in (words[0], ".".join(words[:2])) if name in ended), None)
             if path.name.startswith((packing.DRAFT, packing.RETIRED)):  # `Volumes` removes these when it is safe
                 continue
-            if path.name.startswith(DOOMED) or (path.name.startswith(".") and made < self._started):
+            if path.name.startswith(TRASH_PREFIX) or (path.name.startswith(".") and made < self._started):
                 yield path, "left by a crash"
-            elif halted & {EVERYTHING, words[0]}:  # it is evidence
+            elif halted & {EVERYTHING, words[0]}:  # halted work's volumes are kept as evidence
                 continue
             elif work and (when := ended[work]) and when < cutoff:
                 yield path, f"its work ended on {when[:10]}"
@@ -100,14 +104,15 @@ class Collector:
             elif path.name.startswith("environment-") and path.name not in built and made < self._started:
                 yield path, "left by a crash"
 
-    def _strays(self, before: float) -> Iterator[tuple[Path, str]]:
-        """Files are written before their event, so those of this supervisor's time may yet get one."""
-        home, ledger = self._home, self._ledger
+    def _unreferenced(self, before: float) -> Iterator[tuple[Path, str]]:
+        """Yield folders that no event names. One made since this supervisor started may yet get its event."""
+        home = self._home
+        ledger = self._ledger
         for folder in (*home.work_folders(), home.skills):
             for path, made in _entries(folder):
                 is_skill = folder == home.skills and not path.name.startswith(".")
                 is_named = is_skill or ledger.value("SELECT 1 FROM events WHERE run = ? LIMIT 1", path.name)
-                if path.name.startswith(DOOMED) or (not is_named and made < min(before, self._started)):
+                if path.name.startswith(TRASH_PREFIX) or (not is_named and made < min(before, self._started)):
                     yield path, "no event names it"
 
     async def _measure(self, garbage: list[Garbage], paths: Sequence[Path]) -> list[Garbage]:
@@ -117,5 +122,8 @@ class Collector:
         return garbage
 
     async def _run(self, *argv: str | Path) -> subprocess.CompletedProcess[bytes]:
-        """These programs follow no link and survive any depth. Without root they need the engine's user namespace."""
+        """Run `du` or `rm`, which follow no link and survive any depth.
+
+        Without root they need the engine's user namespace.
+        """
         return await asyncio.to_thread(subprocess.run, [*self._enter, *argv], capture_output=True)

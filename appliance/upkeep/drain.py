@@ -1,4 +1,4 @@
-"""Lets work in hand finish before a stop."""
+"""Lets work in progress finish before a stop."""
 
 import asyncio
 from contextlib import suppress
@@ -10,7 +10,7 @@ QUIET_SECONDS = 2
 
 
 async def drain(launcher: Launcher, ledger: Ledger, seconds: float) -> None:
-    """Begin no turn, and wait while turns and gradings get anywhere. What is left resumes at the next start."""
+    """Begin no turn, and wait while turns and gradings make progress. What is left resumes at the next start."""
     launcher.draining = True
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

@@ -18,7 +18,7 @@ class Lag:
 
     @property
     def worst(self) -> float:
-        """In the last minute, so that a stall between two scrapes is still seen."""
+        """Return the longest delay in the last minute, so that a stall between two scrapes is still seen."""
         return max((late for _, late in self._recent), default=0.0)
 
     async def measure(self) -> None:

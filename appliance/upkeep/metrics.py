@@ -18,7 +18,7 @@ from appliance.ledger.reader import Reader
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 Series = dict[tuple[str, ...], float]
 Family = tuple[str, tuple[str, ...], Series]
-"""What it means, its labels, and a value for each set of them."""
+"""A metric's description, its labels, and a value for each set of them."""
 
 
 def _field(name: str) -> str:
@@ -60,10 +60,11 @@ COUNTERS = {
 
 
 class Counters:
-    """Since the supervisor started."""
+    """The counters' totals since the supervisor started."""
 
     def __init__(self, folder: Path, position: int) -> None:
-        self._folder, self._position = folder, position
+        self._folder = folder
+        self._position = position
         self._totals: dict[str, Series] = {name: {} for name in COUNTERS}
         self._counting = asyncio.Lock()
 

@@ -21,7 +21,8 @@ from appliance.upkeep.settings import settings_of
 from sandbox.engines import HostEngine
 from sandbox.errors import SandboxError
 
-WATCH_SECONDS, PROBE_SECONDS = 1, 15
+WATCH_SECONDS = 1
+PROBE_SECONDS = 15
 STUCK_SECONDS = 600
 LOGGED = ("supervisor", "key", "policy", "provider", "halt", "hold", "backup", "garbage", "work", *kinds.by_name())
 MILESTONES = f"""SELECT seq, type, CAST(line AS TEXT) ->> 'actor' AS actor, subject AS id FROM events
@@ -59,11 +60,15 @@ class Monitor:
         self._port_problem: str | None = None
 
     def health(self) -> Health:
-        ledger, publisher, settings = self._ledger, self._publisher, settings_of(self._controls)
+        ledger = self._ledger
+        publisher = self._publisher
+        settings = settings_of(self._controls)
         lost = ledger.write_error and f"some events could not be written ({ledger.write_error}); then restart"
         published = f"{publisher.size} events at {publisher.time}" if settings.checkpoints_to else "not set up"
-        why_soft = self._volumes.why_soft
-        limits = f"limits are only measured, because {why_soft}" if why_soft else "limits are hard"
+        why_limits_are_soft = self._volumes.why_limits_are_soft
+        limits = (
+            f"limits are only measured, because {why_limits_are_soft}" if why_limits_are_soft else "limits are hard"
+        )
         restarts = self._tasks.restarts.total()
         found = {
             "ledger": (lost, f"{ledger.committed} events"),
@@ -81,7 +86,7 @@ class Monitor:
         return Health(ok=all(check.ok for check in checks), checks=checks)
 
     def _check_queue(self) -> tuple[str | None, str]:
-        """Waiting one's turn is no fault. Waiting long for work that may never end needs the operator."""
+        """Return a problem, if any, and a detail. Only a long wait for work that may never end is a problem."""
         waiting = self._launcher.queue.waiting()
         if not waiting:
             return None, "nothing is waiting"
@@ -91,7 +96,8 @@ class Monitor:
         return detail if stuck else None, detail
 
     async def metrics(self) -> bytes:
-        launcher, ledger = self._launcher, self._ledger
+        launcher = self._launcher
+        ledger = self._ledger
         longest_wait = max((each.seconds for each in launcher.queue.waiting()), default=0)
         gauges: dict[str, tuple[str, float]] = {
             "launches_queued": ("Launches waiting for memory.", len(launcher.queue)),
@@ -154,10 +160,11 @@ class Monitor:
                 self._engine_problem = str(error)
 
     async def _serve(self) -> None:
-        """On whatever port the host policy names at the time."""
+        """Serve metrics on whatever port the host policy names at the time."""
         controls = self._controls
         while True:
-            port, self._port_problem = settings_of(controls).metrics_port, None
+            port = settings_of(controls).metrics_port
+            self._port_problem = None
             async with AsyncExitStack() as stack:
                 try:
                     if port:
@@ -181,7 +188,7 @@ class Monitor:
             yield
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
-        """Any local account may ask, so a failing check is named without its detail."""
+        """Answer /metrics and /health. Any local account may ask, so a failing check is named without its detail."""
         if request.method == "GET" and request.path == "/metrics":
             return web.Response(body=await self.metrics(), headers={"content-type": metrics.CONTENT_TYPE})
         if request.method == "GET" and request.path == "/health":

@@ -22,14 +22,18 @@ log = logging.getLogger(__name__)
 
 
 def append_to(path: str, note: str) -> None:
-    """Only to a file of this log's checkpoints. Its folder is not made: that would hide a share that is not mounted."""
+    """Append a checkpoint, only to a file of this log's checkpoints.
+
+    Its folder is not made: that would hide a share that is not mounted.
+    """
     origin = note.partition("\n")[0]
     descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
     with open(descriptor, "r+b", buffering=0) as file:
         found = os.fstat(descriptor)
         if not stat.S_ISREG(found.st_mode) or os.pread(descriptor, len(origin), 0) not in (b"", origin.encode()):
             raise Failure(f"it holds something other than checkpoints of {origin}; name a new file")
-        if file.write(content := note.encode()) != len(content):
+        content = note.encode()
+        if file.write(content) != len(content):
             with suppress(OSError):
                 file.truncate(found.st_size)
             raise Failure("its disk is full")
@@ -38,12 +42,15 @@ def append_to(path: str, note: str) -> None:
 
 class Publisher:
     def __init__(self, ledger: Ledger, controls: Controls, network: Network) -> None:
-        self._ledger, self._controls, self._network = ledger, controls, network
+        self._ledger = ledger
+        self._controls = controls
+        self._network = network
         self._thread = ThreadPoolExecutor(1, "publish")  # a share that hangs must not use up the common ones
         self._sent: tuple[str, str] | None = None
         self.problem: str | None = None
-        self.size, self.time = 0, ""
-        """Of the last one that arrived."""
+        self.size = 0
+        self.time = ""
+        """When the last checkpoint was published."""
 
     async def work(self) -> None:
         while True:
@@ -55,12 +62,19 @@ class Publisher:
                     await asyncio.wait_for(self._controls.changed(), pause)
 
     async def publish(self) -> None:
-        place, note, problem = settings_of(self._controls).checkpoints_to, self._ledger.checkpoint(), None
+        place = settings_of(self._controls).checkpoints_to
+        note = self._ledger.checkpoint()
+        problem = None
         if place and (place, note) != self._sent:
             try:
                 async with asyncio.timeout(SEND_SECONDS):
-                    await (self._append if place.startswith("/") else self._post)(place, note)
-                self._sent, self.size, self.time = (place, note), int(note.split("\n")[1]), timestamp()
+                    if place.startswith("/"):
+                        await self._append(place, note)
+                    else:
+                        await self._post(place, note)
+                self._sent = (place, note)
+                self.size = int(note.split("\n")[1])
+                self.time = timestamp()
             except (Failure, OSError, ValueError, aiohttp.ClientError) as error:
                 why = f"no answer in {SEND_SECONDS} s" if isinstance(error, TimeoutError) else error
                 problem = f"cannot publish to {place}: {why}"
@@ -72,7 +86,8 @@ class Publisher:
         await asyncio.get_running_loop().run_in_executor(self._thread, append_to, place, note)
 
     async def _post(self, place: str, note: str) -> None:
-        url, headers = URL(place), {"content-type": "text/plain; charset=utf-8"}
+        url = URL(place)
+        headers = {"content-type": "text/plain; charset=utf-8"}
         proxy = self._network.proxy_for(url.host or "")
         tls = self._network.tls if url.scheme == "https" else True
         async with (

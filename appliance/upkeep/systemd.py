@@ -10,7 +10,8 @@ from pathlib import Path
 from appliance.errors import BadInput
 from appliance.home import SYSTEM_SOCKET
 
-UNIT, HOME = "appliance.service", "/var/lib/appliance"
+UNIT = "appliance.service"
+HOME = "/var/lib/appliance"
 TEMPLATE = """\
 # Written by `appliance service install`. Keep changes of your own in `systemctl edit appliance`.
 [Unit]
@@ -85,7 +86,7 @@ def unit(python: str, home: Path, options: Sequence[str]) -> str:
 
 
 def exposed(*places: Path) -> Path | None:
-    """The first of these, or of the folders above them, that an account other than root could replace."""
+    """Return the first of these, or of the folders above them, that an account other than root could replace."""
     for path in (each for place in places for each in (place, *place.parents)):
         found = path.stat()
         if found.st_uid or (found.st_mode & stat.S_IWOTH and not found.st_mode & stat.S_ISVTX):
