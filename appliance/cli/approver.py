@@ -24,7 +24,7 @@ TESTS = ("id", "result", "runs", "score", "tokens", "usd", "detail")
 
 @dataclass(frozen=True)
 class Key:
-    """One with a passphrase, or a `.pub` whose other half is in ssh-agent, is used through ssh-keygen."""
+    """An approver's SSH key. ssh-keygen does the signing if it has a passphrase or is in ssh-agent."""
 
     path: Path
     _private: Ed25519PrivateKey | None
@@ -42,7 +42,8 @@ class Key:
         if not path.is_file():
             raise BadInput(f"there is no key {path}")
         with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            if isinstance(private := formats.load_ssh_private_key(path.read_bytes(), None), Ed25519PrivateKey):
+            private = formats.load_ssh_private_key(path.read_bytes(), None)
+            if isinstance(private, Ed25519PrivateKey):
                 return cls(path, private)
         return cls(path, None)
 
@@ -91,8 +92,9 @@ def present(review: dict[str, Any], *, diffs: bool = True) -> None:
             output.say("\n".join(("", title, *lines)))
     output.say()
     show_tests(review["tests"])
-    for name, patch in review["diffs"].items() if diffs else ():
-        output.block(name, patch or "(the same files)")
+    if diffs:
+        for name, patch in review["diffs"].items():
+            output.block(name, patch or "(the same files)")
     if diffs and review["diffs"]:
         count = sum(each["wider"] for each in review["changes"])
         output.say(f"\nListed above these diffs as wider access or weaker tests: {count}")

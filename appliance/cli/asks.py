@@ -67,7 +67,8 @@ def ask(
     as_json: Json = False,
 ) -> None:
     """Give one request to one sandboxed agent. Get its answer, and a patch of what it changed."""
-    prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if prompt == "-" else prompt
+    if prompt == "-":
+        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
     body = agent_options(
         repo,
         policy,
@@ -85,12 +86,13 @@ def ask(
         raise BadInput(f"--{min(fixed)} is fixed when an ask starts, so it cannot go with --resume")
     if not resume and "prompt" not in body:
         raise BadInput("give a prompt")
-    check_waits(patch_file, detach)
+    check_patch_option(patch_file, detach)
     client = Client()
     started = client.resume("asks", resume, body) if resume else client.job("POST", "asks", body=body)
     if detach:
-        return output.report(as_json, started, started["id"])
-    verbs.attend(client, ASK, started["id"], started.get("after", 0), narrate)
+        output.report(as_json, started, started["id"])
+        return
+    verbs.follow_until_end(client, ASK, started["id"], started.get("after", 0), print_progress)
     _give_answer(started["id"], patch_file, as_json)
 
 
@@ -100,12 +102,12 @@ def _give_answer(name: str, patch_file: Path | None, as_json: bool) -> None:
     conclude(found, "asks", patch_file, quiet=as_json)
 
 
-def check_waits(patch_file: Path | None, detach: bool) -> None:
+def check_patch_option(patch_file: Path | None, detach: bool) -> None:
     if patch_file and (detach or not patch_file.parent.is_dir()):
         raise BadInput("--patch cannot go with --detach" if detach else f"there is no folder {patch_file.parent}")
 
 
-def narrate(event: Event) -> None:
+def print_progress(event: Event) -> None:
     if event["type"].endswith((".denied", ".refused")):
         output.note(f"refused: {output.cell(event['data'].get('reason'), 300)}")
     elif event["type"] == "sandbox.queued":
@@ -113,26 +115,32 @@ def narrate(event: Event) -> None:
 
 
 def conclude(found: dict[str, Any], kind: str, patch_file: Path | None, *, quiet: bool) -> None:
-    """What to do next goes to stderr, so that stdout is the answer alone."""
-    name, count, group = found["id"], len(found["changed"]), "asks" if kind == "asks" else "workflow"
+    """Write the patch, print next steps to stderr, and raise unless the work completed."""
+    name = found["id"]
+    count = len(found["changed"])
+    group = "asks" if kind == "asks" else "workflow"
     if patch_file:
         with closing(Client().open("GET", kind, name, "patch")) as response:
             patch_file.write_bytes(response.read())
     notes = [f"{each['id']} is {each['state']}: `appliance skills review {each['id']}`" for each in found["drafts"]]
     if count:
-        notes.append(f"It changed {count} file{'s' * (count > 1)}: {patch_file or f'`appliance {group} patch {name}`'}")
+        files = "files" if count > 1 else "file"
+        where = patch_file or f"`appliance {group} patch {name}`"
+        notes.append(f"It changed {count} {files}: {where}")
     if kind == "asks":
         notes.append(f"To go on: `appliance ask --resume {name} PROMPT`")
-    for note in () if quiet else notes:
-        output.note(note)
+    if not quiet:
+        for note in notes:
+            output.note(note)
     if found["state"] != "completed":
         reason = ": ".join(filter(None, (found.get("code"), found["detail"])))
         failure = BadInput if found.get("code") == "INVALID_SCRIPT" else Failure
-        raise failure(f"{name} {'was ' * (found['state'] != 'failed')}{found['state']}" + f": {reason}" * bool(reason))
+        message = f"{name} failed" if found["state"] == "failed" else f"{name} was {found['state']}"
+        raise failure(f"{message}: {reason}" if reason else message)
 
 
 def print_patch(kind: str, name: str, child: int | None = None) -> None:
-    """A file or pipe gets the bytes. A terminal gets text."""
+    """Print the patch: as raw bytes to a file or pipe, and escaped to a terminal."""
     with closing(Client().open("GET", kind, name, "patch", child=child)) as response:
         for line in response:
             sys.stdout.buffer.write(
@@ -149,7 +157,8 @@ def show(name: Id, as_json: Json = False) -> None:
     """Describe an ask, with its last answer."""
     found = verbs.describe(ASK, name)
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     shown = ("id", "mode", "harness", "state", "detail", "tokens", "draft", "prompt", "answer")
     output.fields(
         {key: found[key] for key in shown} | {"state": output.state(found), "changed": "\n".join(found["changed"])}
@@ -164,10 +173,11 @@ def patch(name: Id) -> None:
 
 def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None:
     """Wait for an ask's answer. Ctrl-C leaves it running."""
-    check_waits(patch_file, detach=False)
+    check_patch_option(patch_file, detach=False)
     found = Client().ask("GET", "asks", name)
-    for event in () if found["ended"] else verbs.events(Client(), ASK, found["id"], found["planned"]):
-        narrate(event)
+    if not found["ended"]:
+        for event in verbs.events(Client(), ASK, found["id"], found["planned"]):
+            print_progress(event)
     _give_answer(found["id"], patch_file, as_json)
 
 

@@ -38,7 +38,7 @@ CALL_COLUMNS = (
 )
 
 
-def _moment(text: str | None) -> str | None:
+def _parse_time(text: str | None) -> str | None:
     if text is None:
         return None
     from appliance.ledger.writer import timestamp
@@ -56,7 +56,7 @@ def _moment(text: str | None) -> str | None:
 def _filters(run: str | None, since: str | None, until: str | None, **others: str | None) -> dict[str, Any]:
     if run:
         lazy.ledger().work(run)
-    return {"run": run, "since": _moment(since), "until": _moment(until), **others}
+    return {"run": run, "since": _parse_time(since), "until": _parse_time(until), **others}
 
 
 def events(
@@ -70,14 +70,14 @@ def events(
     if run:
         ledger.work(run)
     if as_json and not follow:
-        return output.emit_each(line.decode() for line in ledger.lines(run=run, kind=kind))
+        output.emit_each(line.decode() for line in ledger.lines(run=run, kind=kind))
+        return
     found: Iterable[dict[str, Any]] = ledger.events(run=run, kind=kind)
     if follow:
         del ledger  # an open snapshot would keep the write-ahead log growing
         found = Client().lines("GET", "events", run=run, type=kind, follow=True)
     for event in found:
         output.report(as_json, event, output.event_line(event))
-    return None
 
 
 def calls(
@@ -115,13 +115,17 @@ def calls(
 
 
 def _call_row(call: dict[str, Any]) -> dict[str, Any]:
-    repeats = f"{call['count']} times: " * (call["count"] > 1)
-    note = repeats + call["reason"] if call["verdict"] == "denied" else "estimated" * call["estimated"]
+    if call["verdict"] != "denied":
+        note = "estimated" if call["estimated"] else ""
+    elif call["count"] > 1:
+        note = f"{call['count']} times: {call['reason']}"
+    else:
+        note = call["reason"]
     return {**call, **call["usage"], "time": call["time"][:19], "note": note}
 
 
 def _followed(filters: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each call once it has ended."""
+    """Yield each call once it has ended."""
     for event in Client().lines("GET", "events", run=filters["run"], type="call.[de]*", follow=True):
         yield from list(lazy.ledger().calls(call=event["data"]["id"], **filters))
 
@@ -144,9 +148,10 @@ def usage(
 
     groups = groups_in(by)
     totals = lazy.ledger().usage(groups, **_filters(run, since, until, agent=agent, turn=turn, model=model))
-    output.emit(totals) if as_json else output.table(
-        totals, (*groups, "calls", "denied", *USAGE, "usd", "estimated", "unpriced"), "No calls."
-    )
+    if as_json:
+        output.emit(totals)
+    else:
+        output.table(totals, (*groups, "calls", "denied", *USAGE, "usd", "estimated", "unpriced"), "No calls.")
 
 
 def checkpoint(as_json: Json = False) -> None:
@@ -204,12 +209,12 @@ def verify(
             report = verify_export(Path(copy), *kept)
     else:
         report = verify_home(lazy.ledger(), *kept)
-    verdict = (
-        f"Verified: {report.events} events and {report.blobs} blobs of {report.origin}."
-        + f" Approved Revisions: {report.revisions}." * bool(report.revisions)
-        if report.ok
-        else f"FAILED: {report.problem}."
-    )
+    if report.ok:
+        verdict = f"Verified: {report.events} events and {report.blobs} blobs of {report.origin}."
+        if report.revisions:
+            verdict += f" Approved Revisions: {report.revisions}."
+    else:
+        verdict = f"FAILED: {report.problem}."
     output.report(as_json, vars(report), "\n".join([verdict, *(f"Note: {warning}." for warning in report.warnings)]))
     raise typer.Exit(not report.ok)
 

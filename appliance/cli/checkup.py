@@ -19,14 +19,14 @@ from sandbox import sockets
 
 @contextmanager
 def _supervisor(home: Home, engine: str) -> Iterator[Client]:
-    """The running one, or else one of our own: starting the real one would resume its runs."""
+    """Yield a client of the running supervisor, or of a temporary one: starting the real one would resume its runs."""
     if sockets.answers(home.socket):
         yield Client(home)
         return
     with tempfile.TemporaryDirectory(prefix="appliance-doctor-") as folder:
         own = Home(Path(folder))
         output.note("No supervisor is running, so a temporary one is used. It knows nothing of your host policy.")
-        start_detached(own, ["--engine", engine], mortal=True)
+        start_detached(own, ["--engine", engine], ends_with_parent=True)
         try:
             yield Client(own)
         finally:
@@ -63,7 +63,7 @@ def run(policy: dict[str, str | None], engine: str, as_json: bool) -> bool:
     return is_ok
 
 
-def _as_check(need: prerequisites.Need) -> dict[str, Any]:
+def _as_check(need: prerequisites.Prerequisite) -> dict[str, Any]:
     check = {"promise": "host", "check": need.claim, "passed": need.is_met, "problem": None, "remedy": None}
     return check if need.is_met else check | {"problem": "this host does not meet that", "remedy": need.remedy}
 

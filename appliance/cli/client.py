@@ -69,7 +69,7 @@ class Client:
         return answer
 
     def lines(self, method: str, *path: str, **options: Any) -> Iterator[dict[str, Any]]:
-        """These streams are left by their reader, so one that ends has been cut off."""
+        """Yield each line of an endless JSON stream. Raises: NotRunning, if the stream ends."""
         with closing(self.open(method, *path, **options)) as response:
             yield from (json.loads(line) for line in response if line.endswith(b"\n"))
         raise NotRunning("the supervisor has stopped. Work that had not ended resumes when it starts again")

@@ -23,7 +23,7 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], typer.Argument(m
 
 
 def begin() -> list[str]:
-    """Returns the words on the line, after one that names no command, so that every command is on offer."""
+    """Return the words on the line, after one that names no command, so that every command is on offer."""
     typer.main.get_install_completion_arguments()  # this also tells typer of the shells
     return ["", *(os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()]
 

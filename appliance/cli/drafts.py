@@ -24,7 +24,10 @@ def drafts(as_json: Json = False) -> None:
     """List drafts."""
     found = Client().ask("GET", "skills", "drafts")
     rows = (each | {"skills": _names(each), "time": each["time"][:19]} for each in found)
-    output.emit(found) if as_json else output.table(rows, ("id", "state", "author", "time", "skills"), "No drafts yet.")
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, ("id", "state", "author", "time", "skills"), "No drafts yet.")
 
 
 def _describe(draft: dict[str, Any]) -> None:
@@ -40,7 +43,8 @@ def review(name: Draft, as_json: Json = False) -> None:
     """Show a draft: its checks, their output, and all that it would change."""
     found = Client().ask("GET", "skills", "drafts", name)
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     _describe(found)
     for title, text in (*found["logs"].items(), ("changes", found["diff"])):
         if text:
@@ -52,7 +56,10 @@ def review(name: Draft, as_json: Json = False) -> None:
 def check(name: Draft, policy: PolicyName = None, as_json: Json = False) -> None:
     """Run a draft's checks again, each in a sandbox."""
     found = Client().job("POST", "skills", "drafts", name, "check", body=policy_choice(policy))
-    output.emit(found) if as_json else _describe(found)
+    if as_json:
+        output.emit(found)
+    else:
+        _describe(found)
     raise typer.Exit(found["state"] != "ready")
 
 

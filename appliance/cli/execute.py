@@ -39,7 +39,8 @@ def exec_(
         elif kind == "sandbox":
             threading.Thread(target=send_stdin, args=(content,), daemon=True).start()
         else:
-            stream, data = getattr(sys, kind), b64decode(content)
+            stream = getattr(sys, kind)
+            data = b64decode(content)
             # A file or pipe gets the bytes. A terminal gets text.
             stream.buffer.write(
                 output.safe(decoders[kind].decode(data).replace("\r\n", "\n")).encode() if stream.isatty() else data

@@ -17,7 +17,7 @@ FOLDERS = {
     "pi": (".pi/agent/skills", ".pi/skills"),
     "opencode": (".config/opencode/skills", ".opencode/skills"),
 }
-"""Below an account's home, and below a project."""
+"""Each harness's skills folder: below an account's home, and below a project."""
 RECORD = ".appliance-exported.json"
 
 
@@ -31,7 +31,7 @@ def folder_for(target: str, project: Path | None) -> Path:
 
 
 def write(skills: Iterable[dict[str, Any]], folder: Path, *, overwrite: bool) -> list[str]:
-    """A folder is replaced unasked only while it is as the last export left it."""
+    """Write the skills and return their names. A folder that changed since the last export needs `overwrite`."""
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / RECORD
     try:
@@ -39,7 +39,8 @@ def write(skills: Iterable[dict[str, Any]], folder: Path, *, overwrite: bool) ->
     except (ValueError, TypeError):
         raise BadInput(f"{record} is damaged; remove it") from None
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
-        staged, digests = Path(scratch), {}
+        staged = Path(scratch)
+        digests = {}
         for skill in skills:
             for path, mode, content in skill["files"]:
                 trees.write(staged / skill["name"] / path, b64decode(content), executable=bool(mode & 0o100))

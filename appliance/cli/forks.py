@@ -37,7 +37,7 @@ def _chosen(client: Client, swarm: str, fork: str | None) -> str:
     return found[0]
 
 
-def standing(result: dict[str, Any], review: dict[str, Any]) -> str:
+def approval_status(result: dict[str, Any], review: dict[str, Any]) -> str:
     if result["revision"]:
         return f"{result['revision']} is active."
     return f"It has {len(result['signed'])} of {result['needed']} signatures. Approvers sign with: {review['command']}"
@@ -99,7 +99,10 @@ def test(
 
     client = Client()
     results = client.job("POST", "swarms", swarm, "forks", _chosen(client, swarm, fork), "tests", only=only)
-    output.emit(results) if as_json else approver.show_tests(results)
+    if as_json:
+        output.emit(results)
+    else:
+        approver.show_tests(results)
     raise typer.Exit(0 if all(each["passed"] for each in results) else 1)
 
 
@@ -131,7 +134,7 @@ def approve(
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise Failure("nothing was signed; answer y, or give --yes")
     result = approver.sign(client, swarm, review, own)
-    output.report(as_json, result, standing(result, review))
+    output.report(as_json, result, approval_status(result, review))
 
 
 def deny(
@@ -148,8 +151,12 @@ def revisions(swarm: Swarm, as_json: Json = False) -> None:
     """List a swarm's Revisions, oldest first."""
     found = Client().ask("GET", "swarms", swarm, "revisions")
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     for each in found:
-        each["approvers"] = ", ".join(each["approvers"]) + " (on the supervisor's account)" * each["sharesAccount"]
-        each["id"] += " *" * each["active"]
+        each["approvers"] = ", ".join(each["approvers"])
+        if each["sharesAccount"]:
+            each["approvers"] += " (on the supervisor's account)"
+        if each["active"]:
+            each["id"] += " *"
     output.table(found, ("id", "parent", "source", "time", "approvers"), "No Revisions yet.")

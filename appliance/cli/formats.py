@@ -26,7 +26,12 @@ CSV_COLUMNS = (
     "usd",
     "estimated",
 )
-OCSF_VERSION, API_ACTIVITY, CREATE = "1.3.0", 6003, 1
+OCSF_VERSION = "1.3.0"
+API_ACTIVITY = 6003
+CREATE = 1
+STATUS_UNKNOWN = 0
+STATUS_SUCCESS = 1
+STATUS_FAILURE = 2
 
 
 def write_jsonl(calls: Iterable[Call]) -> None:
@@ -38,19 +43,27 @@ def write_csv(calls: Iterable[Call]) -> None:
     writer = csv.writer(sys.stdout)
     writer.writerow(CSV_COLUMNS)
     for call in calls:
-        writer.writerow(_inert((call | call["usage"])[column]) for column in CSV_COLUMNS)
+        writer.writerow(_escape_formula((call | call["usage"])[column]) for column in CSV_COLUMNS)
         sys.stdout.flush()
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula."""
+def _escape_formula(value: object) -> object:
+    """Quote a cell that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + output.safe(value)
+    if value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + output.safe(value)
+    return output.safe(value)
+
+
+def _ocsf_status(http_status: int | None) -> int:
+    if http_status is None:
+        return STATUS_UNKNOWN
+    return STATUS_SUCCESS if http_status < 300 else STATUS_FAILURE
 
 
 def to_ocsf(call: Call) -> dict[str, Any]:
-    """An API Activity event."""
+    """Return the call as an OCSF API Activity event."""
     allowed = call["verdict"] == "allowed"
     return {
         "category_uid": API_ACTIVITY // 1000,
@@ -59,7 +72,7 @@ def to_ocsf(call: Call) -> dict[str, Any]:
         "type_uid": API_ACTIVITY * 100 + CREATE,
         "time": round(datetime.fromisoformat(call["time"]).timestamp() * 1000),
         "severity_id": 1 if allowed else 3,
-        "status_id": 0 if call["status"] is None else 1 if call["status"] < 300 else 2,
+        "status_id": _ocsf_status(call["status"]),
         "status_detail": call["reason"],
         "count": call["count"],
         "metadata": {

@@ -32,7 +32,8 @@ def demo(
     """See it all work, with no key and no account."""
     from appliance.cli.demo import swarm, tour
 
-    (swarm.run if what == "swarm" else tour.run)(["--engine", engine, *(["--base", base] if base else [])], as_json)
+    run = swarm.run if what == "swarm" else tour.run
+    run(["--engine", engine, *(["--base", base] if base else [])], as_json)
 
 
 def start(
@@ -58,7 +59,8 @@ def start(
         output.report(as_json, {"pid": pid, "home": str(home.root)}, f"The appliance is running in {home.root}.")
 
     if detach:
-        return announce(start_detached(home, [word for word in sys.argv[2:] if word not in ("--detach", "-d")]))
+        announce(start_detached(home, [word for word in sys.argv[2:] if word not in ("--detach", "-d")]))
+        return
 
     from yarl import URL
 
@@ -68,12 +70,14 @@ def start(
     from sandbox.errors import SandboxError
 
     exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    address = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    address = URL(proxy) if proxy else None
     settings = Settings(engine, base, index, Network(address, exempt, ca and ca.resolve()))
     shared = socket and socket.absolute()
     os.chdir("/")
     try:
-        return server.serve(home, settings, lambda: announce(os.getpid()), shared=shared)
+        server.serve(home, settings, lambda: announce(os.getpid()), shared=shared)
     except SandboxError as error:
         raise Failure(str(error)) from None
 
@@ -93,14 +97,15 @@ def status(as_json: Json = False) -> None:
         output.report(as_json, {"running": False, "home": str(client.home.root)}, str(absent))
         raise typer.Exit(1) from None
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     halted = ", ".join(found["halted"]).replace("*", "everything")
     output.fields(found | {"runs": None, "work": None if found["work"] else "none", "halted": halted, "queue": None})
     if found["work"]:
         output.say()
         rows = (each | {"state": output.state(each), "started": each["started"][:19]} for each in found["work"])
         output.table(rows, ("id", "state", "started", "title"), width=70)
-    return waiting.show(found["queue"])
+    waiting.show(found["queue"])
 
 
 def doctor(policy: PolicyName = None, engine: Engine = "podman", as_json: Json = False) -> None:
@@ -141,7 +146,10 @@ def build(
 def list_(as_json: Json = False) -> None:
     """List images. One with no id is built when it is first needed."""
     images = Client().ask("GET", "images")
-    output.emit(images) if as_json else output.table(images, ("name", "id", "about"))
+    if as_json:
+        output.emit(images)
+    else:
+        output.table(images, ("name", "id", "about"))
 
 
 COMMANDS: list[Command] = [demo, start, stop, status, doctor, halt, release]

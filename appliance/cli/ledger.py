@@ -146,7 +146,8 @@ class Remote(Records):
         page = self._get("calls", limit=PAGE, **filters)
         yield from page
         while len(page) == PAGE:
-            yield from (page := self._get("calls", limit=PAGE, after=page[-1]["seq"], **filters))
+            page = self._get("calls", limit=PAGE, after=page[-1]["seq"], **filters)
+            yield from page
 
     def usage(self, by: Sequence[str], **filters: Any) -> list[Row]:
         return list(self._get("usage", by=",".join(by), **filters))
@@ -156,7 +157,7 @@ class Remote(Records):
 
 
 def export_to(home: Home, folder: Path, *, bodies: bool) -> int:
-    """Returns the number of events."""
+    """Return the number of events."""
 
     def parts() -> Iterator[export.Part]:
         if not home.is_shared:
@@ -174,7 +175,7 @@ def export_to(home: Home, folder: Path, *, bodies: bool) -> int:
 
 @contextmanager
 def store_of(home: Home, run: str, attempt: str) -> Iterator["Store"]:
-    """A store that holds this attempt and its history."""
+    """Yield a store that holds this attempt and its history."""
     from tempfile import TemporaryDirectory
 
     import pygit2

@@ -19,7 +19,7 @@ MODULES = (
     *("host", "execute", "tasks", "runs", "reports", "providers", "policy", "audit"),
     *("swarms", "skills", "workflows", "ui", "upkeep", "completion"),
 )
-"""In the order that `--help` lists their COMMANDS, and then their GROUPS."""
+"""The modules with commands, in the order that `--help` lists their COMMANDS and then their GROUPS."""
 
 
 def offers() -> Iterator[tuple[list[Command], Groups]]:
@@ -34,7 +34,10 @@ def offers() -> Iterator[tuple[list[Command], Groups]]:
 
 
 def group(about: str, commands: Sequence[Command], wanted: Sequence[str]) -> typer.Typer:
-    """Reading a command's signature is slow, so one that is not `wanted` gets only its name and its help."""
+    """Build a group of commands.
+
+    Reading a command's signature is slow, so one that is not `wanted` gets only its name and its help.
+    """
     app = typer.Typer(
         help=about,
         callback=lambda: None,
@@ -56,9 +59,11 @@ def application(words: Sequence[str]) -> typer.Typer:
     groups: Groups = {}
     for more_commands, more_groups in offers():
         if words and words[0] in (*map(name_of, more_commands), *more_groups):
-            commands, groups = more_commands, more_groups
+            commands = more_commands
+            groups = more_groups
             break
-        commands, groups = commands + more_commands, groups | more_groups
+        commands = commands + more_commands
+        groups = groups | more_groups
     app = group(ABOUT, commands, words)
     for name, (about, members) in groups.items():
         app.add_typer(group(about, members if name in words else [], words), name=name)

@@ -13,7 +13,7 @@ from appliance.errors import Failure
 
 Command = Callable[..., None]
 Groups = dict[str, tuple[str, list[Command]]]
-"""By name: what the group is for, and its commands."""
+"""Each group's help text and commands, by its name."""
 
 COMPLETING = "_APPLIANCE_COMPLETE"
 
@@ -42,7 +42,7 @@ Commit = Annotated[str, typer.Option(metavar="REV", help="The commit of --repo."
 
 
 def policy_choice(name: str | None) -> dict[str, str | None]:
-    """The supervisor has another working directory."""
+    """Return the request's `policy` field. A path is made absolute, as the supervisor has another working directory."""
     is_preset = name in (None, "strict", "default", "research")
     return {"policy": name if is_preset else os.path.abspath(os.path.expanduser(str(name)))}
 

@@ -16,16 +16,20 @@ def safe(text: str) -> str:
 
 
 def cell(value: object, width: int = MAX_CELL) -> str:
-    """On one line, so that it cannot pose as another row."""
-    text = "-" if value in (None, "") else f"{value:.10g}" if isinstance(value, float) else str(value)
+    """Format a value on one line, so that it cannot pose as another row."""
+    if value in (None, ""):
+        value = "-"
+    text = f"{value:.10g}" if isinstance(value, float) else str(value)
     text = safe(" ".join(text[: 2 * width].split()))
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def standing(attempt: Mapping[str, Any]) -> str:
-    """An attempt's status, with whatever makes its score count for less."""
+def attempt_status(attempt: Mapping[str, Any]) -> str:
+    """Return an attempt's status, with whatever makes its score count for less."""
     caveats = [each for each in ("shared", "tune") if each in (attempt["separation"], attempt["budget_class"])]
-    return ", ".join([attempt["status"], *caveats, *["archived"] * bool(attempt.get("archived"))])
+    if attempt.get("archived"):
+        caveats.append("archived")
+    return ", ".join([attempt["status"], *caveats])
 
 
 def state(work: Mapping[str, Any]) -> str:
@@ -52,14 +56,20 @@ def emit(value: Any) -> None:
 
 
 def emit_each(values: Iterable[str]) -> None:
-    """A JSON array of already encoded values, without holding them all."""
+    """Print a JSON array of already encoded values, without holding them all."""
     sys.stdout.write("[")
-    sys.stdout.writelines(",\n" * (at > 0) + value for at, value in enumerate(values))
+    for position, value in enumerate(values):
+        if position:
+            sys.stdout.write(",\n")
+        sys.stdout.write(value)
     sys.stdout.write("]\n")
 
 
 def report(as_json: bool, value: Any, text: str) -> None:
-    emit(value) if as_json else say(text)
+    if as_json:
+        emit(value)
+    else:
+        say(text)
 
 
 def table(
@@ -67,14 +77,15 @@ def table(
 ) -> None:
     lines = [[cell(row.get(column), width) for column in columns] for row in rows]
     if not lines:
-        return say(empty)
+        say(empty)
+        return
     lines.insert(0, [column.upper().replace("_", " ") for column in columns])
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), flush=True)
 
 
 def fields(values: Mapping[str, Any]) -> None:
-    """Lines after a value's first are indented, so that they cannot pose as another field."""
+    """Print names and values. Lines after a value's first are indented, so that they cannot pose as another field."""
     shown = {name: value for name, value in values.items() if value not in (None, "", [], {})}
     width = max(map(len, shown), default=0) + 2
     for name, value in shown.items():

@@ -50,9 +50,10 @@ def apply(file: File, as_json: Json = False) -> None:
     """Make a file the host policy: a ceiling over all work, including what is running."""
     done = Client().ask("PUT", "policy", body=options.policy_choice(file))
     if as_json:
-        return output.emit(done)
+        output.emit(done)
+        return
     _print_changes(done["changes"])
-    return output.say(f"{file} is now the host policy.")
+    output.say(f"{file} is now the host policy.")
 
 
 def show(
@@ -66,7 +67,8 @@ def show(
     effective = _effective(file or policy)
     shown = (effective if file or policy else _host() or effective).model_dump(mode="json")
     if as_json:
-        return output.emit(shown)
+        output.emit(shown)
+        return
     output.say(f"# digest {effective.digest}")
     sys.stdout.write(yamltext.dump(shown))
 
@@ -81,7 +83,10 @@ def diff(
     changes = [
         vars(change) | {"text": str(change)} for change in compare.changes(before, files.load_host(second or first))
     ]
-    output.emit(changes) if as_json else _print_changes(changes)
+    if as_json:
+        output.emit(changes)
+    else:
+        _print_changes(changes)
 
 
 def explain(

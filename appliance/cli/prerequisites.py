@@ -18,20 +18,20 @@ DELEGATE = (
 
 
 @dataclass(frozen=True)
-class Need:
+class Prerequisite:
     claim: str
     is_met: bool
     remedy: str
 
 
-def _program(name: str, package: str, otherwise: str = "") -> Need:
+def _program(name: str, package: str, otherwise: str = "") -> Prerequisite:
     found = shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin")
-    return Need(
+    return Prerequisite(
         f"{name} is installed", found is not None, f"install the package {package}, or put it on the PATH{otherwise}"
     )
 
 
-def to_launch(engine: str, home: Home) -> list[Need]:
+def to_launch(engine: str, home: Home) -> list[Prerequisite]:
     engine_programs = {"podman": "podman", "runc": "runc"} if engine == "podman" else {"docker": "docker.io"}
     programs = engine_programs | {"setpriv": "util-linux", "nsenter": "util-linux", "find": "findutils"}
     existing = next(filter(Path.exists, (home.root, *home.root.parents)))
@@ -39,14 +39,16 @@ def to_launch(engine: str, home: Home) -> list[Need]:
     return [
         *(_program(name, package) for name, package in programs.items()),
         *(_without_root() if engine == "podman" and os.geteuid() != 0 else ()),
-        Need("the processor is x86-64 or ARM64", os.uname().machine in ("x86_64", "aarch64"), "use another host"),
-        Need("SQLite is 3.38 or later", sqlite3.sqlite_version_info >= (3, 38), "use a newer build of Python"),
-        Need("the home has 1 GiB free", shutil.disk_usage(existing).free > MIN_FREE_BYTES, "free some space"),
-        Need("the home is closed to other users", is_closed, f"chmod 700 {home.root}"),
+        Prerequisite(
+            "the processor is x86-64 or ARM64", os.uname().machine in ("x86_64", "aarch64"), "use another host"
+        ),
+        Prerequisite("SQLite is 3.38 or later", sqlite3.sqlite_version_info >= (3, 38), "use a newer build of Python"),
+        Prerequisite("the home has 1 GiB free", shutil.disk_usage(existing).free > MIN_FREE_BYTES, "free some space"),
+        Prerequisite("the home is closed to other users", is_closed, f"chmod 700 {home.root}"),
     ]
 
 
-def _without_root() -> list[Need]:
+def _without_root() -> list[Prerequisite]:
     uid = os.geteuid()
     user = user_name(uid)
     ranges = Path("/etc/subuid")
@@ -54,20 +56,20 @@ def _without_root() -> list[Need]:
     delegated = CGROUPS / f"user.slice/user-{uid}.slice/user@{uid}.service/cgroup.controllers"
     return [
         _program("newuidmap", "uidmap"),
-        Need(
+        Prerequisite(
             "this user has subordinate ids",
             has_ids,
             f"as root, run `usermod --add-subuids 1000000-1065535 --add-subgids 1000000-1065535 {user}`",
         ),
-        Need(
+        Prerequisite(
             "the host uses cgroup v2", (CGROUPS / "cgroup.controllers").exists(), "run as root, or boot with cgroup v2"
         ),
-        Need(
+        Prerequisite(
             "this user may set resource limits",
             delegated.exists() and set(delegated.read_text().split()) >= CONTROLLERS,
             DELEGATE,
         ),
-        Need(
+        Prerequisite(
             "this user has a session bus",
             Path(f"/run/user/{uid}/bus").exists(),
             "install the package dbus-user-session, and log in again as this user (not with su or sudo)",
@@ -75,6 +77,6 @@ def _without_root() -> list[Need]:
     ]
 
 
-def to_build_images() -> list[Need]:
+def to_build_images() -> list[Prerequisite]:
     otherwise = "; or bring your own images with `appliance image build NAME --base IMAGE`"
     return [_program("mmdebstrap", "mmdebstrap", otherwise), _program("npm", "npm", otherwise)]

@@ -8,14 +8,16 @@ from appliance.errors import BadInput, Failure
 from appliance.home import Home
 
 
-def start_detached(home: Home, options: list[str], *, mortal: bool = False) -> int:
-    """Its first line on stdout says that it is ready. A `mortal` one stops when this process ends."""
+def start_detached(home: Home, options: list[str], *, ends_with_parent: bool = False) -> int:
+    """Start a supervisor in the background, and return its pid once it is ready."""
     import subprocess
 
     home.create()
     with home.log.open("a+b") as log:
         known = log.tell()
-        argv = ["setpriv", "--pdeathsig", "TERM"] * mortal + [sys.executable, "-P", "-m", "appliance.cli", "start"]
+        argv = [sys.executable, "-P", "-m", "appliance.cli", "start"]
+        if ends_with_parent:
+            argv = ["setpriv", "--pdeathsig", "TERM", *argv]
         env = os.environ | {"APPLIANCE_HOME": str(home.root)}
         process = subprocess.Popen(
             argv + options,

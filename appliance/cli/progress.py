@@ -34,8 +34,10 @@ class Board:
         self._titles: dict[str, str] = {}
 
     def take(self, event: Event) -> str | None:
-        """Returns a line, if the event deserves one."""
-        kind, data, path = event["type"], event["data"], event["actor"].split("/")
+        """Return a line, if the event deserves one."""
+        kind = event["type"]
+        data = event["data"]
+        path = event["actor"].split("/")
         if kind == "run.started":
             return f"{data['id']} has started: {output.cell(data['name'])}, with {', '.join(data['seats'])}"
         if kind == "agents.migrated":
@@ -43,7 +45,8 @@ class Board:
             return f"{event['time'][11:19]}  {', '.join(moves)}"
         if path[0] != event["run"] or len(path) < 2:
             return None
-        tally, said = self.agents[path[1]], None
+        tally = self.agents[path[1]]
+        said = None
         if kind == "turn.started":
             tally.doing = "working"
         elif kind == "turn.ended":
@@ -51,21 +54,26 @@ class Board:
             if data["outcome"] != "completed" and data["detail"] != "it was stopped":
                 said = f"turn {data['outcome']}: {data['detail']}"
         elif kind == "attempt.submitted":
-            tally.attempts, self._titles[data["id"]] = tally.attempts + 1, data["title"]
+            tally.attempts += 1
+            self._titles[data["id"]] = data["title"]
         elif kind == "attempt.graded":
-            tally.best = data["score"] if (data["status"], data["budget_class"]) == ("improved", "real") else tally.best
-            said = f"{output.cell(data['score'])} ({output.standing(data)}) {self._titles.pop(data['id'], '')}"
+            if (data["status"], data["budget_class"]) == ("improved", "real"):
+                tally.best = data["score"]
+            said = f"{output.cell(data['score'])} ({output.attempt_status(data)}) {self._titles.pop(data['id'], '')}"
             if data["score"] is None:
                 said += f": {data['feedback']}"
         elif kind == "call.ended":
-            tally.calls, tally.usd = tally.calls + 1, tally.usd + (data["usd"] or 0)
+            tally.calls += 1
+            tally.usd += data["usd"] or 0
         elif kind.endswith((".denied", ".refused")):
             tally.refused += data.get("count", 1)
             said = f"refused: {data['reason']}"
         elif kind == "agent.changed":
-            tally.doing, said = data["state"], f"{data['state']}: {data['reason']}"
+            tally.doing = data["state"]
+            said = f"{data['state']}: {data['reason']}"
         elif kind == "sandbox.queued":
-            tally.doing, said = "waiting", waiting.of_event(event)
+            tally.doing = "waiting"
+            said = waiting.of_event(event)
         return said and f"{event['time'][11:19]}  {path[1]}  {output.cell(said, 300)}"
 
     def __rich__(self) -> "Table":
@@ -116,5 +124,5 @@ def follow(
             for event in verbs.events(client, RUN, run, 0, since=after):
                 take(event)
         else:
-            verbs.attend(client, RUN, run, 0, take, since=after)
+            verbs.follow_until_end(client, RUN, run, 0, take, since=after)
     return ending

@@ -61,7 +61,10 @@ def list_(as_json: Json = False) -> None:
     """List providers, with each key's fingerprint."""
     found = Client().ask("GET", "providers")
     rows = (each | {"models": ", ".join(each["models"])} for each in found)
-    output.emit(found) if as_json else output.table(rows, ("name", "api", "url", "models", "key"), "No providers yet.")
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, ("name", "api", "url", "models", "key"), "No providers yet.")
 
 
 def test(name: str, as_json: Json = False) -> None:

@@ -15,7 +15,7 @@ LEADERBOARD = ("id", "commit", "agent", "score", "status", "title")
 
 
 def leaderboard(found: list[dict[str, object]]) -> None:
-    rows = (each | {"commit": str(each["commit"])[:12], "status": output.standing(each)} for each in found)
+    rows = (each | {"commit": str(each["commit"])[:12], "status": output.attempt_status(each)} for each in found)
     output.table(rows, LEADERBOARD, "No attempts yet.")
 
 
@@ -29,7 +29,10 @@ def attempts(
 ) -> None:
     """List a run's attempts, best first."""
     found = lazy.ledger().attempts(run, agent=agent, recent=recent, limit=limit or -1, archived=archived)
-    output.emit(found) if as_json else leaderboard(found)
+    if as_json:
+        output.emit(found)
+    else:
+        leaderboard(found)
 
 
 def show(
@@ -42,7 +45,8 @@ def show(
 
     ledger = lazy.ledger()
     story = ledger.story_of(name)
-    first, kind = story[0], story[0]["type"].partition(".")[0]
+    first = story[0]
+    kind = story[0]["type"].partition(".")[0]
     facts = {"id": None, "run": first["run"], "actor": first["actor"], "time": first["time"]}
     for event in story:
         facts |= event["data"]
@@ -59,10 +63,12 @@ def show(
     if diff:
         texts["diff"] = Client().ask("GET", "attempts", facts["id"])["diff"]
     if as_json:
-        return output.emit(facts | {"queue": queue, "texts": texts, "events": [event["seq"] for event in story]})
+        output.emit(facts | {"queue": queue, "texts": texts, "events": [event["seq"] for event in story]})
+        return
 
     if kind == "run":
-        return show_run(facts["id"])
+        show_run(facts["id"])
+        return
     observed = facts.pop("observed", {})
     output.fields(facts | observed)
     waiting.show(queue)
@@ -73,7 +79,6 @@ def show(
     )
     for title, text in sections:
         output.block(title, text)
-    return None
 
 
 def show_run(name: str) -> None:

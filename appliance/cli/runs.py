@@ -38,18 +38,20 @@ def run(
 ) -> None:
     """Set agents to work on a task. Ctrl-C stops the run."""
     started = Client().job("POST", "runs", body=task_choice(task, overrides, policy, repo, commit))
-    _attend(started, detach, as_json)
+    _follow(started, detach, as_json)
 
 
-def _attend(started: dict[str, str], detach: bool, as_json: bool, after: int = 0, is_watching: bool = False) -> None:
+def _follow(started: dict[str, str], detach: bool, as_json: bool, after: int = 0, is_watching: bool = False) -> None:
     from appliance.cli import progress
 
     name = started["run"]
     if detach:
-        return output.report(as_json, started, name)
+        output.report(as_json, started, name)
+        return
     ending = progress.follow(Client(), name, quiet=as_json, after=after, is_watching=is_watching)
     best = next(iter(lazy.ledger().attempts(name, limit=1)), None)
-    best = best if best and best["score"] is not None else None
+    if best and best["score"] is None:
+        best = None
     summary = (
         f"The best score is {best['score']!r}, by {best['agent']}: `appliance show {best['id']}`"
         if best
@@ -71,9 +73,10 @@ def list_(as_json: Json = False) -> None:
         each | {"state": output.state(each | {"state": each["reason"] or "running"}), "started": each["started"][:19]}
         for each in found
     )
-    output.emit(found) if as_json else output.table(
-        rows, ("id", "task", "state", "started", "attempts", "best"), "No runs yet."
-    )
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, ("id", "task", "state", "started", "attempts", "best"), "No runs yet.")
 
 
 def show(run: RunId, as_json: Json = False) -> None:
@@ -83,7 +86,7 @@ def show(run: RunId, as_json: Json = False) -> None:
 
 def watch(run: RunId, as_json: Json = False) -> None:
     """Follow a run to its end. Ctrl-C leaves it running."""
-    _attend({"run": run}, False, as_json, lazy.ledger().run(run)["resumed"] - 1, is_watching=True)
+    _follow({"run": run}, False, as_json, lazy.ledger().run(run)["resumed"] - 1, is_watching=True)
 
 
 def resume(
@@ -103,7 +106,7 @@ def resume(
     resumed = Client().resume(
         "runs", run, {"text": text, "commit": commit, "agent": agent, "overrides": overrides or []}
     )
-    _attend({"run": run}, detach, as_json, resumed["after"])
+    _follow({"run": run}, detach, as_json, resumed["after"])
 
 
 def heartbeat(
@@ -133,7 +136,10 @@ def heartbeat(
     }
     method, body = ("GET", None) if action == "list" else ("POST", change)
     found = Client().ask(method, "runs", run, "heartbeats", body=body, agent=agent)
-    output.emit(found) if as_json else output.table(found, ("agent", "name", "trigger", "every", "global", "prompt"))
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(found, ("agent", "name", "trigger", "every", "global", "prompt"))
 
 
 def export(
@@ -152,7 +158,8 @@ def export(
     event = ledger.story_of(name)[0]
     if event["type"] != "attempt.submitted":
         raise BadInput(f"{name} is neither an attempt nor a run that has one")
-    attempt, plan = event["data"], ledger.story_of(event["run"])[0]["data"]
+    attempt = event["data"]
+    plan = ledger.story_of(event["run"])[0]["data"]
     message = f"{output.safe(attempt['title'])}\n\nAttempt: {attempt['id']}\n"
     with store_of(Home(), event["run"], attempt["id"]) as store:
         commit = handover.export(store, plan["seed"], attempt["commit"], plan["origin"], repo, branch, message)

@@ -27,11 +27,12 @@ def import_(
     for warning in done["warnings"]:
         output.note(f"warning: {warning}")
     names = [each["name"] for each in done["skills"]]
-    output.report(as_json, done, f"Imported {_some(names)}.")
+    output.report(as_json, done, f"Imported {_abbreviate(names)}.")
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+def _abbreviate(names: list[str]) -> str:
+    shown = ", ".join(names[:20])
+    return f"{shown} and {len(names) - 20} more" if len(names) > 20 else shown
 
 
 def list_(mode: Mode = None, as_json: Json = False) -> None:
@@ -39,7 +40,10 @@ def list_(mode: Mode = None, as_json: Json = False) -> None:
     found = Client().ask("GET", "skills", mode=mode)
     rows = (each | {"digest": each["digest"][:12]} for each in found)
     columns = ("name", "role", "digest", "library", "description")
-    output.emit(found) if as_json else output.table(rows, columns, "No skills yet.", 70)
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, columns, "No skills yet.", 70)
 
 
 def search(
@@ -50,7 +54,10 @@ def search(
 ) -> None:
     """Find skills and sub-skills, best first."""
     found = Client().ask("GET", "skills", "search", q=os.fsencode(" ".join(words)), mode=mode, limit=limit)
-    output.emit(found) if as_json else output.table(found, ("name", "role", "description"), "No skill matches.")
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(found, ("name", "role", "description"), "No skill matches.")
 
 
 def show(
@@ -61,7 +68,8 @@ def show(
     """Print a skill's SKILL.md, and list its files."""
     found = Client().ask("GET", "skills", "named", name, digest=digest)
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     output.fields(
         {key: found[key] for key in ("name", "role", "digest", "library")} | {"files": "\n".join(found["paths"])}
     )
@@ -72,7 +80,10 @@ def history(name: str, as_json: Json = False) -> None:
     """List a skill's versions, oldest first."""
     found = Client().ask("GET", "skills", "named", name, "versions")
     rows = (each | {"digest": (each["digest"] or "removed")[:12], "time": each["time"][:19]} for each in found)
-    output.emit(found) if as_json else output.table(rows, ("digest", "time", "actor"))
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, ("digest", "time", "actor"))
 
 
 def restore(name: str, digest: str, as_json: Json = False) -> None:
@@ -101,13 +112,14 @@ def export(
 
     from appliance.cli import exporting
 
-    folder, client = exporting.folder_for(target, project), Client()
+    folder = exporting.folder_for(target, project)
+    client = Client()
     wanted: list[str | None] = list(dict.fromkeys(names or [])) or [None]
     streams = (client.lines("GET", "skills", "files", mode=mode, name=name) for name in wanted)
     skills = (skill for lines in streams for skill in takewhile(lambda line: "done" not in line, lines))
     written = exporting.write(skills, folder, overwrite=overwrite)
     output.report(
-        as_json, {"folder": str(folder), "skills": written}, f"Wrote {_some(written) or 'nothing'} to {folder}."
+        as_json, {"folder": str(folder), "skills": written}, f"Wrote {_abbreviate(written) or 'nothing'} to {folder}."
     )
 
 
@@ -136,7 +148,9 @@ def update(
     as_json: Json = False,
 ) -> None:
     """Bring libraries up to date. A conflict with a change made here stops that library's update."""
-    client, body, done = Client(), {"ref": ref, "force": force} | policy_choice(policy), []
+    client = Client()
+    body = {"ref": ref, "force": force} | policy_choice(policy)
+    done = []
     names = [name] if name else [each["name"] for each in client.ask("GET", "skills", "libraries")]
     if not names or (ref and len(names) > 1):
         raise BadInput(
@@ -144,14 +158,15 @@ def update(
         )
     for each in names:
         done.append(client.job("POST", "skills", "libraries", each, "update", body=body))
-        (output.note if as_json else output.say)(_changes(done[-1]))
+        write = output.note if as_json else output.say
+        write(_changes(done[-1]))
     if as_json:
         output.emit(done)
 
 
 def _changes(done: dict[str, Any]) -> str:
     lines = [f"{done['name']} is at {done['commit'][:12]}, with {done['skills']} skills."]
-    lines += [f"{kind.capitalize()}: {_some(done[kind])}" for kind in ("changed", "removed") if done[kind]]
+    lines += [f"{kind.capitalize()}: {_abbreviate(done[kind])}" for kind in ("changed", "removed") if done[kind]]
     lines += [f"To have yours back: appliance skills restore {name} {old[:12]}" for name, old in done["backup"].items()]
     return "\n".join(lines)
 
@@ -160,11 +175,19 @@ def status(as_json: Json = False) -> None:
     """List libraries, and which of their skills were edited or removed here."""
     found = Client().ask("GET", "skills", "libraries")
     rows = (
-        each | {"commit": each["commit"][:12], "edited": _some(each["edited"]), "missing": _some(each["missing"])}
+        each
+        | {
+            "commit": each["commit"][:12],
+            "edited": _abbreviate(each["edited"]),
+            "missing": _abbreviate(each["missing"]),
+        }
         for each in found
     )
     columns = ("name", "source", "ref", "commit", "skills", "edited", "missing")
-    output.emit(found) if as_json else output.table(rows, columns, "No libraries yet.")
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, columns, "No libraries yet.")
 
 
 def uninstall(name: Annotated[str, typer.Argument(metavar="LIBRARY")], as_json: Json = False) -> None:
@@ -182,7 +205,7 @@ def router(
     output.report(as_json, found, f"The router is {'enabled' if found['enabled'] else 'disabled'}.")
     if action == "show" and not as_json:
         rows = (
-            {"area": area, "family": family, "skills": _some(names)}
+            {"area": area, "family": family, "skills": _abbreviate(names)}
             for area, families in found["areas"].items()
             for family, names in families.items()
         )

@@ -27,7 +27,8 @@ def create(
     """Start a swarm from a Snapshot, and sign its first Revision."""
     from appliance.cli import approver
 
-    client, own = Client(), approver.Key.open(key)
+    client = Client()
+    own = approver.Key.open(key)
     place = os.path.abspath(snapshot) if "/" in snapshot or os.path.exists(snapshot) else snapshot
     body = {"snapshot": place, "name": name, "owner": own.as_owner(), **options.policy_choice(policy)}
     made = client.job("POST", "swarms", body=body)
@@ -35,8 +36,9 @@ def create(
     if not as_json:
         approver.present(review, diffs=False)
     result = {"revision": None, "signed": [], "needed": review["needed"]}
-    result |= approver.sign(client, made["name"], review, own) if own.public in review["keys"] else {}
-    output.report(as_json, made | result, f"\nCreated {made['name']}. {forks.standing(result, review)}")
+    if own.public in review["keys"]:
+        result |= approver.sign(client, made["name"], review, own)
+    output.report(as_json, made | result, f"\nCreated {made['name']}. {forks.approval_status(result, review)}")
 
 
 def list_(as_json: Json = False) -> None:
@@ -52,14 +54,14 @@ def show(
     if not fork:
         found["queue"] = waiting.of(found["id"])
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     if fork:
         from appliance.cli import approver
 
         approver.present(found)
-        return output.say(
-            f"\nTo sign it: {found['command']}" if found["status"] == "open" else f"\nIt was {found['status']}."
-        )
+        output.say(f"\nTo sign it: {found['command']}" if found["status"] == "open" else f"\nIt was {found['status']}.")
+        return
     output.fields({key: found[key] for key in ("name", "description", "state", "revision", "port", "tokens", "usd")})
     waiting.show(found["queue"])
     for each in (*found["agents"], *found["plugins"]):
@@ -79,7 +81,7 @@ def show(
             output.table(found[key], columns)
 
 
-def gist(event: Row) -> str:
+def summarize(event: Row) -> str:
     data = event["data"]
     if event["type"] == "communication.sent":
         texts = (str(part.get("text") or part.get("note") or part.get("type")) for part in data["content"])
@@ -101,7 +103,7 @@ def gist(event: Row) -> str:
 
 
 def show_events(found: list[Row]) -> None:
-    rows = (each | {"scope": each["scope"].get("forkId", "main"), "what": gist(each)} for each in found)
+    rows = (each | {"scope": each["scope"].get("forkId", "main"), "what": summarize(each)} for each in found)
     output.table(rows, ("seq", "scope", "id", "type", "what"), "No events.", 160)
 
 
@@ -114,7 +116,10 @@ def events(
 ) -> None:
     """List a swarm's messages, turns, commits and decisions."""
     found = Client().ask("GET", "swarms", swarm, "events", scope=scope, after=after, limit=limit)
-    output.emit(found) if as_json else show_events(found)
+    if as_json:
+        output.emit(found)
+    else:
+        show_events(found)
 
 
 def send(
@@ -133,14 +138,16 @@ def send(
     client = Client()
     sent = client.ask("POST", "swarms", swarm, "messages", body={"text": text, "to": to or [], "fork": fork})
     if not wait:
-        return output.report(as_json, sent, f"Sent. `appliance swarm events {swarm}` shows what comes of it.")
+        output.report(as_json, sent, f"Sent. `appliance swarm events {swarm}` shows what comes of it.")
+        return
     client.job("GET", "swarms", swarm, "idle", fork=fork)
     found = client.ask("GET", "swarms", swarm, "events", scope=fork or "main", after=sent["after"], limit=1000)
     is_chat = bool(found) and found[0]["actor"] == "plugin/chat"
     lines = client.ask("GET", "swarms", swarm, "chat") if is_chat else []
     replies = lines[max((at for at, each in enumerate(lines) if each["direction"] == "in"), default=0) + 1 :]
     if as_json:
-        return output.emit(sent | {"events": found, "replies": replies})
+        output.emit(sent | {"events": found, "replies": replies})
+        return
     show_events(found)
     _show_chat(replies)
 
@@ -153,7 +160,12 @@ def _show_chat(lines: list[Row]) -> None:
 def chat(swarm: Swarm, as_json: Json = False) -> None:
     """Read the conversation in the chat plugin."""
     lines = Client().ask("GET", "swarms", swarm, "chat")
-    output.emit(lines) if as_json else _show_chat(lines) if lines else output.say("No messages yet.")
+    if as_json:
+        output.emit(lines)
+    elif lines:
+        _show_chat(lines)
+    else:
+        output.say("No messages yet.")
 
 
 def secret(
@@ -166,13 +178,12 @@ def secret(
     """Give one plugin a secret, read from stdin, and restart it."""
     from getpass import getpass
 
-    value = (
-        None
-        if remove
-        else getpass(f"{name}: ")
-        if sys.stdin.isatty()
-        else sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
-    )
+    if remove:
+        value = None
+    elif sys.stdin.isatty():
+        value = getpass(f"{name}: ")
+    else:
+        value = sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()
     if value == "":
         raise BadInput("the secret is empty; give it on stdin")
     held = Client().ask("PUT", "swarms", swarm, "plugins", plugin, "secrets", body={"name": name, "value": value})

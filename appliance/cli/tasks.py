@@ -57,24 +57,31 @@ def validate(
     """Grade a task's seed once, and list what agents will see."""
     extras = {"candidate": candidate and os.path.abspath(candidate), "probe": probe}
     found = Client().job("POST", "validate", body=task_choice(task, overrides, policy, repo, commit) | extras)
-    output.emit(found) if as_json else _describe(found)
+    if as_json:
+        output.emit(found)
+    else:
+        _describe(found)
     if found["score"] is None or any(each["succeeded"] for each in found["probes"] or ()):
         raise typer.Exit(1)
 
 
 def _listing(names: list[str]) -> str:
-    more = [f"... and {len(names) - MAX_LISTED} more; --json lists them all"] * (len(names) > MAX_LISTED)
-    return "\n".join([*map(output.cell, names[:MAX_LISTED]), *more])
+    lines = [output.cell(name) for name in names[:MAX_LISTED]]
+    if len(names) > MAX_LISTED:
+        lines.append(f"... and {len(names) - MAX_LISTED} more; --json lists them all")
+    return "\n".join(lines)
 
 
 def _describe(found: dict[str, Any]) -> None:
+    separation = found["separation"]
+    if separation == "shared":
+        separation += ": a candidate can forge this score"
     output.fields(
         {
             "agents see": _listing(found["visible"]) or "no files",
             "left out": _listing(found["left_out"]),
-            "output": "the candidate's is kept from agents, since it may hold hidden data" * found["hidden"],
-            "separation": found["separation"]
-            + ": a candidate can forge this score" * (found["separation"] == "shared"),
+            "output": "the candidate's is kept from agents, since it may hold hidden data" if found["hidden"] else "",
+            "separation": separation,
             "feedback": found["feedback"],
             "score": "none" if found["score"] is None else repr(found["score"]),
         }

@@ -20,14 +20,14 @@ def ui(
     # No browser is started: its command line would show the link to every account on the host.
     link = Client().ask("POST", "ui", "links", port=port)
     if as_json:
-        return output.emit(link)
+        output.emit(link)
+        return
     output.say(link["url"])
     output.note(f"It signs in {link['actor']} once, within {link['seconds'] // 60} minutes.")
     if "SSH_CONNECTION" in os.environ:
         output.note(
             f"On your own machine, first: ssh -NL {link['port']}:127.0.0.1:{link['port']} {os.uname().nodename}"
         )
-    return None
 
 
 COMMANDS: list[Command] = [ui]

@@ -36,7 +36,10 @@ def health(as_json: Json = False) -> None:
     except NotRunning as absent:
         found = {"ok": False, "checks": [{"name": "supervisor", "ok": False, "detail": str(absent)}]}
     rows = [{"check": each["name"], "result": "ok" if each["ok"] else "FAIL", **each} for each in found["checks"]]
-    output.emit(found) if as_json else output.table(rows, ("check", "result", "detail"), width=400)
+    if as_json:
+        output.emit(found)
+    else:
+        output.table(rows, ("check", "result", "detail"), width=400)
     raise typer.Exit(not found["ok"])
 
 
@@ -99,7 +102,8 @@ def restore(
     """Make a new home from a backup. It starts halted."""
     from appliance.upkeep.backup import restore
 
-    home, actor = _own_home(), f"operator/{user_name(os.getuid())}"
+    home = _own_home()
+    actor = f"operator/{user_name(os.getuid())}"
     done = restore(file, home, actor, key.read_text("utf-8-sig", "replace") if key else None)
     lines = [f"Verified and restored {done.events} events in {home.root}. The log goes on as {done.origin}."]
     if done.new_key:
@@ -123,7 +127,8 @@ def gc(
         raise BadInput(str(error).replace("older_than", "--older-than")) from None
     total = sum(each["bytes"] for each in found)
     if as_json:
-        return output.emit({"dry_run": dry_run, "bytes": total, "garbage": found})
+        output.emit({"dry_run": dry_run, "bytes": total, "garbage": found})
+        return
     rows = [each | {"size": _size(each["bytes"])} for each in found]
     output.table(rows, ("path", "size", "why"), f"Nothing older than {older_than} can go.")
     if found:
@@ -142,14 +147,16 @@ def install(
     home = Home(Path(os.environ.get("APPLIANCE_HOME") or systemd.HOME))
     text = systemd.unit(sys.executable, home.root, options or [])
     if show:
-        return output.report(as_json, {"unit": text}, text.rstrip())
+        output.report(as_json, {"unit": text}, text.rstrip())
+        return
     if not os.access(folder, os.W_OK):
         raise Failure(f"cannot write in {folder}; it must exist, and this needs root")
     program = Path(sys.prefix), Path(sys.executable).resolve(), Path(__file__).resolve()
     if folder == SYSTEM_UNITS and (weak := systemd.exposed(*program)):
         raise Failure(f"an account other than root can change {weak}, which would run as root; install in /opt")
     home.create()
-    (path := folder / systemd.UNIT).write_text(text)
+    path = folder / systemd.UNIT
+    path.write_text(text)
     path.chmod(0o644)
     then = "systemctl daemon-reload && systemctl enable --now appliance"
     output.report(as_json, {"file": str(path), "home": str(home.root)}, f"Wrote {path}. Start it with:\n  {then}")

@@ -40,8 +40,9 @@ def _common(kind: Kind) -> list[Command]:
     def watch(name: Id, as_json: Json = False) -> None:
         """Follow its events until it ends. Ctrl-C leaves it running."""
         work = Client().ask("GET", "work", describe(kind, name)["id"])
-        for event in () if work["ended"] else events(Client(), kind, work["id"], work["planned"] - 1):
-            output.note(output.event_line(event))
+        if not work["ended"]:
+            for event in events(Client(), kind, work["id"], work["planned"] - 1):
+                output.note(output.event_line(event))
         work = Client().ask("GET", "work", work["id"])
         output.report(as_json, work, f"{work['id']} has ended: {work['code'] or work['state']}. {work['detail']}")
         raise typer.Exit(work["state"] == "failed")
@@ -88,7 +89,7 @@ def events(client: Client, kind: Kind, name: str, after: int, since: int = 0) ->
             return
 
 
-def attend(
+def follow_until_end(
     client: Client, kind: Kind, name: str, after: int, on_event: Callable[[Event], None], since: int = 0
 ) -> None:
     """Follow work that this command started, until it ends. Ctrl-C stops it."""

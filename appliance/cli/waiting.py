@@ -12,7 +12,7 @@ MAX_ROWS = 20
 
 
 def of(work: str) -> list[dict[str, Any]]:
-    """Nothing waits while no supervisor is running."""
+    """Return the queued launches of a piece of work, or none if no supervisor is running."""
     try:
         queue = Client().ask("GET", "status")["queue"]
     except (Failure, OSError):
@@ -21,7 +21,7 @@ def of(work: str) -> list[dict[str, Any]]:
 
 
 def of_event(event: Mapping[str, Any]) -> str:
-    """What a `sandbox.queued` event says."""
+    """Describe a `sandbox.queued` event."""
     data = event["data"]
     text = f"waiting for {data.get('reason', 'memory')}"
     if "place" in data:

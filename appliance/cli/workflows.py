@@ -80,8 +80,8 @@ def run(
     body["tiers"] = dict(each.partition("=")[::2] for each in tier or ())
     if unknown := body["tiers"].keys() - {"small", "medium", "big"}:
         raise BadInput(f"--tier {min(unknown)}: write small=MODEL, medium=MODEL or big=MODEL")
-    asks.check_waits(patch_file, detach)
-    _attend(Client().job("POST", "workflows", body=body), patch_file, detach, as_json)
+    asks.check_patch_option(patch_file, detach)
+    _follow(Client().job("POST", "workflows", body=body), patch_file, detach, as_json)
 
 
 def resume(
@@ -100,33 +100,40 @@ def resume(
 ) -> None:
     """Go through a workflow again. Whatever is unchanged and finished comes from its journal."""
     body = _settings(args, unattended, concurrency=concurrency, calls=max_calls, tokens=budget) | policy_choice(policy)
-    body |= {"script": _script(source)["script"]} if source else {}
-    body |= {"model": model} if model else {}
-    asks.check_waits(patch_file, detach)
-    _attend(Client().resume("workflows", name, body), patch_file, detach, as_json)
+    if source:
+        body |= {"script": _script(source)["script"]}
+    if model:
+        body |= {"model": model}
+    asks.check_patch_option(patch_file, detach)
+    _follow(Client().resume("workflows", name, body), patch_file, detach, as_json)
 
 
 def watch(name: Id, patch_file: PatchFile = None, as_json: Json = False) -> None:
     """Follow a workflow to its end. Ctrl-C leaves it running."""
     found = Client().ask("GET", "workflows", name)
-    for event in () if found["ended"] else verbs.events(Client(), WORKFLOW, found["id"], found["since"]):
-        _narrate(event)
+    if not found["ended"]:
+        for event in verbs.events(Client(), WORKFLOW, found["id"], found["since"]):
+            _print_progress(event)
     _conclude(name, patch_file, as_json)
 
 
-def _attend(started: dict[str, Any], patch_file: Path | None, detach: bool, as_json: bool) -> None:
+def _follow(started: dict[str, Any], patch_file: Path | None, detach: bool, as_json: bool) -> None:
     if detach:
-        return output.report(as_json, started, started["id"])
+        output.report(as_json, started, started["id"])
+        return
     output.note(f"{started['id']} is running")
-    verbs.attend(Client(), WORKFLOW, started["id"], started.get("after", 0), _narrate)
+    verbs.follow_until_end(Client(), WORKFLOW, started["id"], started.get("after", 0), _print_progress)
     _conclude(started["id"], patch_file, as_json)
 
 
-def _narrate(event: Event) -> None:
-    asks.narrate(event)
-    kind, data, time = event["type"], event["data"], event["time"][11:19]
+def _print_progress(event: Event) -> None:
+    asks.print_progress(event)
+    kind = event["type"]
+    data = event["data"]
+    time = event["time"][11:19]
     if kind == "workflow.logged":
-        output.note(f"{time}  {'phase: ' * data['is_phase']}{output.cell(data['text'], 300)}")
+        prefix = "phase: " if data["is_phase"] else ""
+        output.note(f"{time}  {prefix}{output.cell(data['text'], 300)}")
     elif kind in ("child.started", "child.ended"):
         what = ("started", data["label"]) if kind == "child.started" else (data["state"], data["detail"])
         output.note(f"{time}  {data['id'].rpartition('/')[2]} {output.cell(': '.join(filter(None, what)), 300)}")
@@ -164,7 +171,8 @@ def show(name: Id, as_json: Json = False) -> None:
     """Describe a workflow: its children, its result, and any question that it is waiting on."""
     found = verbs.describe(WORKFLOW, name)
     if as_json:
-        return output.emit(found)
+        output.emit(found)
+        return
     shown = ("id", "name", "state", "code", "detail", "phase", "tokens", "result")
     output.fields({key: found[key] for key in shown} | {key: "\n".join(found[key]) for key in ("changed", "log")})
     output.say()

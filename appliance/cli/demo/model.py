@@ -1,4 +1,4 @@
-"""A scripted model server. It is no model: a demo gives it a function from the model's name and the prompt to text."""
+"""A scripted model server. A demo gives it a function from the model's name and the prompt to text."""
 
 import json
 import secrets
@@ -11,7 +11,7 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.key = f"demo-{secrets.token_hex(16)}"
         self.answer = answer
-        self.strangers = 0
+        self.unauthenticated = 0
         """Requests that did not come through the gateway."""
 
 
@@ -21,8 +21,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers.get("content-length", 0)))
         if self.headers.get("authorization") != f"Bearer {self.server.key}":
-            self.server.strangers += 1
-            return self.send_error(401)
+            self.server.unauthenticated += 1
+            self.send_error(401)
+            return
         asked = json.loads(request)
         text = self.server.answer(asked["model"], asked["messages"][-1]["content"])
         answer = {
@@ -34,7 +35,6 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", "application/json")
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
-        return None
 
     def log_message(self, format: str, *args: object) -> None:
         pass

@@ -8,7 +8,8 @@ request.add_header("content-type", "application/json")
 answer = json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
 sys.exit(subprocess.call(["sh", "-ec", answer]))
 """
-SMALL, LARGE = "scripted-small", "scripted-large"
+SMALL = "scripted-small"
+LARGE = "scripted-large"
 LESSON = "Titles have punctuation and extra spaces."
 
 WRITE = """\
@@ -23,9 +24,11 @@ END
 git add -A && git commit -qm 'Write slugify'
 coral send --to refiner --text 'I wrote slugify.'
 """
-HASTY = 'title.lower().replace(" ", "-")'
-TAUGHT = '"-".join(re.findall("[a-z0-9]+", title.lower()))'
-ABLE = '"-".join(re.findall("[a-z0-9]+", normalize("NFKD", title).encode("ascii", "ignore").decode().lower()))'
+FIRST_TRY = 'title.lower().replace(" ", "-")'
+AFTER_LESSON = '"-".join(re.findall("[a-z0-9]+", title.lower()))'
+BY_LARGE_MODEL = (
+    '"-".join(re.findall("[a-z0-9]+", normalize("NFKD", title).encode("ascii", "ignore").decode().lower()))'
+)
 LEARN = f"echo '- {LESSON}' >> memory/lessons.md && git commit -qam 'Learn a lesson'"
 REFINE = f"""\
 coral send --to actor --text '{LESSON}'
@@ -35,9 +38,11 @@ coral propose --file /tmp/proposal.json
 
 
 def answer(model: str, prompt: str) -> str:
-    *standing, messages = prompt.split("[user]")
+    *context, messages = prompt.split("[user]")
     if "# Refiner" in prompt:
         return "true" if "This is a Fork" in prompt else REFINE
     if LESSON in messages:
         return LEARN
-    return WRITE.format(body=ABLE if model == LARGE else TAUGHT if LESSON in "".join(standing) else HASTY)
+    if model == LARGE:
+        return WRITE.format(body=BY_LARGE_MODEL)
+    return WRITE.format(body=AFTER_LESSON if LESSON in "".join(context) else FIRST_TRY)

@@ -17,11 +17,12 @@ def stage(start_options: list[str], answer: Callable[[str, str], str]) -> Iterat
     home = Home(Home().root / "demo")
     stop_supervisor(home)
     shutil.rmtree(home.root, ignore_errors=True)
-    start_detached(home, start_options, mortal=True)
+    start_detached(home, start_options, ends_with_parent=True)
     with ScriptedModel(answer) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            url, client = f"http://127.0.0.1:{server.server_port}", Client(home)
+            url = f"http://127.0.0.1:{server.server_port}"
+            client = Client(home)
             provider = {"name": "scripted", "api": "openai", "url": url, "models": ["scripted-*"]}
             client.ask("POST", "providers", body={"provider": provider, "key": server.key})
             yield client, server

@@ -26,7 +26,7 @@ def run(start_options: list[str], as_json: bool) -> None:
     )
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         with stage(start_options, script.answer) as (client, _):
-            found = _play(client)
+            found = _run_steps(client)
         report = verify_home(Reader.snapshot(client.home.ledger))
         if not report.ok or not found["refused"]:
             raise Failure(f"the demo did not go as it should: {report.problem or 'an unknown key was accepted'}")
@@ -52,8 +52,9 @@ def _create(client: Client, key: approver.Key) -> None:
     approver.sign(client, NAME, client.ask("GET", "swarms", NAME, "forks", made["fork"]), key)
 
 
-def _play(client: Client) -> dict[str, Any]:
-    swarm, key = ("swarms", NAME), approver.Key.throwaway()
+def _run_steps(client: Client) -> dict[str, Any]:
+    swarm = ("swarms", NAME)
+    key = approver.Key.throwaway()
     _create(client, key)
 
     output.say("\n1. A message, a self-edit and a proposal")
@@ -70,14 +71,16 @@ def _play(client: Client) -> dict[str, Any]:
     output.table(forks, ("id", "source", "passed", "score", "tokens"))
 
     output.say("\n3. What the approver sees")
-    approver.present(review := client.ask("GET", *swarm, "forks", fork))
+    review = client.ask("GET", *swarm, "forks", fork)
+    approver.present(review)
 
     output.say("\n4. A stranger signs it")
     refused = None
     try:
         approver.sign(client, NAME, review, approver.Key.throwaway())
     except Failure as refusal:
-        output.say(refused := str(refusal))
+        refused = str(refusal)
+        output.say(refused)
 
     output.say("\n5. The approver signs it")
     approver.sign(client, NAME, review, key)

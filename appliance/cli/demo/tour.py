@@ -15,7 +15,8 @@ from appliance.errors import Failure
 from appliance.home import BUNDLED
 from appliance.ledger.verify import verify_home
 
-MODEL, INTRUDER = "scripted-demo", "agent-3"
+MODEL = "scripted-demo"
+INTRUDER = "agent-3"
 ADVICE = ({"move": 2, "jitter": 0.02}, {"move": 1, "jitter": 0.05}, {"move": 3, "jitter": 0.01})
 POLICY = f"""\
 harness:
@@ -33,11 +34,15 @@ def run(start_options: list[str], as_json: bool) -> None:
     )
     advice = cycle(ADVICE)
     with stage(start_options, lambda *_: json.dumps(next(advice))) as (client, server):
-        name, home = _play(client, server, quiet=as_json), client.home
+        name = _run_steps(client, server, quiet=as_json)
+        home = client.home
     found: dict[str, Any] = _findings(Records.snapshot(home.ledger), name) | {"home": str(home.root)}
-    output.emit(found) if as_json else _present(found)
+    if as_json:
+        output.emit(found)
+    else:
+        _present(found)
     if (
-        server.strangers
+        server.unauthenticated
         or not found["verified"]["ok"]
         or not found["intruder"]
         or not all(each["stopped"] for each in found["intruder"])
@@ -45,8 +50,9 @@ def run(start_options: list[str], as_json: bool) -> None:
         raise Failure("the demo did not go as it should; see above")
 
 
-def _play(client: Client, server: model.ScriptedModel, *, quiet: bool) -> str:
-    (policy := client.home.root / "policy.yaml").write_text(POLICY)
+def _run_steps(client: Client, server: model.ScriptedModel, *, quiet: bool) -> str:
+    policy = client.home.root / "policy.yaml"
+    policy.write_text(POLICY)
     intruder = ["python3", "-c", Path(__file__).with_name("intruder.py").read_text(), str(server.server_port)]
     agents = [{"count": 2, "model": MODEL}, {"runtime_options": {"command": intruder}}]
     overrides = [f"agents.assignments={json.dumps(agents)}", "run.stop=null"]
