@@ -10,7 +10,7 @@ from typing import Any
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 30
 RECOVERED_SECONDS = 60
-"""A task that has run for this long since it died counts as well again."""
+"""A task that has run for this long since it last died counts as healthy again."""
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +27,7 @@ class Background:
 
     def __init__(self) -> None:
         self.restarts: Counter[str] = Counter()
-        """By name, since the supervisor started."""
+        """How often each task has been restarted since the supervisor started, by its name."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._deaths: dict[asyncio.Task[Any], tuple[float, str]] = {}
 
@@ -43,7 +43,7 @@ class Background:
         return len(self._tasks)
 
     def problems(self) -> list[str]:
-        """Of the tasks that are waiting to start again, or have only just done so."""
+        """Describe the tasks that are waiting to restart, or have only just restarted."""
         now = time.monotonic()
         return sorted({problem for restarted, problem in self._deaths.values() if now < restarted + RECOVERED_SECONDS})
 

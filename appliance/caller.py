@@ -32,7 +32,7 @@ class Refusal(DoorEvent):
     reason: str
 
     def generalized(self, reason: str) -> Self:
-        """Return one of the same type that says nothing particular."""
+        """Return a refusal of the same type with only this reason, and no details."""
         return type(self)(reason=reason)
 
 
@@ -50,15 +50,15 @@ class Caller:
     held_bytes: int = 0
     """Request bodies that are in the supervisor's memory on this caller's account."""
     calls_left: int | None = None
-    """Of this turn's cap on model calls. Below zero once one was refused for it."""
+    """The model calls that this turn may still make. Below zero once one was refused for the cap."""
     space: Space | None = None
-    """Its limit on disk, if it has a volume."""
+    """The sandbox's limit on disk, if it has a volume."""
     has_called: bool = False
     out_of_budget: str | None = None
     cut_off_by_budget: str | None = None
-    """Why, if its last answer ended at a cap on output that was lowered to fit a budget."""
+    """Set if the last answer was cut off because its output cap was lowered to fit a budget: the reason."""
     lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(3))
-    """Its share of the threads that resolve names and fetch packages."""
+    """The caller's share of the threads that resolve names and fetch packages."""
     _tasks: set[asyncio.Future[Any]] = field(default_factory=set)
     _conditions: dict[asyncio.Task[Any], Callable[[Grant], bool]] = field(default_factory=dict)
     _refused: Counter[Refusal] = field(default_factory=Counter)
@@ -73,7 +73,7 @@ class Caller:
         return self.ledger.append(Fact(event, self.principal, self.run, blobs or {}))
 
     def count_requests(self, count: int = 1) -> bool:
-        """False, with the sandbox ended, once it has made more than its envelope allows."""
+        """Count requests. Past the envelope's limit, end the sandbox and return False."""
         self.requests += count
         if self.requests > self.grant.envelope.limits.requests:
             self.end("requests")
@@ -82,7 +82,7 @@ class Caller:
 
     @property
     def room_on_disk(self) -> int | None:
-        """How many more bytes the host may store for it."""
+        """Return how many more bytes the host may store for the caller."""
         return self.space.room if self.space else None
 
     def charge_disk(self, size: int) -> None:

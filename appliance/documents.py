@@ -42,7 +42,10 @@ class Document:
         return BadInput(f"{self.place(key)}: {dotted(key)[:300]}: {message[:2000]}")
 
     def over(self, base: "Document") -> "Document":
-        """Mappings merge key by key. Anything else, lists included, is replaced."""
+        """Return this document laid over `base`.
+
+        Mappings merge key by key. Anything else, lists included, is replaced.
+        """
         return Document(_merge(base.data, self.data), {**base.places, **self.places})
 
     def section(self, name: str) -> "Document":
@@ -115,7 +118,7 @@ def check_json(data: Any, name: str) -> None:
 
 
 def _booleans_as_numbers(written: Any, read: Any, key: Key) -> Iterator[Key]:
-    """Pydantic takes `true` for 1."""
+    """Yield the keys where a boolean was written for a number. Pydantic takes `true` for 1."""
     if isinstance(read, BaseModel):
         read = {field.alias or name: getattr(read, name) for name, field in type(read).model_fields.items()}
     if isinstance(written, bool) and type(read) in (int, float):
@@ -159,7 +162,7 @@ def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
 
 
 def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """By the name that a file gives each."""
+    """Return the model's fields, by the name that a file gives each."""
     return {field.alias or name: field for name, field in model.model_fields.items()}
 
 

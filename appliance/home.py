@@ -44,20 +44,22 @@ class Home:
 
 
 def _default() -> Path:
-    from platformdirs import user_state_path  # most commands never get here, and start faster for it
+    from platformdirs import user_state_path  # imported late, as most commands do not need it
 
     return user_state_path("appliance")
 
 
 def _shared_socket(root: Path) -> Path | None:
-    """A home that was asked for by name wins unless it is closed to us. So does a default one that is in use."""
+    """Return the socket of another account's appliance, unless ours is named and open to us, or is in use."""
     named = os.environ.get("APPLIANCE_SOCKET")
     if os.environ.get("APPLIANCE_HOME"):
         if os.access(root, os.X_OK) or not os.path.exists(root):
             return None
     elif not named and os.path.exists(root / "ledger"):
         return None
-    return Path(named) if named else SYSTEM_SOCKET if os.path.exists(SYSTEM_SOCKET.parent) else None
+    if named:
+        return Path(named)
+    return SYSTEM_SOCKET if os.path.exists(SYSTEM_SOCKET.parent) else None
 
 
 def user_name(uid: int) -> str:

@@ -8,7 +8,7 @@ def new_id(kind: str, size: int = 6) -> str:
 
 
 def within(principal: str, scope: str) -> bool:
-    """Principals are paths, such as `run-1a2b/agent-1/grader`. A scope is any prefix, or `*` for all."""
+    """Return whether a principal, such as `run-1a2b/agent-1/grader`, is in a scope: a prefix of that path, or `*`."""
     return scope in ("*", principal) or principal.startswith(f"{scope}/")
 
 

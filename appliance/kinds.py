@@ -1,4 +1,4 @@
-"""The register of kinds of work. It imports little, since every command reads it.
+"""The registry of kinds of work. It imports little, since every command reads it.
 
 A package that drives work has `KINDS` in its `__init__`, a module `tables`, and a module `drivers` with a function
 `create(parts)`. docs/architecture.md describes each.
@@ -17,11 +17,11 @@ PACKAGES = ("appliance.runs", "appliance.swarms", "appliance.workflows")
 
 class Kind(NamedTuple):
     name: str
-    """Its ids start with this and a hyphen."""
+    """The kind's ids start with this and a hyphen."""
     command: str
-    """Its group of commands, such as `runs` in `appliance runs list`."""
+    """The kind's group of commands, such as `runs` in `appliance runs list`."""
     path: str
-    """Its place in the API, below /v1."""
+    """The kind's path in the API, below /v1."""
     folder: str
     """The folder of the home in which each piece of it has a folder of its own."""
     ended_event: str

@@ -17,11 +17,11 @@ class Listeners:
     """Where the appliance itself listens. No policy opens these to a sandbox."""
 
     ports: set[int] = field(default_factory=set)
-    """On loopback."""
+    """The ports on loopback."""
     sockets: set[Path] = field(default_factory=set)
 
     def are_in(self, folder: Path) -> bool:
-        """A socket can be connected to even through a read-only mount."""
+        """Return whether a socket of ours is below `folder`. Even a read-only mount lets a sandbox connect to it."""
         return any(path.resolve().is_relative_to(folder.resolve()) for path in self.sockets)
 
 
@@ -56,6 +56,6 @@ class Network:
 
     @cached_property
     def certificates(self) -> bytes:
-        """All that we trust, as one PEM bundle with nothing else in it."""
+        """Return all that we trust, as one PEM bundle with nothing else in it."""
         pem = "".join(map(ssl.DER_cert_to_PEM_cert, self.tls.get_ca_certs(binary_form=True)))
         return pem.encode()

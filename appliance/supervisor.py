@@ -93,7 +93,7 @@ class Supervisor(Parts):
 
 @asynccontextmanager
 async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]:
-    """The caller holds the home's lock."""
+    """Run a supervisor for the length of the block. The caller holds the home's lock."""
     async with AsyncExitStack() as stack:
         workers.pool.start(_folders_for_workers(home), COMMON_JOBS)
         stack.callback(workers.pool.close)
@@ -108,7 +108,7 @@ async def supervise(home: Home, settings: Settings) -> AsyncIterator[Supervisor]
         publisher = Publisher(ledger, controls, network)
         since = ledger.committed
         await _recover(home, ledger, engine)
-        stack.push_async_callback(_sign_off, ledger, engine, publisher)
+        stack.push_async_callback(_record_stop, ledger, engine, publisher)
 
         gateway = Gateway(ledger, providers, network, lambda: controls.host)
         proxy = Proxy(Router(network, lambda: [provider.url for provider in providers.all.values()]))
@@ -194,16 +194,17 @@ async def _recover(home: Home, ledger: Ledger, engine: LocalEngine) -> None:
 
 
 async def _reap_pods(cluster: Kubernetes, controls: Controls) -> None:
-    """Beside other work, so that a cluster which is down does not keep the appliance from starting."""
+    """Remove leftover pods. This runs in the background, so that a cluster which is down does not delay the start."""
     while place := placement.cluster(controls.host):
         try:
-            return await cluster.reap(place)
+            await cluster.reap(place)
+            return
         except SandboxError as error:
             log.warning("pods from before this start are not yet removed: %s", error)
             await asyncio.sleep(60)
 
 
-async def _sign_off(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -> None:
+async def _record_stop(ledger: Ledger, engine: LocalEngine, publisher: Publisher) -> None:
     await engine.reap()
     await ledger.append(Fact(SupervisorStopped(), "appliance"))
     await publisher.publish()

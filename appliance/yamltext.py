@@ -15,7 +15,7 @@ from appliance.errors import BadInput
 MAX_VALUES = 50_000
 MAX_DEPTH = 32
 MAX_CHARACTERS = 4 << 20
-"""Of all values and their keys, with aliases expanded."""
+"""The most characters in all values and their keys, with aliases expanded."""
 
 Key = tuple[str | int, ...]
 TAG = "tag:yaml.org,2002:"
@@ -56,7 +56,7 @@ def dotted(key: Key) -> str:
 
 
 def load(source: bytes, name: str) -> tuple[Any, dict[Key, int]]:
-    """The data, and the line of each key. Raises: BadInput."""
+    """Return the data, and the line of each key. Raises: BadInput."""
     # JSON writes an emoji as two escapes, which libyaml refuses.
     loader = yaml.BaseLoader if ESCAPED_SURROGATE.search(source) else yaml.CBaseLoader
     try:
@@ -75,7 +75,7 @@ def dump(data: Any) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
-    """It also quotes text such as `1e3`, which is a number only since YAML 1.2."""
+    """A dumper that also quotes text such as `1e3`, which is a number only since YAML 1.2."""
 
 
 for _kind in ("int", "float"):
@@ -187,7 +187,7 @@ class _Reader:
         return own
 
     def _expand(self, node: Node, key: Key) -> Any:
-        """Each use of an alias gets a copy of its own."""
+        """Turn a node into plain data. Each use of an alias gets a copy of its own."""
         if isinstance(node.value, list):
             return [self._place(item.line, item, (*key, index)) for index, item in enumerate(node.value)]
         if isinstance(node.value, dict):

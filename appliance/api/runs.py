@@ -141,7 +141,7 @@ async def list_heartbeats(run: str, live: Live, agent: str | None = None) -> lis
 
 @router.post("/runs/{run}/heartbeats")
 async def change_heartbeats(
-    run: str, change: heartbeats.Change, live: Live, actor: Actor, agent: str | None = None
+    run: str, change: heartbeats.HeartbeatChange, live: Live, actor: Actor, agent: str | None = None
 ) -> list[dict[str, Any]]:
     found = live.driver(Runs).plan(run)
     await heartbeats.apply(live.ledger, found, live.driver(Runs).agents(found, agent), change, actor)

@@ -192,7 +192,7 @@ async def approve(swarm: Named, fork: str, asked: Approval, live: Live, actor: A
             refused = ApprovalRefused(fork=fork[:100], reason=str(refusal))
             await live.ledger.append(Fact(refused, actor, swarm.journal.swarm))
             raise
-        revision = swarm.journal.row["revision"] if ballot.carried else None
+        revision = swarm.journal.row["revision"] if ballot.has_quorum else None
         return {"fork": fork, "revision": revision, "signed": ballot.signed, "needed": ballot.quorum.needed}
 
     return as_job(live, work)
