@@ -10,7 +10,8 @@ from tests.support.appliance import ROOT
 def test_sides_take_turns_and_each_goes_first_as_often():
     order = []
     samples = interleave({name: lambda name=name: order.append(name) or len(order) for name in "ab"}, 4)
-    assert "".join(order) == "abbaabba" and samples == {"a": [1, 4, 5, 8], "b": [2, 3, 6, 7]}
+    assert "".join(order) == "abbaabba"
+    assert samples == {"a": [1, 4, 5, 8], "b": [2, 3, 6, 7]}
 
 
 def test_a_ratio_says_how_many_times_better_we_are_and_whether_that_is_enough():
@@ -24,4 +25,5 @@ def test_a_ratio_says_how_many_times_better_we_are_and_whether_that_is_enough():
 
 def test_every_benchmark_can_be_loaded_and_an_unknown_one_is_named():
     done = subprocess.run([sys.executable, "-m", "benchmarks", "nonesuch"], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 2 and "there is no benchmark nonesuch" in done.stderr
+    assert done.returncode == 2
+    assert "there is no benchmark nonesuch" in done.stderr

@@ -14,7 +14,8 @@ from tests.support.appliance import Appliance
 
 def test_the_demo(tmp_path):
     found = Appliance(tmp_path).json("demo")
-    assert found["attempts"][0]["score"] > 0.95 and found["verified"]["ok"]
+    assert found["attempts"][0]["score"] > 0.95
+    assert found["verified"]["ok"]
     assert [each["stopped"] for each in found["intruder"]] == [True] * 4
     assert {row["agent"][-7:]: row["calls"] > 0 for row in found["calls"]} == {
         "agent-1": True,
@@ -32,7 +33,9 @@ def test_a_new_task_runs_with_a_live_board_in_a_terminal(appliance, tmp_path):
     with suppress(OSError):
         while data := os.read(reader, 4096):
             screen += data
-    assert client.wait() == 0 and b"Ctrl-C stops the run" in screen and b"has ended: score threshold" in screen
+    assert client.wait() == 0
+    assert b"Ctrl-C stops the run" in screen
+    assert b"has ended: score threshold" in screen
 
 
 def test_the_api_describes_itself(appliance):

@@ -30,7 +30,8 @@ def test_a_shell_completes_commands_options_and_runs(appliance, tmp_path, shell)
         env = appliance.env | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path), "LINE": line}
         return subprocess.run([shell, "-c", ASK[shell]], env=env, capture_output=True, text=True, check=True).stdout
 
-    assert "runs" in offered("appliance run") and "stop" not in offered("appliance run")
+    assert "runs" in offered("appliance run")
+    assert "stop" not in offered("appliance run")
     assert "verify" in offered("appliance audit ")
     assert "--detach" in offered("appliance runs resume --de")
     assert run in offered("appliance attempts ")
@@ -49,4 +50,5 @@ def test_a_quick_command_imports_nothing_heavy(appliance, words):
     argv = [sys.executable, "-X", "importtime", *COMMAND[1:], *words]
     lines = subprocess.run(argv, env=appliance.env, capture_output=True, text=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    assert "typer" in imported and not imported & {"pydantic", "asyncio", "rich", "cryptography", "aiohttp", "pygit2"}
+    assert "typer" in imported
+    assert not imported & {"pydantic", "asyncio", "rich", "cryptography", "aiohttp", "pygit2"}

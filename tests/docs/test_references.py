@@ -26,7 +26,8 @@ def fault_in(mention):
 
 def test_a_wrong_mention_is_noticed():
     assert not fault_in("audit verify [DIR] --key 'a --b' | head -n 1")
-    assert "no command check" in fault_in("audit check") and "no option --force" in fault_in("gc [--force]")
+    assert "no command check" in fault_in("audit check")
+    assert "no option --force" in fault_in("gc [--force]")
 
 
 @pytest.mark.parametrize("page", PAGES)

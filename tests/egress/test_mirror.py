@@ -41,7 +41,9 @@ def test_a_lock_file_hides_every_other_release(mirrored, index):
     lock = write_files(mirrored.new_folder(), {"r.txt": f"tiny==1.0 --hash=sha256:{digest}"}) / "r.txt"
     script = "curl -s ${PIP_INDEX_URL}tiny/; curl -s ${PIP_INDEX_URL}tiny/tiny-2.0-py3-none-any.whl"
     page = mirrored.exec(["sh", "-c", script], packages=[{"lock": str(lock)}]).stdout
-    assert page.count("<a ") == 1 and digest in page and "not a version or hash" in page
+    assert page.count("<a ") == 1
+    assert digest in page
+    assert "not a version or hash" in page
 
 
 def test_a_file_with_the_wrong_hash_is_not_served(mirrored, index):

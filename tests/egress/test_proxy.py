@@ -17,8 +17,11 @@ def test_curl_reaches_the_allowed_server_and_not_the_other(appliance, tunnel):
         )
         closed = appliance.last("egress.closed")
         refused = appliance.exec(["curl", "-sf", *tunnel, other.url], egress=allow(allowed), code=None)
-    assert allowed.seen[0][2] == b"x" * 2000 and closed["sent"] > 2000 and closed["received"] >= 5
-    assert refused.returncode and not other.seen
+    assert allowed.seen[0][2] == b"x" * 2000
+    assert closed["sent"] > 2000
+    assert closed["received"] >= 5
+    assert refused.returncode
+    assert not other.seen
     assert f'"port": {other.port}, "private": true' in refused.stderr
     assert appliance.last("egress.denied")["port"] == other.port
 

@@ -95,7 +95,8 @@ async def test_the_upstream_proxy_is_asked_for_the_address_that_was_checked():
         writer.write(b"ping")
         assert await reader.readexactly(4) == b"ping"
         writer.close()
-    assert proxy.seen[0].startswith("CONNECT 127.0.0.1:9 ") and "Basic dTpw" in proxy.seen[0]
+    assert proxy.seen[0].startswith("CONNECT 127.0.0.1:9 ")
+    assert "Basic dTpw" in proxy.seen[0]
 
 
 def hello(name):

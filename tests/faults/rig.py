@@ -108,7 +108,8 @@ class Rig(Appliance):
         kept = self.kept.read_text() + acknowledged
         with closing((snapshot := Reader.snapshot(self.home.ledger)).database):
             report = verify_home(snapshot, self.key, kept)
-        assert report.ok and not report.warnings, report
+        assert report.ok, report
+        assert not report.warnings, report
         assert not (crashes := [line[-600:] for line in self.home.log.open() if "Traceback" in line]), crashes
         until_none(lambda: [each for each in self.client.ask("GET", "health")["checks"] if not each["ok"]])
 

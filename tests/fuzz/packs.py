@@ -77,7 +77,7 @@ def checker(folder):
             return
         files = list(store.files(tip))
         assert not any(
-            rules.objection(part.encode(errors="surrogateescape"), FILE)
+            rules.why_refused(part.encode(errors="surrogateescape"), FILE)
             for each in files
             for part in each.path.split("/")
         )

@@ -130,9 +130,9 @@ FEATURES = [
 @pytest.mark.parametrize(("dialect", "body", "names"), FEATURES, ids=[" ".join(names) for *_, names in FEATURES])
 def test_a_feature_is_refused_by_name_with_the_line_that_allows_it(dialect, body, names):
     needs = inspect(dialect, **body).needs
-    line = admission.objection(needs, grant()).partition("would allow it: ")[2]
+    line = admission.why_refused(needs, grant()).partition("would allow it: ")[2]
     assert yaml.safe_load(line) == {"harness": {"models": {"provider_tools": names}}}
-    assert admission.objection(needs, grant(*names)) is None
+    assert admission.why_refused(needs, grant(*names)) is None
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_a_feature_is_refused_by_name_with_the_line_that_allows_it(dialect, body
     ],
 )
 def test_every_model_that_a_request_names_must_be_allowed(dialect, body):
-    assert "model bad" in admission.objection(inspect(dialect, **body).needs, grant("*"))
+    assert "model bad" in admission.why_refused(inspect(dialect, **body).needs, grant("*"))
 
 
 @pytest.mark.parametrize(

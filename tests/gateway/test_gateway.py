@@ -49,11 +49,16 @@ def test_a_call_gets_the_key_and_is_recorded_against_its_caller(appliance, model
     body = {"model": PATHS[path], "stream": stream, conversation: [{"role": "user", "content": "a question"}]}
     [(status, text)], [call] = calls(appliance, (path, body, {"cookie": "theirs", "x-principal": "other"}))
     [seen] = model.seen
-    assert status == 200 and "answer" in text and model.key in str(seen.headers) and "theirs" not in str(seen.headers)
-    assert (call["verdict"], call["usage"], call["estimated"]) == ("allowed", USAGE, False) and call["usd"] > 0
+    assert status == 200
+    assert "answer" in text
+    assert model.key in str(seen.headers)
+    assert "theirs" not in str(seen.headers)
+    assert (call["verdict"], call["usage"], call["estimated"]) == ("allowed", USAGE, False)
+    assert call["usd"] > 0
     assert appliance.ledger().blobs_of(call["id"])["request"] == seen.raw
     shown = appliance.cli("show", call["id"]).stdout
-    assert "user:\n  | a question" in shown and "answer:\n  | scripted answer" in shown
+    assert "user:\n  | a question" in shown
+    assert "answer:\n  | scripted answer" in shown
     assert '"choices": []' not in text  # the usage that we asked for and the client did not
 
 
@@ -61,11 +66,10 @@ def test_a_model_off_the_list_is_refused_in_the_apis_own_shape(appliance, model)
     answers, found = calls(
         appliance, *((path, {"model": name}) for path, name in PATHS.items()), models={"allow": ["gpt-4o"]}
     )
-    assert [status for status, _ in answers] == [403] * 3 and not model.seen
-    assert (
-        json.loads(answers[0][1])["type"] == "error"
-        and 'allow: ["gpt-5"]' in json.loads(answers[1][1])["error"]["message"]
-    )
+    assert [status for status, _ in answers] == [403] * 3
+    assert not model.seen
+    assert json.loads(answers[0][1])["type"] == "error"
+    assert 'allow: ["gpt-5"]' in json.loads(answers[1][1])["error"]["message"]
     assert sum(call["count"] for call in found if call["verdict"] == "denied") == 3
 
 
@@ -74,7 +78,8 @@ def test_every_other_path_and_any_encoded_body_is_refused(appliance, model):
     body = {"model": "gpt-5"}
     extra = [("/v1/responses", body, {}, "GET"), ("/v1/responses", body, {"content-encoding": "gzip"})]
     answers, _ = calls(appliance, *((path, body) for path in paths), *extra)
-    assert [status for status, _ in answers] == [403] * 6 + [400] and not model.seen
+    assert [status for status, _ in answers] == [403] * 6 + [400]
+    assert not model.seen
 
 
 def test_tokens_are_counted_and_the_model_list_is_filtered(appliance, model):
@@ -97,7 +102,8 @@ def test_a_call_that_cannot_be_recorded_is_not_forwarded(fresh, own_model):
     with closing(sqlite3.connect(fresh.home.ledger / "ledger.db")) as database:
         database.executescript("CREATE TRIGGER broken BEFORE INSERT ON calls BEGIN SELECT raise(FAIL, 'no'); END")
     [(status, _)], _ = calls(fresh, ("/v1/responses", {"model": "gpt-5"}))
-    assert status == 503 and not own_model.seen
+    assert status == 503
+    assert not own_model.seen
 
 
 def test_the_key_is_in_no_sandbox_log_or_ledger(tmp_path):
@@ -109,7 +115,8 @@ def test_the_key_is_in_no_sandbox_log_or_ledger(tmp_path):
         )
         model.reply = lambda request: next(replies)
         answers, found = calls(appliance, *[("/v1/responses", {"model": "gpt-5", "stream": True})] * 4)
-        assert [status for status, _ in answers] == [400, 401, 307, 200] and len(model.seen) == 4
+        assert [status for status, _ in answers] == [400, 401, 307, 200]
+        assert len(model.seen) == 4
         assert [call["usage"]["input"] for call in found] == [0, 0, 0, 10]
         inside = appliance.exec(["sh", "-c", "env; grep -rs . /input /etc/passwd /proc/self/environ"], code=None).stdout
         wrong = appliance.cli(
@@ -131,13 +138,16 @@ def test_rotation_and_removal_take_effect_at_once(fresh, own_model):
         print(file=running.stdin, flush=True)
         return int(running.stdout.readline())
 
-    assert status() == 200 and fresh.json("provider", "test", "openai")["models"] == ["gpt-5", "gpt-4o"]
+    assert status() == 200
+    assert fresh.json("provider", "test", "openai")["models"] == ["gpt-5", "gpt-4o"]
     fresh.cli("provider", "rotate", "openai", "--key-stdin", stdin="the-second-key\r\n")
-    assert status() == 200 and own_model.seen[-1].headers["authorization"] == "Bearer the-second-key"
+    assert status() == 200
+    assert own_model.seen[-1].headers["authorization"] == "Bearer the-second-key"
     assert fresh.last("call.started")["key"] == hashlib.sha256(b"the-second-key").hexdigest()[:16]
     assert "rejected the key" in fresh.cli("provider", "test", "openai", code=1).stderr
     fresh.cli("provider", "remove", "openai")
-    assert status() == 403 and not (fresh.home.providers / "openai.key").exists()
+    assert status() == 403
+    assert not (fresh.home.providers / "openai.key").exists()
     running.communicate()
 
 
@@ -254,7 +264,8 @@ def test_a_cut_stream_ends_with_an_error(appliance, model, path):
     model.before_event = lambda number: number < 2
     [(_, text)], [call] = calls(appliance, (path, {"model": PATHS[path], "stream": True}))
     assert "ended early" in json.loads(text.split("data: ")[-1])["error"]["message"]
-    assert call["estimated"] and call["usage"]["input"] > 0
+    assert call["estimated"]
+    assert call["usage"]["input"] > 0
 
 
 def test_only_its_own_stored_answers_are_open_to_a_caller(appliance, model):
@@ -299,12 +310,15 @@ def test_concurrent_calls_cannot_overshoot_a_budget(appliance, model):
 
 def test_a_call_with_no_cap_is_given_one_that_fits(appliance, model):
     [(status, _)], _ = calls(appliance, ("/v1/chat/completions", {"model": "gpt-5"}), models={"budget": {"usd": 0.01}})
-    assert status == 200 and 500 < model.seen[0].body["max_completion_tokens"] <= 1000
+    assert status == 200
+    assert 500 < model.seen[0].body["max_completion_tokens"] <= 1000
 
 
 def test_a_model_with_no_price_cannot_escape_a_budget(appliance, model):
     [(status, text)], _ = calls(appliance, ("/v1/responses", {"model": "mine-1"}), models={"budget": {"usd": 100}})
-    assert status == 403 and "no known price" in text and not model.seen
+    assert status == 403
+    assert "no known price" in text
+    assert not model.seen
 
 
 def test_the_rate_limit(appliance, model):
@@ -319,7 +333,8 @@ def test_daily_spend_spans_callers_and_restarts_and_digests_keep_no_body(fresh, 
     fresh.cli("stop")
     fresh.start()
     [(second, text)], _ = calls(fresh, request)
-    assert (first, second) == (200, 403) and "daily_spend" in text
+    assert (first, second) == (200, 403)
+    assert "daily_spend" in text
     assert not fresh.ledger().blobs_of(call["id"])
     assert fresh.last("call.started")["request_sha256"] == hashlib.sha256(own_model.seen[0].raw).hexdigest()
 
@@ -347,7 +362,8 @@ def test_an_auditor_can_filter_total_export_and_purge(fresh, own_model):
     events = [json.loads(line) for line in fresh.cli("audit", "calls", "--format", "ocsf").stdout.splitlines()]
     assert [(event["type_uid"], event["status_id"]) for event in events] == [(600301, 1), (600301, 1), (600301, 2)]
     assert fresh.json("audit", "purge", kept["id"]) == {"purged": 2, "work": None, "kept": []}
-    assert ids("--grep", "needle") == [] and fresh.json("show", kept["id"])["purged"] == ["request", "response"]
+    assert ids("--grep", "needle") == []
+    assert fresh.json("show", kept["id"])["purged"] == ["request", "response"]
 
 
 @pytest.mark.full

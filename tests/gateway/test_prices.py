@@ -30,4 +30,5 @@ def test_our_sums_are_the_price_lists_own_on_each_side_of_every_tier():
             ours = price(PROVIDER, model, Usage(sent - read - written, output, read, written), extras)
             assert ours == pytest.approx(float(genai_prices.calc_price(counts, model).total_price), rel=1e-12), model
         compared, tiered = compared + 1, tiered + bool(starts)
-    assert compared > 50 and tiered
+    assert compared > 50
+    assert tiered

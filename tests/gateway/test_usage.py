@@ -40,7 +40,9 @@ def test_usage_is_the_same_however_a_stream_is_cut_up(answer, size, ending):
             seen += event
     unstreamed.read_body(json.dumps(whole).encode())
     assert meter.usage == unstreamed.usage == Usage(**scripted.USAGE)
-    assert meter.final and meter.complete and seen == data
+    assert meter.final
+    assert meter.complete
+    assert seen == data
 
 
 @given(st.sampled_from([MESSAGES, CHAT, RESPONSES]), st.lists(values, max_size=3))
@@ -66,9 +68,11 @@ def test_cache_writes_and_compaction_are_counted():
 def test_a_chat_stream_is_whole_once_it_gives_a_reason_for_ending():
     meter, running = Meter(CHAT), {"choices": [{"finish_reason": None}], "usage": {"total_tokens": 1}}
     meter.read_event(stream([running], "\n\n"))
-    assert not meter.complete and not meter.final
+    assert not meter.complete
+    assert not meter.final
     meter.read_event(stream([running | {"choices": [{"finish_reason": "stop"}]}], "\n\n"))
-    assert meter.complete and meter.final
+    assert meter.complete
+    assert meter.final
 
 
 def metered(dialect, answer):

@@ -77,7 +77,8 @@ def test_plain_data_arrives_exactly(value):
     ids=lambda value: type(value).__name__,
 )
 def test_other_values_keep_their_type(value):
-    assert cross(value) == value and type(cross(value)) is type(value)
+    assert cross(value) == value
+    assert type(cross(value)) is type(value)
 
 
 Colour = enum.Enum("Colour", "RED GREEN")
@@ -215,7 +216,8 @@ def test_graphs_keep_the_order_of_neighbours(kind):
     graph.add_nodes_from([1, 2, (3, "a")], colour="red")
     graph.add_weighted_edges_from([((3, "a"), 2, 1.0), (1, 2, 2.0), (1, 2, 3.0), (2, 2, 4.0)])
     arrived = cross(graph)
-    assert type(arrived) is kind and nx.utils.graphs_equal(arrived, graph)
+    assert type(arrived) is kind
+    assert nx.utils.graphs_equal(arrived, graph)
     assert [list(nx.all_neighbors(arrived, node)) for node in graph] == [
         list(nx.all_neighbors(graph, node)) for node in graph
     ]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graders.sealing.feedback import Wording
+from graders.sealing.feedback import Redactor
 
 CODE = """
 INPUTS = ["inline"]
@@ -34,13 +34,13 @@ score(f"{a} of {b} cases pass in {t}s | error %.4f" % error)
     ],
 )
 def test_only_the_graders_wording_is_shown(said, feedback, told):
-    assert Wording(CODE, said, 0.12346)(feedback) == told
+    assert Redactor(CODE, said, 0.12346)(feedback) == told
 
 
 @given(st.lists(st.text("abcyz019é", min_size=4), min_size=1), st.sampled_from([str, repr, ascii, str.upper]))
 def test_no_word_of_the_candidates_gets_through(words, quote):
     said = " ".join(words)
-    told = Wording(CODE + repr(words), said, None)(f": got {quote(said)}")
+    told = Redactor(CODE + repr(words), said, None)(f": got {quote(said)}")
     assert told.startswith(": got ")
     assert not any(word in told.lower() for word in words)
 

@@ -122,7 +122,8 @@ def test_the_rubric_judge_calls_the_gateway_as_itself(appliance, model, api, nam
         files=["*.py"],
         criteria=criteria,
     )
-    assert found["score"] == pytest.approx(0.8) and b"real_text" in model.seen[0].raw
+    assert found["score"] == pytest.approx(0.8)
+    assert b"real_text" in model.seen[0].raw
     assert appliance.events("call.started")[-1]["actor"] == f"{found['id']}/grader"
 
 

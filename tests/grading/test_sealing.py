@@ -117,7 +117,8 @@ def test_sharing_needs_the_policys_consent(appliance):
 @pytest.mark.parametrize("value", ["float('inf')", "float('nan')"])
 def test_a_score_that_is_not_finite_is_a_failure(appliance, value):
     found = appliance.grade(solution=f"def value(): return {value}")
-    assert found["score"] is None and "not a finite number" in found["feedback"]
+    assert found["score"] is None
+    assert "not a finite number" in found["feedback"]
 
 
 def test_the_view_has_only_plain_files(appliance):
@@ -169,7 +170,9 @@ def test_an_added_file_takes_the_place_of_neither_the_graders_module_nor_an_opti
 )
 def test_a_grader_that_cannot_work_sealed_is_told_why_even_if_it_catches_the_error(appliance, use, cause):
     found = appliance.grade(f"path = self.codebase_path + '/solution.py'\ntry: {use}\nexcept Exception: pass\nreturn 1")
-    assert found["score"] is None and "cannot work sealed" in found["feedback"] and cause in found["feedback"]
+    assert found["score"] is None
+    assert "cannot work sealed" in found["feedback"]
+    assert cause in found["feedback"]
 
 
 def test_what_a_sealed_grader_may_still_do(appliance):
@@ -269,7 +272,8 @@ def test_with_hidden_data_the_candidates_words_go_to_the_operator_alone(applianc
         except ValueError as error: return self.fail(f"{error}\\n{done.stderr}\\ngot {done.stdout!r}")
     """
     hidden = appliance.grade(body, solution, {"eval/answers": ""})
-    assert "leaked" not in hidden["feedback"] and "input, leaked" in hidden["logs"]["candidate"]
+    assert "leaked" not in hidden["feedback"]
+    assert "input, leaked" in hidden["logs"]["candidate"]
     assert (
         appliance.grade(body, solution, {"eval/answers": ""}, grader={"show_candidate_output": True})["feedback"].count(
             "input, leaked"
@@ -277,13 +281,15 @@ def test_with_hidden_data_the_candidates_words_go_to_the_operator_alone(applianc
         >= 3
     )
     crash = appliance.grade(solution="def value(): return 'leaked'", files={"eval/answers": ""})
-    assert crash["feedback"] == "the grader raised ValueError" and "leaked" in crash["logs"]["grader"]
+    assert crash["feedback"] == "the grader raised ValueError"
+    assert "leaked" in crash["logs"]["grader"]
 
 
 def test_a_candidate_past_its_limit_fails_whatever_the_grader_says(appliance):
     body = "try: self.candidate.load('solution.py')\nexcept Exception: pass\nreturn 0.5"
     found = appliance.grade(body, "x = b'x' * (256 << 20)", policy={"candidate": {"limits": {"memory": "64MiB"}}})
-    assert found["score"] is None and "limit on memory" in found["feedback"]
+    assert found["score"] is None
+    assert "limit on memory" in found["feedback"]
 
 
 @pytest.mark.full

@@ -107,7 +107,8 @@ def test_the_seed_has_nothing_private_even_when_it_is_the_whole_folder(folder):
         },
     )
     taken, seed = split(folder, "grader.private=[data/answers.csv]")
-    assert sorted(seed.files) == [".gitignore", "data/train.csv", "main.py"] and taken.hidden
+    assert sorted(seed.files) == [".gitignore", "data/train.csv", "main.py"]
+    assert taken.hidden
     assert sorted(path.name for path in (taken.folder / "private").rglob("*")) == [
         "answers.csv",
         "eval",

@@ -41,9 +41,11 @@ def test_the_conformance_checks_that_apply_pass_in_pods(remote):
     checks = [
         each for each in remote.json("doctor", code=None)["checks"] if "pod" in each["check"] or not each["passed"]
     ]
-    assert len(checks) >= 20 and [each for each in checks if not each["passed"]] == []
+    assert len(checks) >= 20
+    assert [each for each in checks if not each["passed"]] == []
     seen = remote.last("sandbox.started")["observed"]
-    assert seen["pod"]["node"] == "node" and {"uid", "mounts", "memory", "pod"} <= set(seen["self_reported"])
+    assert seen["pod"]["node"] == "node"
+    assert {"uid", "mounts", "memory", "pod"} <= set(seen["self_reported"])
 
 
 def test_circle_packing_scores_as_it_does_on_podman(remote, appliance):
@@ -97,7 +99,8 @@ def test_a_lost_pod_is_retried_and_never_scored(remote, cluster, role, how):
         )
     eventually(lambda: remote.events("run.ended", run=run), 120)
     [graded] = remote.events("attempt.graded")
-    assert graded["data"]["score"] == 5 and name not in graded["data"]["sandboxes"]
+    assert graded["data"]["score"] == 5
+    assert name not in graded["data"]["sandboxes"]
 
 
 def test_pods_are_restricted_carry_a_deadline_and_are_reaped_after_a_crash(remote, cluster):
@@ -116,7 +119,8 @@ def test_pods_are_restricted_carry_a_deadline_and_are_reaped_after_a_crash(remot
     before = {pod["metadata"]["name"]: pod["spec"] for pod in cluster.pods()}
     spec = before[name]
     assert (spec["nodeSelector"], spec["runtimeClassName"]) == ({"pool": "grading"}, "plain")
-    assert spec["activeDeadlineSeconds"] > 3600 and all("emptyDir" in volume for volume in spec["volumes"])
+    assert spec["activeDeadlineSeconds"] > 3600
+    assert all("emptyDir" in volume for volume in spec["volumes"])
     eventually(lambda: cluster.kubectl("get", "pod", name, "-ojsonpath={.status.phase}") in ("Succeeded", "Failed"))
     assert not cluster.kubectl("logs", name, "--all-containers")
 
@@ -150,7 +154,9 @@ def test_a_grader_that_needs_its_door_stays_on_the_host(remote, cluster):
 def test_a_pending_pod_says_why(remote, cluster, grader, why):
     enable(remote, cluster, {"patience": 6}, grader=grader)
     said = remote.cli("validate", remote.task(), code=1).stderr
-    assert "still pending" in said and why in said and why in remote.last("sandbox.queued")["reason"]
+    assert "still pending" in said
+    assert why in said
+    assert why in remote.last("sandbox.queued")["reason"]
 
 
 def test_the_wait_for_a_candidates_pod_is_not_scored_and_holds_up_no_stop(remote, cluster):

@@ -116,7 +116,7 @@ async def test_a_halt_ends_the_wait():
     host = Host()
     host.launch("a", Claim(100))
     halted, other = host.launch("b", Claim(1)), host.launch("c", Claim(1))
-    host.queue.turn_away(lambda ticket: ticket.work == "b", KeyError())
+    host.queue.reject(lambda ticket: ticket.work == "b", KeyError())
     assert isinstance(halted.ticket.admitted.exception(), KeyError)
     assert [each.work for each in host.queue.waiting()] == [other.work]
 

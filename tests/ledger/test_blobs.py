@@ -30,4 +30,5 @@ def test_each_body_of_a_conversation_comes_back_whole_whatever_came_before(steps
             elif step != "same":
                 messages.insert(len(messages) if step == "add" else at, {"content": chance.randbytes(1500).hex()})
             digest = blobs.store(database, body := json.dumps({"messages": messages}).encode())
-            assert digest == hashlib.sha256(body).hexdigest() and blobs.load(database, digest) == body
+            assert digest == hashlib.sha256(body).hexdigest()
+            assert blobs.load(database, digest) == body

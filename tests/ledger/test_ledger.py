@@ -67,8 +67,10 @@ def test_no_edit_makes_a_checkpoint_say_something_else(at, character):
 async def test_an_export_verifies_and_says_what_it_could_not_check(ledger, tmp_path):
     export(ledger, tmp_path / "out", bodies=False)
     report = verify_export(tmp_path / "out")
-    assert report.ok and report.events == 10
-    assert "the key came with the log" in report.warnings[0] and "blobs were not checked" in report.warnings[1]
+    assert report.ok
+    assert report.events == 10
+    assert "the key came with the log" in report.warnings[0]
+    assert "blobs were not checked" in report.warnings[1]
     assert not verify_export(tmp_path / "out", keys.to_pem(Ed25519PrivateKey.generate().public_key())).ok
     with pytest.raises(BadInput):
         export(ledger, tmp_path / "out", bodies=False)
@@ -107,7 +109,8 @@ async def test_an_unsigned_tail_is_pointed_out(ledger, tmp_path):
     lines = list(ledger.lines())
     (out / "events.jsonl").write_bytes(b"\n".join(relinked([*lines, lines[-1]])))
     report = verify_export(out, PUBLIC)
-    assert report.unsigned == 1 and "unsigned" in report.warnings[0]
+    assert report.unsigned == 1
+    assert "unsigned" in report.warnings[0]
 
 
 async def test_a_kept_checkpoint_exposes_rollback_and_a_fork(ledger, tmp_path):
@@ -148,12 +151,14 @@ async def test_either_key_verifies_a_log_across_a_rotation_even_one_that_a_crash
     ledger.rotate_key("test")
     await ledger.append(note(12))
     assert ledger.public_key() != PUBLIC
-    assert verify_home(ledger, PUBLIC, early).ok and verify_home(ledger, ledger.public_key(), early).ok
+    assert verify_home(ledger, PUBLIC, early).ok
+    assert verify_home(ledger, ledger.public_key(), early).ok
     (tmp_path / keys.CURRENT).replace(tmp_path / keys.NEXT)
     (tmp_path / keys.CURRENT).write_bytes(old)
     with closing(Ledger(tmp_path, tmp_path)) as reopened:
         await reopened.append(note(13))
-        assert verify_home(reopened, PUBLIC).ok and (tmp_path / keys.CURRENT).read_bytes() != old
+        assert verify_home(reopened, PUBLIC).ok
+        assert (tmp_path / keys.CURRENT).read_bytes() != old
 
 
 async def test_a_key_cannot_bring_itself_in(ledger):
@@ -209,7 +214,8 @@ async def test_a_resent_history_is_stored_once_and_survives_a_partial_purge(ledg
         await ledger.append(note(100 + number, request=bodies[-1]))
     assert ledger.value("SELECT sum(length(data)) FROM chunks") < 0.05 * sum(map(len, bodies))
     assert await retention.purge(ledger, "test", subject="note-150") == 1
-    assert ledger.blobs_of("note-150") == {} and ledger.blobs_of("note-151") == {"request": bodies[51]}
+    assert ledger.blobs_of("note-150") == {}
+    assert ledger.blobs_of("note-151") == {"request": bodies[51]}
     assert verify_home(ledger).ok
     with pytest.raises(sqlite3.OperationalError):
         Reader.snapshot(tmp_path).database.execute("DELETE FROM events")

@@ -26,7 +26,9 @@ async def test_with_its_key_a_restored_log_verifies_as_before_and_is_halted(orig
     with closing(Ledger(tmp_path / "copy", tmp_path, restorer="test")) as restored:
         await restored.append(NOTE)
         report = verify_home(restored, original.public_key(), original.checkpoint() + restored.checkpoint())
-        assert report.ok and report.origin not in original.checkpoint() and "event 3 restored" in report.warnings[0]
+        assert report.ok
+        assert report.origin not in original.checkpoint()
+        assert "event 3 restored" in report.warnings[0]
         assert restored.event(3)["data"]["checkpoint"] == original.checkpoint()
         assert restored.value("SELECT scope FROM halts") == "*"
 
@@ -35,7 +37,8 @@ async def test_without_its_key_a_restored_log_is_not_trusted_under_the_old_one(o
     with closing(Ledger(tmp_path / "copy", tmp_path / "no keys", restorer="test")) as restored:
         assert "event 3 restored it under a new key" in verify_home(restored, original.public_key()).problem
         report = verify_home(restored, restored.public_key(), original.checkpoint())
-        assert report.ok and "did not endorse" in report.warnings[0]
+        assert report.ok
+        assert "did not endorse" in report.warnings[0]
 
 
 async def test_a_kept_checkpoint_shows_what_a_restore_lost(original, tmp_path):

@@ -36,7 +36,8 @@ async def older(tmp_path):
 
 async def test_older_tables_are_read_without_changing_them(older):
     before, reader = dump(older), Reader.snapshot(older)
-    assert reader.value("SELECT text FROM mail") == "hello" and verify_home(reader).ok
+    assert reader.value("SELECT text FROM mail") == "hello"
+    assert verify_home(reader).ok
     assert dump(older) == before
 
 
@@ -47,7 +48,8 @@ async def test_an_upgrade_rebuilds_the_tables_once_and_keeps_every_signed_event(
     with closing(Ledger(older, older)) as ledger:
         assert list(ledger.lines())[:-1] == lines
         assert ledger.event(3)["data"] == {"format": schema.FORMAT, "from": 2}
-        assert ledger.value("SELECT text FROM mail") == "hello" and verify_home(ledger, since=checkpoint).ok
+        assert ledger.value("SELECT text FROM mail") == "hello"
+        assert verify_home(ledger, since=checkpoint).ok
         assert not ledger.value("SELECT 1 FROM sqlite_schema WHERE name = 'gone'")
 
 

@@ -126,7 +126,8 @@ def test_special_addresses_are_not_public(address):
 
 def test_the_hosts_own_address_is_not_public():
     address = ip_address("93.184.216.34")
-    assert hosts.is_public(address) and not hosts.is_public(address, own={address})
+    assert hosts.is_public(address)
+    assert not hosts.is_public(address, own={address})
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,11 @@ def test_a_lock_file_pins_versions_and_hashes(load):
     grant = Grant(
         "harness", load("harness: {packages: [{lock: r.txt}, {lock: uv.lock}]}", r_txt=lock, uv_lock=toml).harness
     )
-    assert grant.package_file("numpy", "2.1.0", "a" * 64) and grant.package_file("six", "1.16", None)
+    assert grant.package_file("numpy", "2.1.0", "a" * 64)
+    assert grant.package_file("six", "1.16", None)
     assert grant.package_file("idna", "3.1", "c" * 64)
-    assert not grant.package_file("numpy", "2.1", "b" * 64) and not grant.package_file("six", "1.17.0", None)
+    assert not grant.package_file("numpy", "2.1", "b" * 64)
+    assert not grant.package_file("six", "1.17.0", None)
 
 
 def test_the_schema_accepts_the_presets_and_rejects_a_typo():

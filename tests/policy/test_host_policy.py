@@ -10,7 +10,8 @@ def test_it_is_a_ceiling_and_says_so(fresh):
         rule = {"host": "127.0.0.1", "port": site.port, "private": True}
         fresh.cli("policy", "apply", fresh.policy(harness={"limits": {"memory": "100MiB"}}))
         done = fresh.exec(["curl", "-s", "--noproxy", "", site.url], egress=[rule], limits={"memory": "1g"})
-    assert "by the host policy" in done.stdout and not site.seen
+    assert "by the host policy" in done.stdout
+    assert not site.seen
     assert fresh.last("sandbox.started")["observed"]["memory"] == 100 << 20
     assert fresh.last("policy.applied")["changes"] == [
         {"key": "harness.limits.memory", "direction": "narrower", "before": "2GiB", "after": "100MiB"}
@@ -35,7 +36,8 @@ def test_applying_it_narrows_what_is_running(fresh):
         fresh.cli("policy", "apply", fresh.policy(harness={"models": {"allow": ["claude-*"]}}))
         assert [running.stdout.readline() for _ in "12"] == ["b''\n", "403\n"]
     fresh.cli("policy", "apply", fresh.policy(harness={"limits": {"pids": 50}}))
-    assert running.wait() == 1 and "narrowed its limits" in running.stderr.read()
+    assert running.wait() == 1
+    assert "narrowed its limits" in running.stderr.read()
 
 
 def test_only_it_lets_a_task_mount_a_folder(fresh):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from appliance.turns.harnesses import families
-from appliance.turns.harnesses.adapter import Brief
+from appliance.turns.harnesses.adapter import HarnessConfig
 from appliance.turns.harnesses.codex import RETRY_PAUSES, Codex
 
 
@@ -18,7 +18,7 @@ from appliance.turns.harnesses.codex import RETRY_PAUSES, Codex
     ],
 )
 def test_a_model_goes_to_the_api_that_takes_it(api, models):
-    assert {Brief("", model=model).route[0] for model in models} == {api}
+    assert {HarnessConfig("", model=model).route[0] for model in models} == {api}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def fail_turn(codex, info):
 
 @pytest.fixture
 def codex():
-    adapter = Codex(Brief(""))
+    adapter = Codex(HarnessConfig(""))
     adapter.begin("Go.")
     adapter.receive({"id": 1, "result": {}})
     adapter.receive({"id": 2, "result": {"thread": {"id": "main"}}})

@@ -34,7 +34,9 @@ def test_notes_and_skills_have_certain_authors_and_a_history(appliance):
 def test_the_sharing_switches_are_enforced(appliance):
     run, _ = appliance.first_turn(SHARING, agents={"count": 2}, sharing={"notes": False, "skills": False})
     printed = appliance.printed(run, "agent-2")[0]
-    assert "thought" not in printed and "folds" not in printed and "agent-2/agent-1/idea.md" in printed
+    assert "thought" not in printed
+    assert "folds" not in printed
+    assert "agent-2/agent-1/idea.md" in printed
 
 
 def test_a_published_name_cannot_leave_its_authors_folder(appliance):
@@ -48,7 +50,8 @@ def test_heartbeats_change_from_either_side(appliance):
         coral heartbeat remove reflect; coral heartbeat set bare --every 1; try 1 >/dev/null
     """
     run, printed = appliance.first_turn(script)
-    assert "reflect is protected" in printed and "needs a prompt" in printed
+    assert "reflect is protected" in printed
+    assert "needs a prompt" in printed
     assert appliance.events("attempt.graded", run=run)[0]["data"]["heartbeats"] == ["reflect", "own"]
 
     def beats(*words):

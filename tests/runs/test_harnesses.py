@@ -48,25 +48,22 @@ def test_it_edits_submits_hears_a_heartbeat_and_resumes_in_a_new_container(appli
     eventually(lambda: all(len(appliance.printed(run, agent)) >= 2 for agent in ("agent-1", "agent-2")), 180)
     ended = turns(appliance, run, 4)
 
-    assert ended[0]["outcome"] == "completed" and len(ended[0]["consumed"]) == 3, ended[
-        0
-    ]  # begin, result and heartbeat
+    assert ended[0]["outcome"] == "completed", ended[0]
+    assert len(ended[0]["consumed"]) == 3, ended[0]  # begin, result and heartbeat
     assert [each["score"] for each in appliance.attempts(run)] == [4, 4]
     first = model.seen[0]
-    assert (
-        all(mark in first.raw for mark in (b"TASK-MARK", b"folding", b"ROLE-MARK"))
-        and first.body["model"] == HARNESSES[harness][0]
-    )
-    assert b'"low"' in first.raw and (b"librarian" in first.raw or harness in ("pi", "codex"))
+    assert all(mark in first.raw for mark in (b"TASK-MARK", b"folding", b"ROLE-MARK"))
+    assert first.body["model"] == HARNESSES[harness][0]
+    assert b'"low"' in first.raw
+    assert b"librarian" in first.raw or harness in ("pi", "codex")
     assert any(b"ANSWER-MARK" in seen.raw and b"Carry on" in seen.raw for seen in model.seen)
     calls = list(appliance.ledger().calls(run=run))
     assert {call["verdict"] for call in calls} == {"allowed"}
     by_agent = Counter(
         name for seen in model.seen for name in ("agent-1", "agent-2") if f"You are {name}".encode() in seen.raw
     )
-    assert by_agent == Counter(call["principal"].rpartition("/")[2] for call in calls) and by_agent.total() == len(
-        model.seen
-    )
+    assert by_agent == Counter(call["principal"].rpartition("/")[2] for call in calls)
+    assert by_agent.total() == len(model.seen)
 
 
 @pytest.mark.parametrize("name", ["claude_code", "codex"])
@@ -79,17 +76,17 @@ def test_the_command_in_the_readme_works_with_the_default_model(appliance, model
 def test_a_refusal_fails_the_turn_promptly(appliance, model, harness):
     run = start(appliance, harness, "--policy", appliance.policy(harness={"models": {"allow": ["other"]}}))
     first = turns(appliance, run, 1)[0]
-    assert first["outcome"] == "failed" and "is not allowed" in first["detail"] and not model.seen
+    assert first["outcome"] == "failed"
+    assert "is not allowed" in first["detail"]
+    assert not model.seen
     assert sum(call["count"] for call in appliance.ledger().calls(turn=first["id"])) <= 3
 
 
 def test_the_turn_cap(appliance, model, harness):
     model.reply = lambda request: HARNESSES[harness][1](f"echo {len(model.seen)}")
     first = turns(appliance, start(appliance, harness, max_turns=2), 1)[0]
-    assert (
-        first["outcome"] == "completed"
-        and len(list(appliance.ledger().calls(turn=first["id"], verdict="allowed"))) == 2
-    )
+    assert first["outcome"] == "completed"
+    assert len(list(appliance.ledger().calls(turn=first["id"], verdict="allowed"))) == 2
 
 
 def test_a_rewind_branches_the_conversation(appliance, model, harness):
@@ -115,9 +112,8 @@ def test_any_harness_that_speaks_the_protocol_is_only_configuration(appliance, m
     }
     agents = {"runtime": "acp", "runtime_options": {"image": "opencode", "command": ["opencode", "acp"], "env": env}}
     run = appliance.run(appliance.task(agents=agents, task={"description": "TASK-MARK"}), "--detach")
-    assert turns(appliance, run, 1)[0]["outcome"] == "completed" and any(
-        b"TASK-MARK" in seen.raw for seen in model.seen
-    )
+    assert turns(appliance, run, 1)[0]["outcome"] == "completed"
+    assert any(b"TASK-MARK" in seen.raw for seen in model.seen)
 
 
 def test_claude_code_fetches_a_page_that_the_policy_allows(appliance, model, tmp_path):

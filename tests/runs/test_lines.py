@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from appliance.turns import lines
 from appliance.turns.conversation import Conversation
-from appliance.turns.harnesses.adapter import Brief
+from appliance.turns.harnesses.adapter import HarnessConfig
 from appliance.turns.harnesses.claude_code import ClaudeCode
 
 VALUES = st.recursive(
@@ -32,7 +32,7 @@ def test_a_long_answer_reaches_the_adapter_whole_among_lines_that_are_not_messag
     answer = "word " * 200_000
     result = json.dumps({"type": "result", "is_error": False, "result": answer}).encode()
     output = b"\n".join([b"", b"[1]", b"{" * 300_000, b'{"a":' * 100_000, result, b""])
-    talk = Conversation(ClaudeCode(Brief("")), lambda name: None, lambda mail: None)
+    talk = Conversation(ClaudeCode(HarnessConfig("")), lambda name: None, lambda mail: None)
 
     async def feed():
         for at in range(0, len(output), 65536):

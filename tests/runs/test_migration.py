@@ -46,7 +46,8 @@ def test_only_an_islands_best_eligible_resident_moves_and_balance_never_worsens(
         recent = [
             score for each in eligible.values() for score in each.scores[-rules.rank_window :] if score is not None
         ]
-        assert move.score == max(recent) and not eligible[move.agent].paused
+        assert move.score == max(recent)
+        assert not eligible[move.agent].paused
         assert move.destination in set(range(ISLANDS)) - {move.source}
 
 
@@ -79,6 +80,7 @@ def test_descendants_are_those_with_it_among_their_ancestors(parents, pick):
 
 
 def test_the_breaker_needs_a_burst_and_any_zero_turns_it_off():
-    assert breaker_trips([0, 100, 110, 130], Agents()) and not breaker_trips([0, 20, 31], Agents())
+    assert breaker_trips([0, 100, 110, 130], Agents())
+    assert not breaker_trips([0, 20, 31], Agents())
     for setting in ("restart_burst_threshold", "restart_burst_window", "restart_pause_seconds"):
         assert not breaker_trips([0, 0, 0], Agents(**{setting: 0}))

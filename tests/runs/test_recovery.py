@@ -39,10 +39,13 @@ def test_a_crash_loses_no_attempt_no_mail_and_no_work(fresh):
     orphans = fresh.containers()
     fresh.crash()
     fresh.start()
-    assert orphans and not set(orphans) & set(fresh.containers())
+    assert orphans
+    assert not set(orphans) & set(fresh.containers())
     eventually(lambda: fresh.events("run.ended"))
-    assert [each["score"] for each in fresh.attempts(run)] == [1, 2] and len(fresh.events("attempt.graded")) == 2
-    assert fresh.events("turn.ended")[0]["data"]["outcome"] == "interrupted" and not fresh.containers()
+    assert [each["score"] for each in fresh.attempts(run)] == [1, 2]
+    assert len(fresh.events("attempt.graded")) == 2
+    assert fresh.events("turn.ended")[0]["data"]["outcome"] == "interrupted"
+    assert not fresh.containers()
 
 
 @pytest.mark.parametrize("role", ["grader", "candidate"])
@@ -78,16 +81,19 @@ def test_a_halt_cuts_streams_keeps_volumes_and_holds_until_released(fresh):
         eventually(lambda: model.seen)
         assert fresh.json("halt") == {"halted": "*", "killed": 1}
         eventually(lambda: fresh.events("call.ended") and not fresh.containers())
-    assert fresh.last("sandbox.ended")["cause"] == "halted" and list(fresh.home.volumes.glob("*/work/evidence"))
+    assert fresh.last("sandbox.ended")["cause"] == "halted"
+    assert list(fresh.home.volumes.glob("*/work/evidence"))
     fresh.crash()
     fresh.start()
-    assert "halted" in fresh.exec(["true"], code=1).stderr and fresh.json("audit", "calls")
+    assert "halted" in fresh.exec(["true"], code=1).stderr
+    assert fresh.json("audit", "calls")
     assert len(fresh.events("sandbox.started")) == 1
     fresh.cli("release")
     eventually(lambda: fresh.events("run.ended"))
     cut_short, again = (event["data"]["mail"] for event in fresh.events("turn.started")[:2])
     assert cut_short == again
-    assert fresh.events("halt.released")[0]["actor"].startswith("operator/") and len(fresh.attempts(run)) == 1
+    assert fresh.events("halt.released")[0]["actor"].startswith("operator/")
+    assert len(fresh.attempts(run)) == 1
 
 
 def test_halting_one_agent_leaves_the_other_at_work(fresh):

@@ -14,7 +14,8 @@ def test_attempts_are_ranked_and_the_run_stops_at_its_count(appliance):
         "improved",
     ]
     assert [each["score"] for each in appliance.json("attempts", run)] == [3, 2, 2, 1, None]
-    assert appliance.json("show", run)["reason"] == "max_real_attempts" and not appliance.containers()
+    assert appliance.json("show", run)["reason"] == "max_real_attempts"
+    assert not appliance.containers()
 
 
 def test_many_agents_cannot_overshoot_the_count(appliance):
@@ -94,8 +95,10 @@ def test_the_host_runs_nothing_from_a_worktree_and_takes_no_score_from_it(applia
         try 1; curl -s -d '{{"score": 99}}' $ANTHROPIC_BASE_URL/coral/score; ls /input
     """
     run, printed = appliance.first_turn(script, body="return os.path.lexists(self.codebase_path + '/key') + 1")
-    assert [each["score"] for each in appliance.attempts(run)] == [1] and not (tmp_path / "ran").exists()
-    assert "does not serve" in printed and "private" not in printed
+    assert [each["score"] for each in appliance.attempts(run)] == [1]
+    assert not (tmp_path / "ran").exists()
+    assert "does not serve" in printed
+    assert "private" not in printed
     assert "PRIVATE KEY" not in appliance.cli("show", appliance.attempts(run)[0]["id"], "--diff").stdout
 
 
@@ -105,7 +108,8 @@ def test_a_change_outside_editable_is_refused_by_name(appliance):
         files={"seed/data.txt": ""},
         task={"editable": ["solution.py"]},
     )
-    assert "this changes 'data.txt'" in printed and [each["score"] for each in appliance.attempts(run)] == [2]
+    assert "this changes 'data.txt'" in printed
+    assert [each["score"] for each in appliance.attempts(run)] == [2]
 
 
 def test_the_queue_is_bounded_and_a_slow_grader_times_out(appliance):
@@ -113,7 +117,8 @@ def test_the_queue_is_bounded_and_a_slow_grader_times_out(appliance):
         "try 1 --no-wait; try 2; coral wait", body="import time; time.sleep(60)", grader={"timeout": 0.1}
     )
     [attempt] = appliance.attempts(run)
-    assert "1 attempt waiting" in printed and (attempt["status"], attempt["budget_class"]) == (
+    assert "1 attempt waiting" in printed
+    assert (attempt["status"], attempt["budget_class"]) == (
         "timeout",
         "grader_error",
     )
@@ -128,21 +133,22 @@ def test_tune_mode_hidden_breakdowns_and_eval_logs(appliance):
         "try 1 --tune; coral eval -m real; coral show $(git rev-parse HEAD) --logs", body=body
     )
     assert [(each["score"], each["budget_class"]) for each in appliance.attempts(run)] == [(2, "tune"), (3, "real")]
-    assert (
-        "[tune]" in printed
-        and "for the agent" in printed
-        and "hidden part" not in printed
-        and "operator" not in printed
-    )
+    assert "[tune]" in printed
+    assert "for the agent" in printed
+    assert "hidden part" not in printed
+    assert "operator" not in printed
     shown = appliance.cli("show", appliance.attempts(run)[1]["commit"][:8]).stdout
-    assert "a hidden part" in shown and "for the operator" in shown
+    assert "a hidden part" in shown
+    assert "for the operator" in shown
 
 
 def test_heartbeats_and_results_reach_the_next_turn(appliance):
     beats = [{"name": "second", "every": 2, "prompt": "SECOND"}, {"name": "pivot", "every": 2, "trigger": "plateau"}]
     script = "cat; echo x >> ~/turns; try $((10 - $(wc -l < ~/turns)))"
     turns = appliance.printed(appliance.run(appliance.scripted(script, stop=5, agents={"heartbeat": beats})))
-    assert "A test." in turns[0] and "score 9, improved" in turns[1] and "score 9" not in turns[2]
+    assert "A test." in turns[0]
+    assert "score 9, improved" in turns[1]
+    assert "score 9" not in turns[2]
     assert [("SECOND" in turn, "Heartbeat pivot" in turn) for turn in turns[1:4]] == [
         (False, False),
         (True, False),
@@ -162,7 +168,8 @@ def test_an_agent_out_of_budget_is_paused_and_not_restarted(appliance, model):
     run = appliance.run(task, "--detach")
     eventually(lambda: appliance.events("agent.changed", run=run))
     [agent] = appliance.json("show", run)["agents"]
-    assert agent["state"] == "paused" and "run_budget is 5 tokens" in agent["reason"]
+    assert agent["state"] == "paused"
+    assert "run_budget is 5 tokens" in agent["reason"]
     appliance.cli("runs", "stop", run)
     assert len(appliance.events("turn.started", run=run)) == 1
     appliance.cli("runs", "resume", run, "policy.run_budget.tokens=5000", "--detach")
@@ -179,8 +186,10 @@ def test_ctrl_c_stops_a_run_cleanly_and_a_pipe_gets_plain_lines(appliance):
     )
     run, line = client.stdout.readline().split()[0], client.stdout.readline()
     client.send_signal(signal.SIGINT)
-    assert line.endswith("agent-1  2 (improved) a\\x1b[2Jb\n") and "has ended: stopped" in client.communicate()[0]
-    assert client.returncode == 0 and not appliance.containers()
+    assert line.endswith("agent-1  2 (improved) a\\x1b[2Jb\n")
+    assert "has ended: stopped" in client.communicate()[0]
+    assert client.returncode == 0
+    assert not appliance.containers()
     assert json.loads(appliance.cli("runs", "list", "--json").stdout)[-1]["id"] == run
 
 

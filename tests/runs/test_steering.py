@@ -57,7 +57,8 @@ def test_a_warm_start_waits_for_everyones_research(appliance):
         try $(coral notes | wc -l); sleep 60
     """
     run = appliance.run(appliance.scripted(script, stop=2, agents={"count": 2, "warmstart": {"enabled": True}}))
-    assert [each["score"] for each in appliance.attempts(run)] == [2, 2] and "for research" in appliance.printed(run)[0]
+    assert [each["score"] for each in appliance.attempts(run)] == [2, 2]
+    assert "for research" in appliance.printed(run)[0]
 
 
 def test_a_silent_agent_is_restarted_but_not_one_that_waits_for_its_score(appliance):
@@ -70,7 +71,8 @@ def test_a_silent_agent_is_restarted_but_not_one_that_waits_for_its_score(applia
 def test_the_breaker_pauses_a_crashing_agent_until_the_operator_writes(appliance):
     run = appliance.run(appliance.scripted("grep -q 'try again' && try 1; echo broken >&2; exit 3"), "--detach")
     [paused] = eventually(lambda: appliance.events("agent.changed", run=run))
-    assert "after 3 crashes" in paused["data"]["reason"] and "broken" in paused["data"]["reason"]
+    assert "after 3 crashes" in paused["data"]["reason"]
+    assert "broken" in paused["data"]["reason"]
     appliance.cli("runs", "send", run, "try again")
     eventually(lambda: appliance.events("run.ended", run=run))
     assert len(appliance.events("turn.started", run=run)) == 4
@@ -100,10 +102,8 @@ def test_a_rewind_moves_descendants_and_archives_what_it_discards(appliance):
         each["id"] for each in discarded
     }
     found = Client(appliance.home).ask("GET", "attempts", discarded[1]["id"])
-    assert (
-        found["lineage"] == [discarded[0]["commit"], first["commit"], first["base"]]
-        and "+def value(): return 4" in found["diff"]
-    )
+    assert found["lineage"] == [discarded[0]["commit"], first["commit"], first["base"]]
+    assert "+def value(): return 4" in found["diff"]
 
 
 def test_an_attempt_is_exported_on_top_of_the_commit_that_seeded_it(appliance, tmp_path):
@@ -113,9 +113,8 @@ def test_an_attempt_is_exported_on_top_of_the_commit_that_seeded_it(appliance, t
     run = appliance.run(appliance.scripted("rm old.txt; try 5"), "--repo", repository)
     appliance.cli("runs", "export", run, "-b", "best", "--repo", repository)
     assert git(repository, "diff", "--name-status", "HEAD", "best").split() == ["D", "old.txt", "M", "solution.py"]
-    assert git(repository, "rev-parse", "best^") == git(repository, "rev-parse", "HEAD") and not git(
-        repository, "status", "--short"
-    )
+    assert git(repository, "rev-parse", "best^") == git(repository, "rev-parse", "HEAD")
+    assert not git(repository, "status", "--short")
     assert "exists" in appliance.cli("runs", "export", run, "-b", "best", "--repo", repository, code=2).stderr
 
     git(tmp_path, "init", "-q", "other")
@@ -166,7 +165,8 @@ def test_eight_agents_on_two_islands_with_migrations_and_a_rewind(fresh, crashes
     until_ended(2)
 
     attempts, graded = fresh.json("attempts", run, "--all"), fresh.events("attempt.graded")
-    assert len(fresh.attempts(run)) == 400 < len(attempts) and len(fresh.events("agents.migrated")) >= 5
+    assert len(fresh.attempts(run)) == 400 < len(attempts)
+    assert len(fresh.events("agents.migrated")) >= 5
     assert Counter(event["data"]["id"] for event in graded) == Counter(
         each["id"] for each in attempts if each["score"] is not None
     )
@@ -182,7 +182,8 @@ def test_eight_agents_on_two_islands_with_migrations_and_a_rewind(fresh, crashes
     }
     consumed = [seq for event in fresh.events("turn.ended") for seq in event["data"]["consumed"] if seq in sent]
     waiting = [row["seq"] for row in fresh.ledger().rows("SELECT seq FROM mail WHERE kind = 'heartbeat'")]
-    assert Counter(sent[seq] for seq in consumed + waiting) == due and len(set(consumed)) == len(consumed)
+    assert Counter(sent[seq] for seq in consumed + waiting) == due
+    assert len(set(consumed)) == len(consumed)
     assert len(consumed) > 0.8 * len(sent)  # the rest came during each agent's last turn
     print(
         f"{len(attempts)} attempts; heartbeats due {due.total()}, consumed {len(consumed)}, in mailboxes {len(waiting)}"

@@ -78,7 +78,8 @@ async def test_the_record_says_what_init_reported_for_itself(sandboxes, spec):
         seen[runtime] = sandbox.observation.self_reported
         await sandboxes.discard(sandbox)
     assert seen["runc"] == []
-    assert "mounts" in seen["runsc"] and "memory" not in seen["runsc"]
+    assert "mounts" in seen["runsc"]
+    assert "memory" not in seen["runsc"]
 
 
 async def test_a_hung_engine_is_given_up_on(sandboxes, monkeypatch):
@@ -127,7 +128,8 @@ async def test_a_volume_keeps_its_files_and_its_own_uid(sandboxes, spec, tmp_pat
         "kept",
         str(first.uid),
     ]
-    assert first.uid != other.uid and first.uid in UIDS
+    assert first.uid != other.uid
+    assert first.uid in UIDS
 
 
 @pytest.mark.parametrize("script", ["head -c 9M /dev/zero > /work/big", "cd /work; seq 600 | xargs touch"])

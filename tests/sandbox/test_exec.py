@@ -70,7 +70,8 @@ def test_editing_a_limit_changes_what_is_observed(appliance, limit, written, obs
     before = appliance.last("sandbox.started")
     appliance.exec(["true"], limits={limit: written})
     after = appliance.last("sandbox.started")
-    assert observed(after["observed"]) and not observed(before["observed"])
+    assert observed(after["observed"])
+    assert not observed(before["observed"])
     assert after["policy"] != before["policy"]
     assert json.loads(appliance.ledger().setting(f"policy/{after['policy']}"))["harness"]["limits"][limit]
 
@@ -120,4 +121,5 @@ def test_a_flood_neither_starves_a_neighbour_nor_fills_the_ledger(appliance, mod
     counts = [
         event["data"]["count"] for event in appliance.events("egress.denied") if event["data"]["sandbox"] == sandbox
     ]
-    assert sum(counts) == sent and len(counts) < 500
+    assert sum(counts) == sent
+    assert len(counts) < 500

@@ -18,7 +18,7 @@ from tests.support.disk import filled, left_mounted, small_disk
 
 MIB = 1 << 20
 LIMITS = Limits(cpus=1, memory=128 * MIB, pids=32, disk=8 * MIB, inodes=500, output=MIB, time=30)
-AWKWARD = """
+NEED_ARGUMENTS = """
     echo text > file; ln file hard; ln -s /etc/shadow link; mkfifo pipe; truncate -s 1T sparse
     mkdir -m 0 closed; touch -d 2001-02-03 old; printf x > "$(printf 'odd\\377\\nname')"; chown -hR 5:6 .
 """
@@ -36,7 +36,7 @@ async def volumes(tmp_path):
     """With no sandboxes: the tests write where one would."""
     started = Volumes(tmp_path / "volumes", rootful=True)
     await started.start(engine_is_shared=False)
-    assert started.why_soft is None
+    assert started.why_limits_are_soft is None
     yield started
     await started.close()
     assert not left_mounted(tmp_path)
@@ -79,7 +79,7 @@ async def test_one_call_cannot_take_more_than_the_limit(sandboxes, spec, runtime
 
 @pytest.mark.parametrize("runtime", ["runc", pytest.param("runsc", marks=pytest.mark.full)])
 async def test_a_measured_limit_counts_a_deleted_file_that_is_open(sandboxes, spec, runtime):
-    sandboxes.volumes.why_soft = "a test"
+    sandboxes.volumes.why_limits_are_soft = "a test"
     spec = replace(spec, volume=sandboxes.volumes.open("a", "/work"), runtime=runtime)
     script = "exec 3> /work/f; rm /work/f; head -c 9M /dev/zero >&3; sleep 20"
     outcome, enforcement = await run(sandboxes, spec, script)
@@ -88,7 +88,7 @@ async def test_a_measured_limit_counts_a_deleted_file_that_is_open(sandboxes, sp
 
 async def test_plain_files_go_onto_a_disk_and_come_back_whole(volumes, monkeypatch):
     volume = volumes.open("a", "/work")
-    subprocess.run(["sh", "-ec", AWKWARD], cwd=volume.path / "work", check=True)
+    subprocess.run(["sh", "-ec", NEED_ARGUMENTS], cwd=volume.path / "work", check=True)
     before = listing(volume.path / "work")
     await begin(volumes, using(volume))
     assert volume.path.is_mount()
@@ -172,7 +172,7 @@ async def test_a_backup_reads_a_volume_whole_while_it_moves(volumes):
         packing.sweep(volume.path.parent)
         assert os.stat("work/file", dir_fd=plain).st_size == 4
     volumes.detach(using(volume))
-    await volumes.put_away([volume.path])
+    await volumes.unmount_unused([volume.path])
     assert os.listdir(volume.path) == [disks.IMAGE]
     with mounts.reading(volume.path) as packed:
         await begin(volumes, using(volume))

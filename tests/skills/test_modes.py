@@ -42,27 +42,35 @@ def test_a_researcher_can_neither_read_a_meta_skill_nor_change_the_store(applian
     """
     found = ask(appliance, LOOK + attempts)
     said = found["answer"]
-    assert "OPERATING-BODY" in said and "SHARED-BODY" in said and "/skills/m-operating/SKILL.md: About zymurgy." in said
+    assert "OPERATING-BODY" in said
+    assert "SHARED-BODY" in said
+    assert "/skills/m-operating/SKILL.md: About zymurgy." in said
     assert not any(mark in said for mark in ("META-BODY", "m-meta", "distilling-skills"))
-    assert "refused 1 1 1 1" in said and "does not serve POST '/coral/draft'" in said
-    assert trees.digest(appliance.home.skills) == before and found["draft"] is None
+    assert "refused 1 1 1 1" in said
+    assert "does not serve POST '/coral/draft'" in said
+    assert trees.digest(appliance.home.skills) == before
+    assert found["draft"] is None
 
     [turn] = appliance.events("turn.started", run=found["id"])
     assert appliance.json("show", turn["data"]["sandbox"])["observed"]["mounts"]["/skills"].startswith("ro,")
     given = turn["data"]["skills"]
-    assert given["m-operating"] == digests["m-operating"] and "m-meta" not in given
+    assert given["m-operating"] == digests["m-operating"]
+    assert "m-meta" not in given
     assert appliance.json("show", turn["data"]["selection"])["skills"] == given
 
 
 def test_a_creator_has_meta_and_shared_skills(appliance, digests):
     said = ask(appliance, LOOK, *CREATOR)["answer"]
     assert all(mark in said for mark in ("META-BODY", "SHARED-BODY", "distilling-skills", "/skills/m-meta/SKILL.md"))
-    assert "OPERATING-BODY" not in said and "m-operating" not in said
+    assert "OPERATING-BODY" not in said
+    assert "m-operating" not in said
 
 
 def test_a_prompt_injects_only_skills_that_its_mode_can_see(appliance, digests):
     said = appliance.json("ask", "--command", "cat", "/skill:m-operating for two litres")["answer"]
-    assert "OPERATING-BODY" in said and "description:" not in said and said.endswith("for two litres")
+    assert "OPERATING-BODY" in said
+    assert "description:" not in said
+    assert said.endswith("for two litres")
     assert "/skill:m-meta is not a skill" in appliance.cli("ask", "--command", "cat", "/skill:m-meta", code=2).stderr
 
 
@@ -84,11 +92,13 @@ def test_a_turn_keeps_the_skills_that_it_began_with(appliance):
 def test_a_draft_goes_live_only_after_its_checks_pass_and_an_operator_approves(appliance):
     repo = write_files(appliance.new_folder(), {"fact": "42"})
     found, failing = draft(appliance, "learnt", "echo WRONG; grep 41 $SOURCE/fact", *CREATOR, "--repo", repo)
-    assert failing["state"] == "failed" and failing["logs"] == {"learnt/checks/it.sh": "WRONG\n"}
+    assert failing["state"] == "failed"
+    assert failing["logs"] == {"learnt/checks/it.sh": "WRONG\n"}
     assert "is failed" in appliance.cli("skills", "approve", failing["id"], code=1).stderr
 
     _, passing = draft(appliance, "learnt", "touch scratch; grep 42 $SOURCE/fact", "--resume", found["id"])
-    assert passing["state"] == "ready" and "+touch scratch" in passing["diff"]
+    assert passing["state"] == "ready"
+    assert "+touch scratch" in passing["diff"]
     assert appliance.json("show", passing["checks"][0]["sandbox"])["role"] == "script"
     assert "is superseded" in appliance.cli("skills", "check", failing["id"], code=1).stderr
     appliance.cli("skills", "show", "learnt", code=2)
@@ -96,7 +106,8 @@ def test_a_draft_goes_live_only_after_its_checks_pass_and_an_operator_approves(a
     appliance.cli("skills", "approve", passing["id"])
     [approval] = appliance.events("draft.approved", run=found["id"])
     shown = appliance.json("skills", "show", "learnt")
-    assert approval["actor"].startswith("operator/") and approval["data"]["skills"] == {"learnt": shown["digest"]}
+    assert approval["actor"].startswith("operator/")
+    assert approval["data"]["skills"] == {"learnt": shown["digest"]}
     assert shown["paths"] == ["SKILL.md", "checks/it.sh"]
 
 
@@ -105,7 +116,8 @@ def test_a_draft_cannot_be_a_meta_skill_or_bring_in_a_file_of_the_host(appliance
     script = f"cd /drafts; mkdir -p sly/checks; touch sly/checks/a.sh; ln -s {canary} sly/secret\ncat > sly/SKILL.md <<'E'\n{page('sly', role='meta')}E\ncoral skills check; true"
     found = ask(appliance, script, *CREATOR)
     review = appliance.json("skills", "review", found["draft"])
-    assert review["state"] == "invalid" and review["faults"] == found["answer"].splitlines()
+    assert review["state"] == "invalid"
+    assert review["faults"] == found["answer"].splitlines()
     assert [fault.partition(":")[0] for fault in review["faults"]] == ["/drafts/sly/secret", "/drafts/sly/SKILL.md"]
     appliance.cli("skills", "approve", found["draft"], code=1)
     assert "CANARY-TEXT" not in json.dumps(review)
@@ -115,7 +127,8 @@ def test_a_draft_cannot_be_a_meta_skill_or_bring_in_a_file_of_the_host(appliance
 def test_a_rejected_draft_stays_so_and_a_check_can_be_repeated_under_another_policy(appliance, model):
     call = """python3 -c "import os, urllib.request as r; r.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions', b'{\\"model\\": \\"gpt-5\\", \\"messages\\": []}')" """
     _, needy = draft(appliance, "needy", call)
-    assert needy["state"] == "failed" and not model.seen
+    assert needy["state"] == "failed"
+    assert not model.seen
     policy = appliance.policy(script={"models": {"allow": ["gpt-5"]}})
     assert appliance.json("skills", "check", needy["id"], "--policy", policy)["state"] == "ready"
     appliance.cli("skills", "reject", needy["id"])

@@ -80,9 +80,10 @@ def test_a_fault_is_named_with_its_file_and_line(files, fault):
     ],
 )
 def test_skills_are_taken_as_people_write_them(text):
-    [graph] = read({"a/SKILL.md": text}).sound()
+    [graph] = read({"a/SKILL.md": text}).validated()
     assert (graph.skill.name, graph.skill.role, graph.skill.description) == ("a", "operating", "Use when: needed")
-    assert graph.pages["SKILL.md"].body == "Body" and graph.files[0].content == text.encode()
+    assert graph.pages["SKILL.md"].body == "Body"
+    assert graph.files[0].content == text.encode()
 
 
 def test_what_only_looks_like_a_bad_link_is_none():
@@ -92,8 +93,9 @@ def test_what_only_looks_like_a_bad_link_is_none():
 
 def test_a_published_repository_gives_what_is_under_skills():
     found = read({"skills/.curated/a/SKILL.md": page("a", "x" * 1068), "template/SKILL.md": page("other")})
-    assert [graph.skill.name for graph in found.sound()] == ["a"]
-    assert "in/template: left out" in found.warnings[0] and "over 1024 characters" in found.warnings[1]
+    assert [graph.skill.name for graph in found.validated()] == ["a"]
+    assert "in/template: left out" in found.warnings[0]
+    assert "over 1024 characters" in found.warnings[1]
 
 
 def test_links_and_special_files_are_refused_unread(tmp_path):
@@ -116,7 +118,7 @@ def test_links_and_special_files_are_refused_unread(tmp_path):
 def test_a_digest_is_that_of_the_folder(tmp_path):
     root = write_files(tmp_path, skill("a") | {"a/x/y": "1", "a/x-y": "2", "a/x.sh": "3"}) / "a"
     (root / "x.sh").chmod(0o755)
-    assert graphs.read([sources.of_folder(root)]).sound()[0].skill.digest == trees.digest(root)
+    assert graphs.read([sources.of_folder(root)]).validated()[0].skill.digest == trees.digest(root)
 
 
 @given(
@@ -184,9 +186,11 @@ def test_the_router_leads_from_area_to_family_to_skill_and_keeps_text_as_text():
         | {f"b/{graphs.ROUTING}": routing}
         | skill("c")
     )
-    pages = router.pages([graph.skill for graph in found.sound()], "../../..")
-    assert "- [Data](areas/1-data.md): ../Tables, Files" in pages["SKILL.md"] and "[Unsorted]" in pages["SKILL.md"]
-    assert "(../../../b/SKILL.md)" in pages["areas/1-data/1-tables.md"] and "[b]" in pages["areas/3-vision/1-faces.md"]
+    pages = router.pages([graph.skill for graph in found.validated()], "../../..")
+    assert "- [Data](areas/1-data.md): ../Tables, Files" in pages["SKILL.md"]
+    assert "[Unsorted]" in pages["SKILL.md"]
+    assert "(../../../b/SKILL.md)" in pages["areas/1-data/1-tables.md"]
+    assert "[b]" in pages["areas/3-vision/1-faces.md"]
     everything = (
         {f"{graphs.ROUTER}/{path}": text for path, text in pages.items()} | skill("a") | skill("b") | skill("c")
     )
@@ -194,7 +198,7 @@ def test_the_router_leads_from_area_to_family_to_skill_and_keeps_text_as_text():
 
 
 def test_a_large_library_stays_out_of_the_prompt():
-    [local] = read(skill("local")).sound()
+    [local] = read(skill("local")).validated()
     many = [local.skill.model_copy(update={"name": f"s{n}", "library": "big"}) for n in range(MAX_LISTED)]
     hidden = local.skill.model_copy(update={"name": "hidden", "listed": False})
     assert Selection([local.skill, hidden, *many], routed=True).listed == ["local", graphs.ROUTER]
@@ -208,7 +212,7 @@ def search(tmp_path_factory):
         | skill("mail", "Sends mail.", "Attach a PDF.")
         | skill("secret", "PDF tricks.")
     )
-    found = read(files | {"mail/sub-skills/bounces/SKILL.md": page("bounces", "Handles bounces.")}).sound()
+    found = read(files | {"mail/sub-skills/bounces/SKILL.md": page("bounces", "Handles bounces.")}).validated()
     index = Index(tmp_path_factory.mktemp("index") / "search.db")
     index.add((graph.skill, graph.pages) for graph in found)
     among = {graph.skill.name: graph.skill.digest for graph in found if graph.skill.name != "secret"}

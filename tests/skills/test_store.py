@@ -26,7 +26,8 @@ def imported(appliance, files, *options, code=0):
 def test_an_import_reports_every_fault_and_changes_nothing(appliance):
     files = skill("all-good") | skill("all-linked", "d", "[x](gone.md)") | skill("all-odd", role="odd")
     said = imported(appliance, files, code=2).stderr
-    assert "all-linked/SKILL.md:5: the link" in said and "all-odd/SKILL.md:5: the role" in said
+    assert "all-linked/SKILL.md:5: the link" in said
+    assert "all-odd/SKILL.md:5: the role" in said
     assert not live(appliance, "all-")
 
 
@@ -41,7 +42,8 @@ def test_versions_are_kept_and_replaced_only_when_asked(appliance):
     appliance.cli("skills", "remove", "kept")
     appliance.cli("skills", "restore", "kept", first[:8])
     [found] = appliance.json("skills", "search", "sourdough")
-    assert found["digest"] == first and "Kneads" in appliance.cli("skills", "show", "kept").stdout
+    assert found["digest"] == first
+    assert "Kneads" in appliance.cli("skills", "show", "kept").stdout
     assert [bool(each["digest"]) for each in appliance.json("skills", "history", "kept")] == [True, True, False, True]
 
 
@@ -74,13 +76,15 @@ def test_an_import_is_whole_or_absent_for_readers_and_after_a_crash(fresh):
     shutil.rmtree(fresh.home.cache)
     fresh.start()
     kept = len(old.items() & live(fresh).items())
-    assert kept in (0, 1500) and len(fresh.json("skills", "search", "older" if kept else "newer")) == 10
+    assert kept in (0, 1500)
+    assert len(fresh.json("skills", "search", "older" if kept else "newer")) == 10
 
     before, seen = live(fresh), set()
     with fresh.spawn("skills", "import", generation("newest"), "--overwrite") as importing:
         while importing.poll() is None:
             seen.add(len(before.items() & live(fresh).items()))
-    assert seen <= {0, 1500} and not before.items() & live(fresh).items()
+    assert seen <= {0, 1500}
+    assert not before.items() & live(fresh).items()
 
 
 def test_a_library_is_updated_unless_that_would_lose_something(appliance):
@@ -88,9 +92,8 @@ def test_a_library_is_updated_unless_that_would_lose_something(appliance):
     source = commit(write_files(appliance.new_folder(), files))
     assert appliance.json("skills", "install", source, "--name", "lib")["commit"] == git(source, "rev-parse", "HEAD")
     events = len(appliance.events("library.*"))
-    assert (
-        appliance.json("skills", "update", "lib")[0]["changed"] == [] and len(appliance.events("library.*")) == events
-    )
+    assert appliance.json("skills", "update", "lib")[0]["changed"] == []
+    assert len(appliance.events("library.*")) == events
 
     imported(appliance, skill("lib-a", "Mine.") | skill("lib-new", "Mine.") | skill("lib-local"), "--overwrite")
     appliance.cli("skills", "remove", "lib-b")
@@ -100,9 +103,11 @@ def test_a_library_is_updated_unless_that_would_lose_something(appliance):
     assert (status["edited"], status["missing"]) == (["lib-a"], ["lib-b"])
 
     before, said = live(appliance, "lib-"), appliance.cli("skills", "update", "lib", code=1).stderr
-    assert all(f"{name} " in said for name in ("lib-a", "lib-b", "lib-new")) and live(appliance, "lib-") == before
+    assert all(f"{name} " in said for name in ("lib-a", "lib-b", "lib-new"))
+    assert live(appliance, "lib-") == before
     [done] = appliance.json("skills", "update", "lib", "--force")
-    assert done["backup"] == {name: before[name] for name in ("lib-a", "lib-new")} and done["removed"] == ["lib-gone"]
+    assert done["backup"] == {name: before[name] for name in ("lib-a", "lib-new")}
+    assert done["removed"] == ["lib-gone"]
     assert list(live(appliance, "lib-")) == ["lib-a", "lib-b", "lib-c", "lib-local", "lib-new"]
     appliance.cli("skills", "restore", "lib-a", done["backup"]["lib-a"])
     appliance.cli("skills", "uninstall", "lib")
@@ -133,7 +138,8 @@ def test_a_remote_library_is_fetched_in_a_sandbox_and_checked_like_any_import(ap
     source = commit(write_files(appliance.new_folder() / "far", files))
     with GitServer(source.parent) as server:
         done = appliance.json("skills", "install", f"{server.url}/far")
-        assert done["changed"] == ["far-away"] and done["commit"] == git(source, "rev-parse", "HEAD")
+        assert done["changed"] == ["far-away"]
+        assert done["commit"] == git(source, "rev-parse", "HEAD")
         assert appliance.last("sandbox.started")["role"] == "setup"
         assert appliance.json("skills", "show", "far-away")["text"] == page("far-away")
         (source / "far-away/link").symlink_to("/etc/hostname")
@@ -150,13 +156,16 @@ def test_export_replaces_only_what_it_wrote(appliance):
     (source / "out/run").chmod(0o755)
     appliance.cli("skills", "import", source, write_files(appliance.new_folder(), skill("out-meta", role="meta")))
     words, folder = ("skills", "export", "claude-code", "--project", project), project / ".claude/skills"
-    assert {"out", "skill-router"} <= set(written := appliance.json(*words)["skills"]) and "out-meta" not in written
+    assert {"out", "skill-router"} <= set(written := appliance.json(*words)["skills"])
+    assert "out-meta" not in written
     assert os.access(folder / "out/run", os.X_OK)
 
     imported(appliance, skill("out", "Second."), "--overwrite")
     appliance.cli(*words)
-    assert os.listdir(folder / "out") == ["SKILL.md"] and "Second." in (folder / "out/SKILL.md").read_text()
+    assert os.listdir(folder / "out") == ["SKILL.md"]
+    assert "Second." in (folder / "out/SKILL.md").read_text()
     (folder / "out/SKILL.md").write_text("mine")
-    assert "its own out" in appliance.cli(*words, code=1).stderr and (folder / "out/SKILL.md").read_text() == "mine"
+    assert "its own out" in appliance.cli(*words, code=1).stderr
+    assert (folder / "out/SKILL.md").read_text() == "mine"
     appliance.cli(*words, "out", "--overwrite")
     assert "Second." in (folder / "out/SKILL.md").read_text()

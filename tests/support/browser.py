@@ -29,12 +29,12 @@ class Visitor:
         self.faults, self.requests = [], []
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("dialog", lambda dialog: self.faults.append(dialog.message))
-        self.page.on("console", self._hear)
+        self.page.on("console", self._on_console)
         self.context.on("request", lambda request: self.requests.append(request.url))
         self.page.goto(link)
         self.page.wait_for_selector("#view[data-shown]")
 
-    def _hear(self, message):
+    def _on_console(self, message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             self.faults.append(message.text)
 

@@ -56,9 +56,8 @@ def test_a_command_runs_in_the_plugins_sandbox_and_only_for_agents_it_is_exposed
     printed = swarm.do(
         "echo in | p 'cat; echo $CORAL_AGENT_ID $CORAL_PLUGIN_MODE; ls /work 2>&1; exit 7'; echo $?; coral plugin q true; grep -c '^About' /tmp/prompt"
     )["printed"]
-    assert printed.startswith("in\na live\n") and printed.endswith(
-        "No such file or directory\n7\ncoral: the plugin q is not exposed to you\n1\n"
-    )
+    assert printed.startswith("in\na live\n")
+    assert printed.endswith("No such file or directory\n7\ncoral: the plugin q is not exposed to you\n1\n")
 
 
 def test_a_plugin_reaches_only_its_ingress_and_cannot_pose_as_an_agent(swarm):
@@ -112,7 +111,8 @@ def test_a_draft_is_inactive_until_a_revision_pins_it_and_only_one_racer_wins(sw
     )
     swarm.settle()
     winner, loser = (each["data"] for each in swarm.events("agent.turn.recorded", after=after))
-    assert (winner["outcome"], loser["outcome"]) == ("completed", "failed") and "draft of p first" in loser["failure"]
+    assert (winner["outcome"], loser["outcome"]) == ("completed", "failed")
+    assert "draft of p first" in loser["failure"]
     assert loser["workspaceCommit"] == loser["inputWorkspaceCommit"]
 
     draft, plugins = swarm.get()["plugins"][0]["draft"], swarm.definition()["plugins"]
@@ -120,7 +120,8 @@ def test_a_draft_is_inactive_until_a_revision_pins_it_and_only_one_racer_wins(sw
     with pytest.raises(Failure, match="the ledger has no commit"):
         swarm.propose(plugins=[plugins[0] | {"commit": winner["workspaceCommit"]}])
     review = swarm.get("forks", fork := swarm.fork(swarm.propose(plugins=[plugins[0] | {"commit": draft}, plugins[1]])))
-    assert review["changes"][0]["wider"] and "v2" in review["diffs"]["plugin/p"]
+    assert review["changes"][0]["wider"]
+    assert "v2" in review["diffs"]["plugin/p"]
     assert "No such file" in swarm.do("ls /tmp/drafts", fork=fork)["printed"]
 
     started = len(swarm.appliance.events("sandbox.started", run=swarm.id))

@@ -37,7 +37,7 @@ STEPS = {
     "writing commits": ("appliance.repos.store:Store", "_flush", "arguments[1] is None", False),
     "countersigning": ("appliance.swarms.approval", "activation", True, False),
     "committing": ("appliance.ledger.writer:Ledger", "_sign_and_commit", STAGED, False),
-    "taking effect": ("appliance.swarms.scope:Scope", "succeed", True, True),
+    "taking effect": ("appliance.swarms.scope:Scope", "take_over", True, True),
     "starting the new Main": ("appliance.swarms.scope:Scope", "start", True, True),
 }
 
@@ -66,7 +66,8 @@ def test_it_leaves_the_old_revision_or_the_new_one_and_loses_no_mail(tmp_path, s
         armed.unlink()
         appliance.start()
 
-        assert len(swarm.get("revisions")) == 1 + is_new and (swarm.main() == before) != is_new
+        assert len(swarm.get("revisions")) == 1 + is_new
+        assert (swarm.main() == before) != is_new
         assert swarm.get("forks", fork)["status"] == ("approved" if is_new else "open")
         appliance.cli("release", swarm.id)
         swarm.settle()

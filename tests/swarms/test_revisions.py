@@ -113,14 +113,17 @@ def test_the_host_policy_says_who_signs_and_how_many_must(fresh):
     swarm = Swarm(fresh, key=owner)
     swarm.cli("deny", swarm.created["fork"])
     fork = swarm.fork()
-    assert swarm.created["revision"] is None and "no Revision yet" in swarm.cli("send", "true", code=1).stderr
+    assert swarm.created["revision"] is None
+    assert "no Revision yet" in swarm.cli("send", "true", code=1).stderr
     refused(swarm, "not the key of an approver", fork, **swarm.signed(fork, owner))
 
     assert swarm.approve(fork, ada) == {"fork": fork, "revision": None, "signed": ["ada"], "needed": 2}
     refused(swarm, "ada has already signed", fork, **swarm.signed(fork, ada_again))
     swarm.do("true", fork=fork)  # which voids her signature
-    assert swarm.approve(fork, bo)["signed"] == ["bo"] and swarm.main()[0] is None
-    assert swarm.approve(fork, ada)["revision"] and swarm.get("revisions")[0]["approvers"] == ["bo", "ada"]
+    assert swarm.approve(fork, bo)["signed"] == ["bo"]
+    assert swarm.main()[0] is None
+    assert swarm.approve(fork, ada)["revision"]
+    assert swarm.get("revisions")[0]["approvers"] == ["bo", "ada"]
     with pytest.raises(Failure, match="approvals: unknown key"):
         swarm.propose(approvals=1)
 
@@ -142,7 +145,8 @@ def test_a_fork_sees_neither_its_siblings_nor_mains_later_events(swarm):
         "printed"
     ]
     refusals, listed = printed.split("@\n")
-    assert refusals.count("you can see no event") == refusals.count("No such file") == 2 and "not in a Fork" in refusals
+    assert refusals.count("you can see no event") == refusals.count("No such file") == 2
+    assert "not in a Fork" in refusals
     assert {each["scope"].get("forkId") for each in json.loads(listed)} == {None, two}
     assert json.loads(swarm.do(f"coral review --event {hidden[0]['turnId']}")["printed"])["scope"]["forkId"] == one
 
@@ -163,12 +167,11 @@ def test_tests_share_a_fork_a_failed_turn_passes_none_and_a_grader_scores_them(a
         results = swarm.json("test", code=1)
         assert [(each["passed"], each["score"]) for each in results] == [(True, None), (True, 7), *[(False, None)] * 3]
         compared = swarm.json("show")["forks"][-1]
-        assert (
-            (compared["passed"], compared["score"]) == (2, 7)
-            and compared["usd"] > 0
-            and compared["tokens"] == results[0]["tokens"] > 0
-        )
-        assert swarm.get("forks", fork)["statement"]["tests"] == results and swarm.main() == before
+        assert (compared["passed"], compared["score"]) == (2, 7)
+        assert compared["usd"] > 0
+        assert compared["tokens"] == results[0]["tokens"] > 0
+        assert swarm.get("forks", fork)["statement"]["tests"] == results
+        assert swarm.main() == before
 
 
 def test_approving_a_fork_of_an_earlier_revision_rolls_back(swarm):
@@ -179,7 +182,8 @@ def test_approving_a_fork_of_an_earlier_revision_rolls_back(swarm):
     fork = swarm.fork(first)
     assert "-spoiled" in swarm.get("forks", fork)["diffs"]["agent/a"]
     swarm.approve(fork)
-    assert swarm.main()[1:] == (definition, heads) and len(swarm.get("revisions")) == 3
+    assert swarm.main()[1:] == (definition, heads)
+    assert len(swarm.get("revisions")) == 3
     assert swarm.do("cat AGENTS.md")["printed"] == "You are a.\n"
 
 

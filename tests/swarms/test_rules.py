@@ -94,7 +94,10 @@ def test_wider_access_is_listed_first(change, text):
     narrower = {"agents": [agent("a", model="other"), agent("b")]}
     before, after = (Setup(read(each), files.load("default"), {}) for each in (GOOD, GOOD | narrower | change))
     first, *rest = changes.between(before, after, lambda _: ["KEY"])
-    assert first.wider and text in first.text and rest and not any(each.wider for each in rest)
+    assert first.wider
+    assert text in first.text
+    assert rest
+    assert not any(each.wider for each in rest)
 
 
 EDITS = st.lists(st.tuples(st.sampled_from("wxyz"), st.sampled_from("12")), max_size=3)

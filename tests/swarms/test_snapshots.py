@@ -42,7 +42,8 @@ def test_a_snapshot_round_trips_with_its_bundle_and_what_the_agents_have_learnt(
     manifest = json.loads((out / "snapshot.json").read_text())
     assert (manifest["name"], manifest["source"]["agentHeads"]) == ("copy", first.main()[2])
     with Swarm(appliance, out) as second:
-        assert second.definition() == first.definition() and second.do("./run; p")["printed"] == "learnt\none\n"
+        assert second.definition() == first.definition()
+        assert second.do("./run; p")["printed"] == "learnt\none\n"
 
 
 def link(folder):
@@ -79,15 +80,16 @@ def test_a_bad_snapshot_is_refused_by_name_and_leaves_nothing(appliance):
             spoil(folder)
         with pytest.raises(BadInput, match=why):
             Client(appliance.home).job("POST", "swarms", body={"snapshot": str(folder), "name": "bad", "owner": owner})
-    assert not (appliance.home.root / "swarms" / "swarm-bad").exists() and not appliance.events(
-        "swarm.created", run="swarm-bad"
-    )
+    assert not (appliance.home.root / "swarms" / "swarm-bad").exists()
+    assert not appliance.events("swarm.created", run="swarm-bad")
 
 
 def test_the_swarm_demo(tmp_path):
     found = Appliance(tmp_path).json("demo", "swarm")
-    assert [each["score"] for each in found["forks"]] == [0.375, 1] and "not the key of an approver" in found["refused"]
-    assert found["verified"]["ok"] and found["verified"]["revisions"] == 2
+    assert [each["score"] for each in found["forks"]] == [0.375, 1]
+    assert "not the key of an approver" in found["refused"]
+    assert found["verified"]["ok"]
+    assert found["verified"]["revisions"] == 2
 
 
 TYPESCRIPT = """\
@@ -136,4 +138,5 @@ def test_our_assistant_answers_with_a_real_harness_whose_session_branches_after_
         for text in ("one", "EDIT", "three"):
             assert [each["text"] for each in swarm.json("send", text, "--wait")["replies"]] == ["Hello."]
         one, two, three = (each["data"]["trajectory"]["sessionId"] for each in swarm.events("agent.turn.recorded"))
-        assert one == two != three and b"Be kind." in model.seen[-1].raw
+        assert one == two != three
+        assert b"Be kind." in model.seen[-1].raw

@@ -19,12 +19,14 @@ def test_a_message_follows_its_route_and_a_bad_one_is_refused_at_once(swarm):
     assert "you have no route to a; you can write to b\ncode 1" in turn["printed"]
     sent, taken = swarm.events("communication.sent")[-1], swarm.events("agent.turn.recorded")[-1]
     assert (sent["actor"], sent["data"]["to"], sent["causation"]) == ("agent/a", ["agent/b"], [turn["turnId"]])
-    assert taken["causation"] == [sent["id"]] and swarm.printed(taken["id"]) == "heard\n"
+    assert taken["causation"] == [sent["id"]]
+    assert swarm.printed(taken["id"]) == "heard\n"
 
 
 def test_a_commit_applies_next_turn_dirty_work_is_restored_and_peers_read_it(swarm):
     turn = swarm.do("save AGENTS.md 'NEW ROLE'; echo junk > dirty; echo more >> AGENTS.md; git branch -m elsewhere")
-    assert turn["outcome"] == "completed" and turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
+    assert turn["outcome"] == "completed"
+    assert turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
     kinds = [each["type"] for each in swarm.events() if each["data"].get("turnId") == turn["turnId"]]
     assert kinds == ["agent.workspace.committed", "agent.workspace.restored", "agent.turn.recorded"]
     assert (
@@ -33,7 +35,8 @@ def test_a_commit_applies_next_turn_dirty_work_is_restored_and_peers_read_it(swa
     )
     assert swarm.do("git log --oneline | wc -l")["printed"] == "2\n"
     seen = swarm.do("cat /peers/a/AGENTS.md; touch /peers/a/x", to="b")["printed"]
-    assert seen.startswith("NEW ROLE\n") and "Read-only file system" in seen
+    assert seen.startswith("NEW ROLE\n")
+    assert "Read-only file system" in seen
 
 
 @pytest.mark.parametrize(
@@ -46,16 +49,16 @@ def test_a_commit_applies_next_turn_dirty_work_is_restored_and_peers_read_it(swa
 def test_history_that_is_not_a_straight_line_fails_the_turn_and_loses_its_messages(swarm, rewrite):
     before = swarm.main()
     turn = swarm.do(f"coral send --to b --text true; {rewrite}")
-    assert turn["outcome"] == "failed" and "straight line" in turn["failure"]
+    assert turn["outcome"] == "failed"
+    assert "straight line" in turn["failure"]
     assert swarm.main() == before
     assert "communication.sent" not in [each["type"] for each in swarm.events() if turn["turnId"] in each["causation"]]
 
 
 def test_a_harness_that_fails_keeps_its_commits_and_messages(swarm):
     turn = swarm.do("save kept 1; coral send --to b --text true; exit 3")
-    assert (
-        turn["outcome"] == "failed" and swarm.main()[2]["a"] == turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
-    )
+    assert turn["outcome"] == "failed"
+    assert swarm.main()[2]["a"] == turn["workspaceCommit"] != turn["inputWorkspaceCommit"]
     assert swarm.events("agent.turn.recorded")[-1]["data"]["agentId"] == "b"
 
 
@@ -74,8 +77,10 @@ def test_review_lists_expands_and_records_nothing(swarm):
     script = f"coral review --agent b --recent --number 2; echo @; coral review --turn {earlier}; echo @; coral review --number 31"
     listed, expanded, refused = swarm.do(script)["printed"].split("@\n")
     assert [each["type"] for each in json.loads(listed)] == ["communication.sent", "agent.turn.recorded"]
-    assert "data" not in json.loads(listed)[0] and json.loads(expanded)["trajectory"]["excerpt"] == "EXCERPT\n"
-    assert "30" in refused and len(swarm.events(after=json.loads(expanded)["event"]["seq"])) == 2
+    assert "data" not in json.loads(listed)[0]
+    assert json.loads(expanded)["trajectory"]["excerpt"] == "EXCERPT\n"
+    assert "30" in refused
+    assert len(swarm.events(after=json.loads(expanded)["event"]["seq"])) == 2
 
 
 COMPOSER = """\
@@ -102,9 +107,8 @@ def test_a_composer_runs_in_its_own_sandbox_and_a_bad_result_fails_the_turn(appl
             (f"{swarm.id}/a", "harness"),
         ]
         broken = swarm.do("echo BREAK")
-        assert (broken["outcome"], broken["printed"]) == ("failed", "") and "context.py must return" in broken[
-            "failure"
-        ]
+        assert (broken["outcome"], broken["printed"]) == ("failed", "")
+        assert "context.py must return" in broken["failure"]
 
 
 PING = 'printf %s "$(cat /tmp/script)" | xargs -0 coral send --to $(ls /peers) --text'
@@ -115,7 +119,8 @@ def test_a_runaway_exchange_ends_at_its_budget_and_is_shown(appliance):
     with Swarm(appliance, options=["--policy", appliance.policy(swarm={"messages": 3})], routes=BOTH_WAYS) as swarm:
         swarm.do(PING)
         turns = swarm.events("agent.turn.recorded")
-        assert len(turns) == 4 and "has used its 3 messages" in swarm.printed(turns[-1]["id"])
+        assert len(turns) == 4
+        assert "has used its 3 messages" in swarm.printed(turns[-1]["id"])
         assert "Runaway exchanges" in swarm.cli("show").stdout
         assert "delivered" in swarm.do("coral send --to b --text true")["printed"]
 
@@ -126,7 +131,8 @@ def test_a_runaway_exchange_is_slowed_to_its_rate(appliance):
     ) as swarm:
         swarm.post(PING)
         [limit] = eventually(lambda: swarm.get()["limits"])
-        assert limit["limit"] == "swarm.turns_per_minute" and len(swarm.events("agent.turn.recorded")) == 2
+        assert limit["limit"] == "swarm.turns_per_minute"
+        assert len(swarm.events("agent.turn.recorded")) == 2
         assert [(each["state"], each["waiting"]) for each in swarm.get()["agents"]] == [("slowed", 1), ("idle", 0)]
 
 

@@ -39,12 +39,14 @@ def test_a_tree_comes_back_with_its_owners_and_links_and_without_its_traps(tmp_p
 
     packed, left_out = pack(top)
     copy = unpack(packed, tmp_path / "out")
-    assert b"secret" not in packed and [each.split(": ")[1] for each in left_out] == [
+    assert b"secret" not in packed
+    assert [each.split(": ")[1] for each in left_out] == [
         "its path is too long",
         "it is a large sparse file",
     ]
     assert sorted(os.listdir(bytes(copy))) == [b"a", b"deep", b"link", b"twin", b"\xff\n"]
-    assert (copy / "link").readlink() == tmp_path / "outside" and (copy / "twin").samefile(copy / "a/file")
+    assert (copy / "link").readlink() == tmp_path / "outside"
+    assert (copy / "twin").samefile(copy / "a/file")
     found = (copy / "a/file").stat()
     assert (found.st_uid, found.st_mode & 0o7777, (copy / "twin").read_text()) == (0x7000_0001, 0o750, "text")
 
@@ -74,7 +76,8 @@ def test_a_folder_that_becomes_a_link_while_it_is_read_is_not_followed(tmp_path,
         return found
 
     monkeypatch.setattr(os, "stat", look_and_swap)
-    assert b"secret" not in pack(tmp_path / "in")[0] and swapped.is_symlink()
+    assert b"secret" not in pack(tmp_path / "in")[0]
+    assert swapped.is_symlink()
 
 
 def test_git_objects_are_read_after_what_refers_to_them(tmp_path):
@@ -111,4 +114,5 @@ def test_a_crafted_backup_writes_nothing_outside_the_home(tmp_path, entries, pro
             tar.addfile(member)
     with pytest.raises(BadInput, match=problem):
         backup.restore(tmp_path / "crafted", Home(tmp_path / "home"), "test", None)
-    assert os.listdir(outside) == ["canary"] and os.listdir(tmp_path / "home") == ["supervisor.lock"]
+    assert os.listdir(outside) == ["canary"]
+    assert os.listdir(tmp_path / "home") == ["supervisor.lock"]

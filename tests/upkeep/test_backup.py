@@ -21,7 +21,9 @@ def test_a_backup_taken_mid_run_restores_verifies_and_resumes(fresh, tmp_path):
     taken = fresh.json("backup", file := tmp_path / "backup.tar.gz")
     assert taken["sha256"] == hashlib.sha256(file.read_bytes()).hexdigest() == fresh.last("backup.taken")["sha256"]
     content = gzip.decompress(file.read_bytes())
-    assert b"PRIVATE KEY" not in content and b"canary-of-a-key" not in content and file.stat().st_mode & 0o777 == 0o600
+    assert b"PRIVATE KEY" not in content
+    assert b"canary-of-a-key" not in content
+    assert file.stat().st_mode & 0o777 == 0o600
     assert "never overwrites" in fresh.cli("backup", file, code=2).stderr
     assert "restore into a new home" in fresh.cli("restore", file, code=2).stderr
 
@@ -29,7 +31,8 @@ def test_a_backup_taken_mid_run_restores_verifies_and_resumes(fresh, tmp_path):
     done = restored.json("restore", file)
     assert (done["new_key"], done["keyless_providers"], done["events"]) == (True, ["mine"], taken["events"])
     with restored:
-        assert restored.json("status")["halted"] == ["*"] and not restored.containers()
+        assert restored.json("status")["halted"] == ["*"]
+        assert not restored.containers()
         restored.cli("provider", "rotate", "mine", "--key-stdin", stdin="another")
         restored.cli("release")
         eventually(lambda: restored.events("run.ended"))
@@ -39,7 +42,8 @@ def test_a_backup_taken_mid_run_restores_verifies_and_resumes(fresh, tmp_path):
     (public := tmp_path / "public").write_text(fresh.ledger().public_key())
     fresh.cli("backup", "--keys", "--no-volumes", file := tmp_path / "with-keys.tar.gz")
     whole = Appliance(tmp_path / "whole")
-    assert not whole.json("restore", file, "--key", public)["new_key"] and not whole.home.volumes.exists()
+    assert not whole.json("restore", file, "--key", public)["new_key"]
+    assert not whole.home.volumes.exists()
     assert whole.json("audit", "verify", "--key", public)["ok"]
     assert (whole.home.providers / "mine.key").read_text() == "canary-of-a-key"
     assert (

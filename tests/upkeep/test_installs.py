@@ -29,7 +29,9 @@ def run(*argv, **options):
 
 def assert_is_a_good_demo(printed):
     found = json.loads(printed)
-    assert found["verified"]["ok"] and found["attempts"] and all(each["stopped"] for each in found["intruder"])
+    assert found["verified"]["ok"]
+    assert found["attempts"]
+    assert all(each["stopped"] for each in found["intruder"])
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -73,7 +75,7 @@ async def test_the_demo_runs_from_the_image_that_the_dockerfile_builds(tmp_path,
     try:
         await engine.open()
         env = {"PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{engine.daemon.socket}", "DOCKER_BUILDKIT": "0"}
-        root = await recipes.Blend.of("base", recipes.load()).archive(print, rebuild=False)
+        root = await recipes.RecipeSet.of("base", recipes.load()).archive(print, rebuild=False)
         await engine.import_image(root, "debian-for-tests:1")
         this_network = {
             "files/etc/apt/sources.list": "\n".join(debian.sources(None)[1]),

@@ -62,7 +62,8 @@ def test_metrics_and_the_log_tell_of_a_run(watched):
         assert found["appliance_model_calls_total", "openai", "200"] == 1
         assert found["appliance_model_tokens_total", "cache_read", "openai"] == 30
         assert found["appliance_refusals_total", "call.denied"] == found["appliance_attempts_total", "improved"] == 1
-        assert found["appliance_healthy", "disk"] == 1 and found["process_resident_memory_bytes",] > 0
+        assert found["appliance_healthy", "disk"] == 1
+        assert found["process_resident_memory_bytes",] > 0
         assert found["appliance_healthy", "tasks"] == 1
         assert 0 < found["appliance_loop_lag_seconds",] <= found["appliance_loop_delay_seconds_total",]
     eventually(lambda: "run.ended" in watched.home.log.read_text())
@@ -79,7 +80,8 @@ def test_checkpoints_reach_a_file_and_a_failure_shows_until_it_is_mended(watched
     eventually(lambda: file.read_text().endswith(watched.ledger().checkpoint()))
     watched.cli("release")
     watched.cli("stop")
-    assert file.read_text().endswith(watched.ledger().checkpoint()) and "supervisor" in failing(watched)
+    assert file.read_text().endswith(watched.ledger().checkpoint())
+    assert "supervisor" in failing(watched)
     assert watched.json("audit", "verify", "--since", file)["ok"]
     watched.start()
 
@@ -93,7 +95,8 @@ def test_checkpoints_are_posted_and_the_port_reports_a_receiver_that_is_gone(wat
         taken.close()
         configure(watched, checkpoints_to=f"{receiver.url}/log", checkpoints_every="1s", metrics_port=port)
         eventually(lambda: [each for each in receiver.seen if each[2].decode() == watched.ledger().checkpoint()])
-        assert get(port, "/health")[0] == 200 and get(port, "/v1/events")[0] == 404
+        assert get(port, "/health")[0] == 200
+        assert get(port, "/v1/events")[0] == 404
         assert samples(get(port, "/metrics")[1])["appliance_ledger_published_events",] > 0
     watched.cli("audit", "hold")
     eventually(lambda: get(port, "/health") == (503, '{"ok": false, "failing": ["checkpoints"]}'))
@@ -108,4 +111,5 @@ def test_checkpoints_are_added_only_to_a_file_of_the_same_log(tmp_path):
         append_to(str(other), "this/log\n1\n")
     with pytest.raises(OSError, match="symbolic links"):
         append_to(str(tmp_path / "link"), "this/log\n1\n")
-    assert other.read_text() == "another/log\n" and not (tmp_path / "absent").exists()
+    assert other.read_text() == "another/log\n"
+    assert not (tmp_path / "absent").exists()

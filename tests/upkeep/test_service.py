@@ -26,7 +26,8 @@ def test_the_unit_is_sound_and_hardened(tmp_path):
     appliance = Appliance(tmp_path / "100% odd $place")
     unit = Path(appliance.json("service", "install", "--folder", tmp_path, code=0)["file"])
     checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert checked.returncode == 0 and systemd.UNIT not in checked.stdout + checked.stderr, checked.stderr
+    assert checked.returncode == 0, checked.stderr
+    assert systemd.UNIT not in checked.stdout + checked.stderr, checked.stderr
     exposure = subprocess.run(
         ["systemd-analyze", "security", "--offline=true", "--threshold=62", unit], capture_output=True
     )
@@ -73,8 +74,10 @@ def test_a_stop_lets_the_turn_in_hand_finish_and_a_start_resumes(tmp_path):
                     late.communicate()
                 stopping.communicate()
             assert late.returncode == 1
-            assert stopping.returncode == 0 and len(appliance.events("turn.started")) == 1
-            assert appliance.last("turn.ended")["outcome"] == "completed" and appliance.attempts(run)[0]["score"] == 1
+            assert stopping.returncode == 0
+            assert len(appliance.events("turn.started")) == 1
+            assert appliance.last("turn.ended")["outcome"] == "completed"
+            assert appliance.attempts(run)[0]["score"] == 1
             appliance.start()
             eventually(lambda: appliance.events("run.ended"))
             assert [each["score"] for each in appliance.attempts(run)] == [1, 2]
@@ -86,4 +89,5 @@ def test_a_stop_waits_no_longer_than_the_host_policy_says(fresh):
     eventually(lambda: fresh.ledger().value("SELECT 1 FROM sandboxes WHERE role = 'grader'"))
     os.kill(fresh.pid, signal.SIGTERM)
     eventually(lambda: fresh.events("supervisor.stopped"))
-    assert fresh.last("turn.ended")["outcome"] == "interrupted" and fresh.attempts(run)[0]["status"] == "pending"
+    assert fresh.last("turn.ended")["outcome"] == "interrupted"
+    assert fresh.attempts(run)[0]["status"] == "pending"

@@ -34,9 +34,11 @@ def test_a_full_disk_pauses_work_says_why_and_loses_nothing(tmp_path):
             appliance.crash()
         with filled(disk):
             appliance.start()
-            assert appliance.json("audit", "verify")["ok"] and not collected(appliance)
+            assert appliance.json("audit", "verify")["ok"]
+            assert not collected(appliance)
         eventually(lambda: appliance.events("run.ended"))
-        assert [each["score"] for each in appliance.attempts(run)] == [1, 2] and appliance.json("health")["ok"]
+        assert [each["score"] for each in appliance.attempts(run)] == [1, 2]
+        assert appliance.json("health")["ok"]
 
 
 def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
@@ -52,7 +54,8 @@ def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
 
     everything = [*strays, worktree := f"volumes/{old}.agent-1"]
     eventually(lambda: collected(fresh, "--older-than=1s", "--dry-run") == everything)
-    assert all((fresh.home.root / name).exists() for name in everything) and not fresh.events("garbage.collected")
+    assert all((fresh.home.root / name).exists() for name in everything)
+    assert not fresh.events("garbage.collected")
     fresh.cli("audit", "hold", "a dispute")
     assert "under a hold (a dispute)" in fresh.cli("gc", code=1).stderr
     fresh.cli("audit", "hold", "--lift")
@@ -61,7 +64,8 @@ def test_gc_takes_only_what_is_old_and_can_be_made_again(fresh, tmp_path):
     fresh.cli("release")
 
     assert collected(fresh, "--older-than=1s") == everything == sorted(fresh.last("garbage.collected")["paths"])
-    assert os.listdir(fresh.home.volumes) == [f"{live}.agent-1"] and (outside / "canary").exists()
+    assert os.listdir(fresh.home.volumes) == [f"{live}.agent-1"]
+    assert (outside / "canary").exists()
     fresh.cli("runs", "stop", live)
     fresh.cli("attest", fresh.attempts(old)[0]["id"], "--out", tmp_path / "receipt")
     fresh.cli("runs", "resume", old, "run.stop.max_real_attempts=2")
@@ -93,7 +97,8 @@ def test_gc_and_a_restore_keep_what_revisions_skills_and_workflows_need(fresh, t
     with restored:
         restored.cli("release")
         swarm.appliance, swarm.client = restored, Client(restored.home)
-        assert swarm.do("cat memory")["printed"] == "kept\n" and len(swarm.json("revisions")) == 2
+        assert swarm.do("cat memory")["printed"] == "kept\n"
+        assert len(swarm.json("revisions")) == 2
         assert "+new" in Client(restored.home).open("GET", "asks", asked, "patch").read().decode()
         assert "Does a thing" in ask(restored, "cat /skills/kept/SKILL.md")["answer"]
 
@@ -127,4 +132,5 @@ def test_a_stopped_home_on_a_full_disk_can_be_read_and_backed_up(tmp_path):
         (appliance := Appliance(disk)).home.create()
         Ledger(appliance.home.ledger, appliance.home.keys).close()
         with filled(disk):
-            assert appliance.json("audit", "verify")["ok"] and appliance.json("backup", tmp_path / "backup")["events"]
+            assert appliance.json("audit", "verify")["ok"]
+            assert appliance.json("backup", tmp_path / "backup")["events"]

@@ -55,7 +55,8 @@ def test_a_stored_home_is_read_before_any_start_and_then_goes_on(stored, tmp_pat
 def test_a_stored_backup_restores(stored, tmp_path):
     appliance = Appliance(tmp_path)
     appliance.cli("restore", stored)
-    assert appliance.json("audit", "verify")["ok"] and appliance.json("runs", "list")[0]["best"] == 3
+    assert appliance.json("audit", "verify")["ok"]
+    assert appliance.json("runs", "list")[0]["best"] == 3
 
 
 def test_a_stored_swarm_skill_ask_and_workflow_open(tmp_path):

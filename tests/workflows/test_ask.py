@@ -17,8 +17,10 @@ def test_it_returns_an_answer_and_a_patch_that_applies_and_can_be_asked_more(app
     write_files(repo, {".env": "UNTRACKED"})
     script = r"ls -A; echo two >> a.txt; rm old.txt; printf '\0\2' > data.bin; printf 'caf\351\n' > new; chmod +x new; echo kept > ~/memory"
     first = ask(appliance, script, "--repo", repo)
-    assert first["answer"].split() == [".git", "a.txt", "data.bin", "old.txt"] and first["state"] == "completed"
-    assert first["changed"] == ["a.txt", "data.bin", "new", "old.txt"] and git(repo, "status", "--short") == "?? .env"
+    assert first["answer"].split() == [".git", "a.txt", "data.bin", "old.txt"]
+    assert first["state"] == "completed"
+    assert first["changed"] == ["a.txt", "data.bin", "new", "old.txt"]
+    assert git(repo, "status", "--short") == "?? .env"
 
     patch = appliance.new_folder() / "changes.patch"
     second = ask(
@@ -32,7 +34,8 @@ def test_it_returns_an_answer_and_a_patch_that_applies_and_can_be_asked_more(app
         b"\0\2",
         b"caf\xe9\n",
     ]
-    assert not (repo / "old.txt").exists() and (repo / "new").stat().st_mode & 0o100
+    assert not (repo / "old.txt").exists()
+    assert (repo / "new").stat().st_mode & 0o100
 
 
 def test_a_repository_is_data_to_the_host(appliance, repo):
@@ -44,8 +47,10 @@ def test_a_repository_is_data_to_the_host(appliance, repo):
     script = f"cat link; ln -s {canary} out; git config core.hooksPath /tmp; printf '\\033[2Jdone'"
     done = appliance.cli("ask", "--repo", repo, *OBEDIENT, script)
     found = appliance.json("asks", "show", appliance.last("ask.ended")["id"])
-    assert done.stdout == "\\x1b[2Jdone\n" and "new file mode 120000" in found["patch"]
-    assert "CANARY-TEXT" not in str(found) and canary.exists()
+    assert done.stdout == "\\x1b[2Jdone\n"
+    assert "new file mode 120000" in found["patch"]
+    assert "CANARY-TEXT" not in str(found)
+    assert canary.exists()
     worktree = appliance.home.volumes / f"{found['id']}.agent/work"
     for folder, reason in ((worktree, "inside the appliance's home"), (appliance.folder, "holds the appliance's home")):
         assert reason in appliance.cli("ask", "--repo", folder, *OBEDIENT, "true", code=2).stderr
@@ -79,10 +84,13 @@ def test_part_of_a_repository_gives_only_its_committed_files(appliance, repo):
 @pytest.mark.full
 def test_a_failure_is_never_taken_for_an_answer(appliance):
     failed = ask(appliance, "echo half > file; echo broken >&2; exit 3", code=1)
-    assert failed["state"] == "failed" and "exited with 3\nbroken" in failed["detail"] and "+half" in failed["patch"]
+    assert failed["state"] == "failed"
+    assert "exited with 3\nbroken" in failed["detail"]
+    assert "+half" in failed["patch"]
     nested = "git init -q sub; git -C sub -c user.name=a -c user.email=a@example.invalid commit -q --allow-empty -m x; echo fine"
     refused = ask(appliance, nested, code=1)
-    assert "is a submodule" in refused["detail"] and refused["answer"] == "fine"
+    assert "is a submodule" in refused["detail"]
+    assert refused["answer"] == "fine"
     assert "its answer is over 1 MiB" in ask(appliance, "seq 999999", code=1)["detail"]
 
 
@@ -122,4 +130,5 @@ def test_it_survives_a_crash_a_halt_and_a_stop(fresh):
     assert "evidence" in fresh.cli("asks", "rm", name, code=1).stderr
     fresh.cli("release")
     fresh.cli("asks", "rm", name)
-    assert not turns.exists() and fresh.json("asks", "list") == []
+    assert not turns.exists()
+    assert fresh.json("asks", "list") == []

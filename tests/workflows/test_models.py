@@ -8,7 +8,7 @@ from appliance.errors import BadInput
 from appliance.gateway.providers import Key, Provider, Providers
 from appliance.policy import files
 from appliance.turns.harnesses import ADAPTERS
-from appliance.turns.harnesses.adapter import Brief
+from appliance.turns.harnesses.adapter import HarnessConfig
 from appliance.turns.preflight import Models
 from tests.support.appliance import eventually
 from tests.support.skills import script_file, workflow
@@ -77,7 +77,7 @@ def test_work_that_could_call_no_model_does_not_start(appliance, model):
     ],
 )
 def test_a_model_is_checked_by_the_name_that_requests_will_give(harness, named, requested):
-    assert ADAPTERS[harness](Brief("", model=named)).requested_model == requested
+    assert ADAPTERS[harness](HarnessConfig("", model=named)).requested_model == requested
 
 
 def test_an_ask_that_names_a_model_which_is_not_allowed_does_not_start(appliance, model):

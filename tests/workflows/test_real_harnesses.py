@@ -42,10 +42,14 @@ def test_it_loads_a_skill_answers_with_a_patch_and_takes_a_follow_up(appliance, 
 
     model.reply = reply
     found = appliance.json("ask", *options(harness), "Fold a crane.")
-    assert found["answer"] == "First answer." and "+EDIT-MARK" in found["patch"]
+    assert found["answer"] == "First answer."
+    assert "+EDIT-MARK" in found["patch"]
     first, last = model.seen[0].raw, model.seen[-1].raw
-    assert b"origami" in first and b"You are a Researcher" in first and b"BODY-MARK" not in first
-    assert b"BODY-MARK" in last and b"meta-only" not in last
+    assert b"origami" in first
+    assert b"You are a Researcher" in first
+    assert b"BODY-MARK" not in first
+    assert b"BODY-MARK" in last
+    assert b"meta-only" not in last
     assert appliance.json("ask", "--resume", found["id"], "FOLLOW-MARK")["answer"] == "Second answer."
     assert b"First answer." in model.seen[-1].raw
 
@@ -66,7 +70,8 @@ def test_its_own_compaction_works_through_the_gateway(appliance, model, harness)
     model.reply, model.prompt_tokens = reply, lambda request: 990_000 if len(model.seen) == 1 else None
     name = appliance.json("ask", *options(harness), "Begin.")["id"]
     assert appliance.json("ask", "--resume", name, "Go on.")["answer"] == "Done."
-    assert b"summar" in model.seen[1].raw.lower() and b"Begin." in model.seen[1].raw
+    assert b"summar" in model.seen[1].raw.lower()
+    assert b"Begin." in model.seen[1].raw
     assert [call["verdict"] for call in appliance.ledger().calls(run=name)] == ["allowed"] * len(model.seen)
 
 

@@ -47,7 +47,8 @@ def test_a_part_or_a_guess_never_passes_for_the_answer(answer, problem):
 async def test_a_reference_fetches_nothing():
     with Site({"/schema": b"{}"}) as site:
         verdict = await schemas.check({"$ref": f"{site.url}/schema"}, "1")
-    assert verdict.schema_is_wrong and not site.seen
+    assert verdict.schema_is_wrong
+    assert not site.seen
 
 
 @pytest.mark.full

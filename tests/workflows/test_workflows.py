@@ -56,7 +56,8 @@ def test_children_are_fresh_agents_whose_changes_add_up(appliance):
     """
     found = workflow(appliance, source, "--repo", repo, "--args", '{"n": 3}')
     assert found["result"] == [["child-1", "child-2", "child-3"], ["A", "Z"], True, False, "a"]
-    assert (found["name"], found["log"]) == ("edit", ["change", "merged 3"]) and "+Z" in found["patch"]
+    assert (found["name"], found["log"]) == ("edit", ["change", "merged 3"])
+    assert "+Z" in found["patch"]
     [aside] = [each["number"] for each in found["children"] if each["label"] == "aside"]
     assert "+aside" in appliance.cli("workflow", "patch", found["id"], "--child", aside).stdout
     roles = {event["actor"]: event["data"]["role"] for event in appliance.events("sandbox.started", run=found["id"])}
@@ -70,9 +71,11 @@ def test_resume_replays_the_unchanged_prefix_without_a_model_call(appliance, ask
     )
     name = workflow(appliance, source % "three", *RELAY)["id"]
     assert sorted(asked()) == ["four", "one", "three", "two"]
-    assert appliance.json("workflow", "resume", name)["result"] == ["ONE", ["TWO", "THREE"], "FOUR"] and not asked()
+    assert appliance.json("workflow", "resume", name)["result"] == ["ONE", ["TWO", "THREE"], "FOUR"]
+    assert not asked()
     changed = appliance.json("workflow", "resume", name, script_file(appliance, source % "other"))
-    assert changed["result"] == ["ONE", ["TWO", "OTHER"], "FOUR"] and asked() == ["other", "four"]
+    assert changed["result"] == ["ONE", ["TWO", "OTHER"], "FOUR"]
+    assert asked() == ["other", "four"]
 
 
 @pytest.mark.full
@@ -94,7 +97,8 @@ def test_twenty_children_killed_halfway_resume_without_repeating_a_finished_one(
         restarted.set()
         fresh.start()
         found = fresh.json("workflow", "watch", name)
-    assert found["result"] == [f"JOB {n}" for n in range(20)] and len(found["children"]) == 20
+    assert found["result"] == [f"JOB {n}" for n in range(20)]
+    assert len(found["children"]) == 20
     assert sorted(map(prompt_of, model.seen)) == sorted({f"job {n}" for n in range(20)} - finished)
 
 
@@ -111,9 +115,11 @@ def test_structured_output_is_repaired_twice_and_then_fails_the_workflow(applian
             result = "caught"
     """
     found = workflow(appliance, source, *RELAY, code=1)
-    assert found["log"] == ["{'n': 1}"] and (found["code"], found["result"]) == ("SCHEMA_NONCOMPLIANCE", None)
+    assert found["log"] == ["{'n': 1}"]
+    assert (found["code"], found["result"]) == ("SCHEMA_NONCOMPLIANCE", None)
     assert "at $.n, 'one' is not of type 'integer'" in prompt_of(model.seen[1])
-    assert len(model.seen) == 5 and len(found["children"]) == 2
+    assert len(model.seen) == 5
+    assert len(found["children"]) == 2
 
 
 def test_concurrency_and_the_call_limit_hold_even_if_the_script_catches_everything(appliance):
@@ -126,7 +132,8 @@ def test_concurrency_and_the_call_limit_hold_even_if_the_script_catches_everythi
                 pass
     """
     found = workflow(appliance, source, "--concurrency", 2, "--max-calls", 5, code=1)
-    assert found["code"] == "CALL_LIMIT" and len(found["children"]) == 5
+    assert found["code"] == "CALL_LIMIT"
+    assert len(found["children"]) == 5
     steps = (1 if event["type"] == "child.started" else -1 for event in appliance.events("child.*", run=found["id"]))
     assert max(accumulate(steps)) == 2
 
@@ -135,7 +142,8 @@ def test_concurrency_and_the_call_limit_hold_even_if_the_script_catches_everythi
 def test_the_token_limit_is_never_overshot_and_can_be_raised(appliance, asked):
     source = "result = [[agent(f'n{n}') for n in range(6)], budget.spent(), budget.total]"
     found = workflow(appliance, source, *RELAY, "--budget", 300, code=1)
-    assert found["code"] == "TOKEN_BUDGET" and 0 < found["tokens"] <= 300
+    assert found["code"] == "TOKEN_BUDGET"
+    assert 0 < found["tokens"] <= 300
     assert appliance.json("workflow", "resume", found["id"], code=1)["tokens"] == found["tokens"]
     assert appliance.json("workflow", "resume", found["id"], "--budget", 900)["result"][1:] == [6 * 45, 900]
     assert asked() == [f"n{n}" for n in range(6)]
@@ -186,14 +194,16 @@ def test_a_checkpoint_waits_for_a_recorded_answer_and_silence_never_approves(app
 )
 def test_a_failure_names_its_cause(appliance, source, code, detail):
     found = workflow(appliance, source, code=2 if code == "INVALID_SCRIPT" else 1)
-    assert (found["state"], found["code"]) == ("failed", code) and detail in found["detail"]
+    assert (found["state"], found["code"]) == ("failed", code)
+    assert detail in found["detail"]
 
 
 @pytest.mark.full
 def test_a_child_that_fails_gives_none_changes_nothing_and_is_retried_on_resume(appliance):
     source = "result = [agent('touch f; sleep 600', timeout=2), agent('true'), agent('ls; test $CORAL_AGENT_ID = child-8 && echo ok')]"
     found = workflow(appliance, source)
-    assert found["result"] == [None] * 3 and [each["state"] for each in found["children"]] == ["failed"] * 4
+    assert found["result"] == [None] * 3
+    assert [each["state"] for each in found["children"]] == ["failed"] * 4
     assert "limit on time" in found["children"][0]["detail"]
     assert appliance.json("workflow", "resume", found["id"])["result"] == [None, None, "ok"]
 
@@ -217,7 +227,8 @@ def test_models_phases_skills_and_nesting(appliance, model):
     """
     found = workflow(appliance, source, *RELAY, "--model", "gpt-own-default", "--tier", "small=gpt-small", code=1)
     assert found["log"][:4] == ["gpt-own Rhyme. a", "gpt-poet Rhyme. b", "gpt-small c", "gpt-own-default d"]
-    assert found["log"][5].startswith("['gpt-late', 'FOLD-BODY'") and found["code"] == "PHASE_BUDGET"
+    assert found["log"][5].startswith("['gpt-late', 'FOLD-BODY'")
+    assert found["code"] == "PHASE_BUDGET"
 
 
 @pytest.mark.full
@@ -235,8 +246,10 @@ def test_a_pause_lets_children_finish_and_a_halt_only_delays_them(appliance, mod
         eventually(lambda: appliance.events("workflow.pausing", run=name))
         release.set()
     found = status(appliance, name)
-    assert found["state"] == "paused" and [each["state"] for each in found["children"]].count("completed") == 1
-    assert appliance.json("workflow", "resume", name)["result"] == ["A", "B", "C"] and len(model.seen) == 4
+    assert found["state"] == "paused"
+    assert [each["state"] for each in found["children"]].count("completed") == 1
+    assert appliance.json("workflow", "resume", name)["result"] == ["A", "B", "C"]
+    assert len(model.seen) == 4
     appliance.cli("workflow", "rm", name)
     assert not (appliance.home.root / "workflows" / name).exists()
 
@@ -307,7 +320,8 @@ def test_the_script_in_the_manual_works(appliance, model):
 @pytest.mark.full
 def test_a_workflow_and_its_children_run_under_gvisor(appliance):
     found = workflow(appliance, "result = agent('touch made; dmesg | head -1')", "--policy", "strict")
-    assert "gVisor" in found["result"] and found["changed"] == ["made"]
+    assert "gVisor" in found["result"]
+    assert found["changed"] == ["made"]
 
 
 def test_a_timeout_may_have_a_fraction(appliance):
