@@ -59,7 +59,7 @@ class ApprovalState:
                 continue  # the Fork, Main, the approvers or the log's key have changed since
             if not approvals or note == checkpoint:
                 checkpoint = note
-                approvals = [*approvals, approval | {"name": name}]
+                approvals.append(approval | {"name": name})
         return cls(state | {"checkpoint": checkpoint or ledger.checkpoint()}, approvals, quorum)
 
     @property

@@ -161,10 +161,8 @@ class Scope:
 
     async def _take_turn(self, member: Member) -> Turn:
         await self._until_its_turn(member.id)
-        around = ScopeView(
-            self.resources, self.journal, self.setup, self.source, self.horizon, self.plugins, self.admit
-        )
-        turn = AgentTurn(around, member)
+        view = ScopeView(self.resources, self.journal, self.setup, self.source, self.horizon, self.plugins, self.admit)
+        turn = AgentTurn(view, member)
         self._working[member.id] = turn.work
         self._enter(member.id, "working")
         try:

@@ -131,9 +131,8 @@ class Codex(RpcAdapter):
         return bool(self._turn)
 
     def on_message(self, method: str, params: Any) -> None:
-        if (
-            self.finished or not isinstance(params, dict) or params.get("threadId") != self.conversation
-        ):  # from a subagent
+        # Subagents have threads of their own, whose messages are ignored.
+        if self.finished or not isinstance(params, dict) or params.get("threadId") != self.conversation:
             return
         if method == "item/completed" and params["item"]["type"] != "userMessage":
             self._retries = 0

@@ -19,11 +19,12 @@ class RpcAdapter(Adapter):
         self, method: str, params: dict[str, Any], on_result: Callback, on_error: Callback | None = None
     ) -> None:
         """Send a request. Without `on_error`, an error fails the turn."""
+
+        def fail(error: Any) -> None:
+            self.finish(False, f"{method}: {error.get('message')}")
+
         number = next(self._numbers)
-        self._pending[number] = (
-            on_result,
-            on_error or (lambda error: self.finish(False, f"{method}: {error.get('message')}")),
-        )
+        self._pending[number] = on_result, on_error or fail
         self.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
 
     def notify(self, method: str, params: dict[str, Any]) -> None:
