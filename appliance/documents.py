@@ -142,14 +142,20 @@ def suggest(word: str, known: Sequence[str]) -> str:
     return f"did you mean `{close[0]}`?" if close else f"expected one of {', '.join(known)}"
 
 
+def keys_below(annotation: Any, parents: Sequence[Any]) -> list[str]:
+    """Return the keys that a model allows in the mapping that `parents` lead to."""
+    model = next(_models_in(annotation))
+    for part in parents:
+        if field := _fields(model).get(part):
+            model = next(_models_in(field.annotation), model)
+    return list(_fields(model))
+
+
 def _explain(model: type[BaseModel], error: Mapping[str, Any]) -> str:
     match error["type"]:
         case "extra_forbidden":
             *parents, unknown = error["loc"]
-            for part in parents:
-                if field := _fields(model).get(part):
-                    model = next(_models_in(field.annotation), model)
-            return f"unknown key; {suggest(str(unknown), list(_fields(model)))}"
+            return f"unknown key; {suggest(str(unknown), keys_below(model, parents))}"
         case "missing":
             return "this key is required"
         case "value_error":

@@ -53,18 +53,19 @@ def is_change(method: str, path: str) -> bool:
 
 
 def role_of(aliases: Collection[str], host: HostPolicy | None) -> Role | None:
-    """Whoever is listed as both only reads, so that one member of a group of operators can be held back."""
+    """Return an account's role. One listed as both is an auditor, so that a member of a group can be held back."""
     if host and any(entry in aliases for entry in host.auditors):
         return "auditor"
     return "operator" if host and any(entry in aliases for entry in host.operators) else None
 
 
 def aliases_of(uid: int) -> set[str]:
-    """Each way in which a policy may name this account. Groups are looked up now, so leaving one counts at once."""
+    """Return each name that a policy may use for an account. Groups are looked up now, so leaving counts at once."""
     aliases = {str(uid)}
     with suppress(KeyError):
         user = pwd.getpwuid(uid)
-        aliases |= set() if user.pw_name.isdigit() else {user.pw_name}  # a number always means a uid
+        if not user.pw_name.isdigit():  # a number always means a uid
+            aliases.add(user.pw_name)
         for gid in os.getgrouplist(user.pw_name, user.pw_gid):
             with suppress(KeyError):
                 aliases.add(f"@{grp.getgrgid(gid).gr_name}")
@@ -81,12 +82,12 @@ class PeerProtocol(HttpToolsProtocol):
 
 
 def note(ledger: Ledger, fact: Fact) -> None:
-    """Record it ahead of whatever follows, but hold nothing up: a halt must work on a full disk."""
+    """Record a fact ahead of whatever follows, without waiting: a halt must work on a full disk."""
     ledger.append(fact).add_done_callback(lambda recorded: recorded.exception())
 
 
 class Refusals:
-    """Anyone on the host can knock, so repeats are recorded only each time their number doubles."""
+    """Records refused requests. Anyone on the host can send them, so repeats are recorded when their number doubles."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -112,10 +113,12 @@ class Revoked(Exception):
 
 
 class Gate:
-    """Stands before every route, so that a new one is guarded and recorded without its author's help."""
+    """Checks the account of every request and records every change, so that no route has to."""
 
     def __init__(self, app: ASGIApp, supervisor: Supervisor) -> None:
-        self._app, self._ledger, self._controls = app, supervisor.ledger, supervisor.controls
+        self._app = app
+        self._ledger = supervisor.ledger
+        self._controls = supervisor.controls
         self._owners = {uid: Account(uid, user_name(uid), "operator") for uid in (0, os.geteuid())}
         self.refusals = Refusals(supervisor.ledger)
 
@@ -126,7 +129,8 @@ class Gate:
         return Account(uid, name, role_of(aliases, self._controls.host))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        method, path, judged_by = scope["method"], scope["path"], self._controls.host
+        method, path = scope["method"], scope["path"]
+        judged_by = self._controls.host
         account = scope["state"]["account"] = await self.account(scope["state"]["uid"])
         if reason := account.objection(method, path):
             return await self.refusals.answer(account.actor, reason, 403, scope)(scope, receive, send)
@@ -135,7 +139,7 @@ class Gate:
             note(self._ledger, Fact(ChangeRequested(**_describe(scope)), account.actor))
 
         async def send_while_listed(message: Message) -> None:
-            """A stream can outlast its reader's place in the policy."""
+            """Send a message, but end a stream whose reader the host policy no longer lists."""
             nonlocal judged_by
             if message.get("more_body") and judged_by is not self._controls.host:
                 judged_by = self._controls.host

@@ -6,21 +6,25 @@ from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query
-from pydantic import Field
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import ConfigDict, Field, RootModel
 
 from appliance import workers
-from appliance.api.common import Actor, Lines, Live, Seq, note_read, reading
+from appliance.api.common import Actor, Live, Seq, encoded_rows, note_read, reading
 from appliance.api.events import BodiesRead, ReceiptIssued
-from appliance.api.jobs import Json, pieces
+from appliance.api.jobs import pieces
+from appliance.api.responses import Files, Json, Lines, Nothing
 from appliance.documents import Model
 from appliance.errors import BadInput, NotFound
 from appliance.gateway import calls
+from appliance.gateway.reports import Call, UsageGroup
 from appliance.grading import receipts
 from appliance.ledger import bodies as stored
+from appliance.ledger import queries as ledger_queries
 from appliance.ledger import revisions
 from appliance.ledger.attestation import Attestation
 from appliance.ledger.events import HoldLifted, HoldPlaced
+from appliance.ledger.reports import ExportLine, RecordedEvent
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
 from appliance.runs.queries import story as story_of
@@ -34,6 +38,8 @@ EVERYTHING = "*"
 
 
 class CallFilter(Model):
+    model_config = ConfigDict(defer_build=False)  # FastAPI reads the query's parameters from the built signature
+
     call: str | None = None
     run: str | None = None
     agent: str | None = None
@@ -54,7 +60,24 @@ class Hold(Model):
     reason: str = Field(max_length=10_000)
 
 
-@router.get("/events", response_class=Lines)
+class HoldState(Model):
+    hold: bool
+
+
+class CallCount(RootModel[int]):
+    """A number of calls."""
+
+
+class PublicKey(Model):
+    key: str
+    """In PEM."""
+
+
+class SignedCheckpoint(PublicKey):
+    checkpoint: str
+
+
+@router.get("/events", response_class=Lines, response_model=RecordedEvent)
 async def events(
     live: Live,
     run: str | None = None,
@@ -62,7 +85,7 @@ async def events(
     after: Seq = 0,
     follow: bool = False,
 ) -> Lines:
-    """An event to a line, with its texts. With `follow`, new ones are sent as they are committed."""
+    """Send one event to a line, with its texts. With `follow`, new ones are sent as they are committed."""
 
     async def lines() -> AsyncIterator[bytes]:
         position = after
@@ -80,7 +103,7 @@ async def events(
     return Lines(lines())
 
 
-@router.get("/calls")
+@router.get("/calls", response_model=list[Call])
 async def list_calls(
     live: Live,
     actor: Actor,
@@ -88,46 +111,48 @@ async def list_calls(
     grep: str | None = None,
     after: Seq = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
-) -> list[dict[str, Any]]:
+) -> Response:
+    """List model calls, oldest first. `grep` is text to find in their bodies."""
     filters: dict[str, Any] = dict(wanted, after=after)
     if grep is None:
-        return await reading(live, lambda ledger: list(islice(calls.find(ledger, **filters), limit)))
+        return await encoded_rows(live, lambda ledger: list(islice(calls.find(ledger, **filters), limit)))
     await note_read(live, actor, wanted.call or wanted.run or EVERYTHING)
-    return await workers.run(calls.search, live.home.ledger, grep, filters, limit, limits=workers.BULK)
+    found = await workers.run(calls.search, live.home.ledger, grep, filters, limit, limits=workers.BULK)
+    return await encoded_rows(live, lambda _: found)
 
 
-@router.get("/calls/without-bodies")
+@router.get("/calls/without-bodies", response_model=CallCount)
 async def count_without_bodies(live: Live, wanted: Annotated[CallFilter, Depends()]) -> int:
-    """How many calls `grep` cannot look into, as their bodies were purged or never kept."""
+    """Count the calls that `grep` cannot look into, as their bodies were purged or never kept."""
     return await reading(live, lambda ledger: calls.count_without_bodies(ledger, **dict(wanted)))
 
 
-@router.get("/usage")
-async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = "agent,model") -> list[dict[str, Any]]:
+@router.get("/usage", response_model=list[UsageGroup])
+async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = "agent,model") -> Response:
     groups = calls.groups_in(by)
-    return await reading(live, lambda ledger: calls.usage(ledger, groups, **dict(wanted)))
+    return await encoded_rows(live, lambda ledger: calls.usage(ledger, groups, **dict(wanted)))
 
 
 async def note_bodies_read(live: Supervisor, actor: str, name: str) -> int:
-    """Returns the last event whose bodies the record of this read covers."""
+    """Record a read of the bodies of the thing with this id, and return the last event that the record covers."""
     run = await reading(live, lambda ledger: story_of(ledger, name)[0]["run"])
-    last: int = live.ledger.value("SELECT coalesce(max(seq), 0) FROM blob_uses WHERE subject = ?", name)
+    last = ledger_queries.last_with_blobs(live.ledger, name)
     if last:
         await note_read(live, actor, name, run)
     return last
 
 
-@router.get("/bodies/{name}", response_model=dict[str, str])
+@router.get("/bodies/{name}", response_model=Files)
 async def bodies(name: str, live: Live, actor: Actor) -> Json:
-    """The request and response of a call, or the logs of anything else, in base64."""
+    """Return the request and response of a call, or the logs of anything else, in base64."""
     last = await note_bodies_read(live, actor, name)
     return Json(await pieces(stored.in_base64, live.home.ledger, name, last))
 
 
-@router.post("/reads")
+@router.post("/reads", response_model=Nothing)
 async def declare_read(live: Live, actor: Actor, name: Annotated[str, Query(max_length=200)]) -> None:
-    """For the supervisor's own account, whose commands take bodies from the ledger's file."""
-    await note_read(live, actor, name, live.ledger.value("SELECT run FROM events WHERE subject = ? LIMIT 1", name))
+    """Record a read by the supervisor's own account, whose commands take bodies from the ledger's file."""
+    await note_read(live, actor, name, ledger_queries.work_of(live.ledger, name))
 
 
 async def record_earlier_reads(live: Supervisor) -> None:
@@ -140,35 +165,35 @@ async def record_earlier_reads(live: Supervisor) -> None:
         live.home.reads.unlink()
 
 
-@router.get("/export", response_class=Lines)
+@router.get("/export", response_class=Lines, response_model=ExportLine)
 async def export_ledger(live: Live, actor: Actor, bodies: bool = False) -> Lines:
-    """Each line has the name of a `file` and its next `piece` in base64. The checkpoint comes last."""
+    """Send the files of an export, in pieces. The checkpoint comes last."""
     if bodies:
         await note_read(live, actor, EVERYTHING)
     return Lines(await pieces(stored.export_lines, live.home.ledger, bodies))
 
 
-@router.get("/things/{name}")
-async def story(name: str, live: Live) -> list[dict[str, Any]]:
-    """Every event about the thing with this id."""
-    return await reading(live, lambda ledger: story_of(ledger, name))
+@router.get("/things/{name}", response_model=list[RecordedEvent])
+async def story(name: str, live: Live) -> Response:
+    """Return every event about the thing with this id."""
+    return await encoded_rows(live, lambda ledger: story_of(ledger, name))
 
 
 @router.get("/checkpoint")
-async def checkpoint(live: Live) -> dict[str, str]:
-    return {"checkpoint": live.ledger.checkpoint(), "key": live.ledger.public_key()}
+async def checkpoint(live: Live) -> SignedCheckpoint:
+    return SignedCheckpoint(checkpoint=live.ledger.checkpoint(), key=live.ledger.public_key())
 
 
 @router.post("/key")
-async def rotate_key(live: Live, actor: Actor) -> dict[str, str]:
+async def rotate_key(live: Live, actor: Actor) -> PublicKey:
     live.ledger.rotate_key(actor)
     await live.ledger.append()  # wakes those who follow the ledger
-    return {"key": live.ledger.public_key()}
+    return PublicKey(key=live.ledger.public_key())
 
 
 @router.post("/receipts/{name}")
-async def attest(name: str, live: Live, actor: Actor) -> dict[str, str]:
-    """The receipt's files, by name."""
+async def attest(name: str, live: Live, actor: Actor) -> Files:
+    """Issue a receipt for an attempt or a Revision, and return its files."""
     await live.ledger.append()  # so that the checkpoint covers all that the receipt is made from
     first = story_of(live.ledger, name)[0]
     if first["type"] == revisions.ACTIVATED:
@@ -176,7 +201,7 @@ async def attest(name: str, live: Live, actor: Actor) -> dict[str, str]:
     else:
         receipt = Attestation(receipts.PREDICATE, receipts.subject(live.ledger, first["data"]["id"]))
     await live.ledger.append(Fact(ReceiptIssued(id=first["data"]["id"]), actor, first["run"]))
-    return receipt.bundle(live.ledger.key)
+    return Files(receipt.bundle(live.ledger.key))
 
 
 @router.post("/purge")
@@ -191,14 +216,14 @@ async def purge(asked: Purge, live: Live, actor: Actor) -> Purged:
 
 
 @router.put("/hold")
-async def place_hold(hold: Hold, live: Live, actor: Actor) -> dict[str, bool]:
+async def place_hold(hold: Hold, live: Live, actor: Actor) -> HoldState:
     await live.ledger.append(Fact(HoldPlaced(reason=hold.reason), actor))
-    return {"hold": True}
+    return HoldState(hold=True)
 
 
 @router.delete("/hold")
-async def lift_hold(live: Live, actor: Actor) -> dict[str, bool]:
+async def lift_hold(live: Live, actor: Actor) -> HoldState:
     if live.ledger.setting("hold") is None:
         raise NotFound("there is no hold")
     await live.ledger.append(Fact(HoldLifted(), actor))
-    return {"hold": False}
+    return HoldState(hold=False)

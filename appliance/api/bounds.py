@@ -1,6 +1,7 @@
 """What one request may cost the supervisor."""
 
 import asyncio
+import re
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -13,6 +14,13 @@ MAX_BODY = 8 << 20
 MAX_DROPPED = 128 << 20
 MAX_VALUES = 250_000
 WATCH_AFTER_SECONDS = 0.1
+STDIN = re.compile(r"/v1/exec/[^/]+/stdin")
+"""The one path whose body is passed on as it comes, and so needs no limit."""
+
+
+def has_body(scope: Scope) -> bool:
+    headers = dict(scope.get("headers", ()))
+    return b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
 
 
 class Bounds:
@@ -22,9 +30,9 @@ class Bounds:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] == "GET":
+        if scope["method"] == "GET" and not has_body(scope):
             await self._until_hung_up(scope, receive, send)
-        elif scope["path"].startswith("/v1/exec/") and scope["path"].endswith("/stdin"):  # it is passed on, not held
+        elif scope["method"] == "PUT" and STDIN.fullmatch(scope["path"]):
             await self._app(scope, receive, send)
         else:
             await self._with_checked_body(scope, receive, send)

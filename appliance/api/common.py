@@ -8,16 +8,18 @@ from errno import EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Query, Request
-from fastapi.responses import StreamingResponse
+from fastapi import Depends, Query, Request, Response
+from pydantic import BaseModel
+from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
 from appliance.api.accounts import Account
 from appliance.api.events import BodiesRead
+from appliance.api.responses import ErrorLine, Lines, ProgressLine, ResultLine
 from appliance.errors import Failure
 from appliance.home import Home
 from appliance.launch import notices
-from appliance.ledger.reader import Reader, snapshot
+from appliance.ledger.reader import Reader, Row, snapshot
 from appliance.ledger.writer import Fact
 from appliance.supervisor import Supervisor
 from sandbox.errors import SandboxError
@@ -58,80 +60,81 @@ async def reading(live: Supervisor, query: Callable[[Reader], T]) -> T:
     return await run_in_threadpool(read)
 
 
+async def encoded_rows(live: Supervisor, query: Callable[[Reader], list[Row]]) -> Response:
+    """Answer with a list that may be long. Its rows are encoded in the query's thread, with no model made for each."""
+    content = await reading(live, lambda ledger: to_json(query(ledger)))
+    return Response(content, media_type="application/json")
+
+
 async def note_read(live: Supervisor, actor: str, name: str, run: str | None = None) -> None:
     """Call this before handing over the bodies of the thing with this id. A read that cannot be recorded fails."""
     await live.ledger.append(Fact(BodiesRead(id=f"{name}/bodies"), actor, run))
 
 
-def last_read(live: Supervisor, actor: str, name: str) -> int | None:
-    """Return the event that records this account's last read of the bodies of the thing with this id."""
-    query = "SELECT max(seq) FROM events WHERE subject = ? AND CAST(line AS TEXT) ->> 'actor' = ?"
-    seq: int | None = live.ledger.value(query, f"{name}/bodies", actor)
-    return seq
-
-
-def explain(error: Exception, home: Home) -> dict[str, Any]:
-    """The `error` and `status` to answer with. Only what nobody foresaw is logged."""
+def explain(error: Exception, home: Home) -> ErrorLine:
+    """Return the message and status to answer a failure with. Only what nobody foresaw is logged."""
     match error:
         case Failure() | SandboxError():
-            return {"error": str(error), "status": getattr(error, "status", 503)}
+            return ErrorLine(error=str(error), status=getattr(error, "status", 503))
         case OSError(filename=str() | Path() as path) if error.errno == ENAMETOOLONG or (
             error.errno in BAD_PATH and not Path(path).is_relative_to(home.root)
         ):
-            return {"error": f"{path}: {error.strerror}", "status": 400}
+            return ErrorLine(error=f"{path}: {error.strerror}", status=400)
         case OSError():
-            return {"error": str(error), "status": 500}
+            return ErrorLine(error=str(error), status=500)
         case UnicodeEncodeError():
-            return {"error": "the request holds text that is not valid Unicode", "status": 400}
+            return ErrorLine(error="the request holds text that is not valid Unicode", status=400)
         case ValueError() if "embedded null" in str(error):
-            return {"error": "a name or path holds a NUL character", "status": 400}
+            return ErrorLine(error="a name or path holds a NUL character", status=400)
     log.error("a request failed", exc_info=error)
-    return {"error": f"the appliance failed with {error!r}; see its log", "status": 500}
+    return ErrorLine(error=f"the appliance failed with {error!r}; see its log", status=500)
 
 
-class Lines(StreamingResponse):
-    media_type = "application/x-ndjson"
+def encode_line(line: BaseModel) -> bytes:
+    """Encode with the standard library, because pydantic refuses a file name that is not UTF-8."""
+    return json.dumps(line.model_dump(by_alias=True)).encode() + b"\n"
 
 
 class Progress:
     """What a long job tells its client on the way."""
 
     def __init__(self) -> None:
-        self.queue: asyncio.Queue[dict[str, Any]] = asyncio.Queue()
+        self.queue: asyncio.Queue[BaseModel] = asyncio.Queue()
         self.caught_up = asyncio.Event()
 
     def __call__(self, text: str) -> None:
-        self.queue.put_nowait({"progress": text})
+        self.queue.put_nowait(ProgressLine(progress=text))
 
-    async def send(self, message: dict[str, Any]) -> None:
-        """Waits for a slow client, rather than keep what it has not read."""
+    async def send(self, message: BaseModel) -> None:
+        """Send a line and wait for a slow client, rather than keep what it has not read."""
         self.caught_up.clear()
         self.queue.put_nowait(message)
         await self.caught_up.wait()
 
 
 def as_job(supervisor: Supervisor, work: Callable[[Progress], Awaitable[Any]]) -> Lines:
-    """Lines of `progress`, and then one `result` or `error`. If the client hangs up, the work is cancelled."""
+    """Send lines of `progress`, and then one `result` or `error`. If the client hangs up, the work is cancelled."""
     progress = Progress()
 
     async def attempt() -> None:
-        ending: dict[str, Any] = {"error": "the supervisor is stopping", "status": 503}
+        ending: BaseModel = ErrorLine(error="the supervisor is stopping", status=503)
         try:
             with notices.sent_to(progress):
-                ending = {"result": await work(progress)}
+                ending = ResultLine(result=await work(progress))
         except Exception as error:
             ending = explain(error, supervisor.home)
         finally:
             progress.queue.put_nowait(ending)
 
-    async def lines() -> AsyncIterator[str]:
-        supervisor.jobs.add(job := asyncio.create_task(attempt()))
+    async def lines() -> AsyncIterator[bytes]:
+        job = asyncio.create_task(attempt())
+        supervisor.jobs.add(job)
         job.add_done_callback(supervisor.jobs.discard)
         try:
             while True:
                 message = await progress.queue.get()
-                yield json.dumps(message) + "\n"
-                if "result" in message or "error" in message:
+                yield encode_line(message)
+                if isinstance(message, ResultLine | ErrorLine):
                     return
                 if progress.queue.empty():
                     progress.caught_up.set()

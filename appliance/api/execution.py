@@ -1,14 +1,16 @@
 """One command in the harness envelope."""
 
 from base64 import b64encode
-from typing import Any
 
 from fastapi import APIRouter, Request
 from pydantic import Field
 from starlette.requests import ClientDisconnect
 
-from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.common import Actor, Live, Progress, as_job
 from appliance.api.events import ExecRequested
+from appliance.api.responses import Lines, Nothing, job_line
+from appliance.api.unknown import raw_body
+from appliance.documents import Model
 from appliance.errors import NotFound
 from appliance.ids import new_id
 from appliance.launch.controls import PolicyChoice
@@ -31,13 +33,37 @@ class Execution(PolicyChoice):
     """Send the budget as `progress` first, if there is a provider to spend it with."""
 
 
-@router.post("", response_class=Lines)
-async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
-    """Sends `sandbox` once it has started, then `stdout` and `stderr` in base64, then the result."""
+class SandboxLine(Model):
+    sandbox: str
 
-    async def work(progress: Progress) -> dict[str, Any]:
+
+class StdoutLine(Model):
+    stdout: str
+    """In base64."""
+
+
+class StderrLine(Model):
+    stderr: str
+    """In base64."""
+
+
+class CommandOutcome(Model):
+    cause: str
+    """`exit`, the limit that ended the command, or why it was killed."""
+    exit_code: int | None
+    sandbox: str
+    refusals: list[str]
+    """What its door refused."""
+
+
+@router.post("", response_class=Lines, response_model=SandboxLine | StdoutLine | StderrLine | job_line(CommandOutcome))
+async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
+    """Run a command. This sends `sandbox` once it has started, then `stdout` and `stderr`, then the result."""
+
+    async def work(progress: Progress) -> CommandOutcome:
         async def forward(stream: Stream, data: bytes) -> None:
-            await progress.send({stream: b64encode(data).decode()})
+            encoded = b64encode(data).decode()
+            await progress.send(StdoutLine(stdout=encoded) if stream == "stdout" else StderrLine(stderr=encoded))
 
         policy = await live.controls.requested(asked.policy)
         is_ours = asked.image in live.images.names()
@@ -47,21 +73,21 @@ async def execute(asked: Execution, live: Live, actor: Actor) -> Lines:
             show_budget(live.controls, policy, "Give that file with --policy.", progress)
         live.ledger.append(Fact(ExecRequested(id=job.principal), actor))  # durable once the launch is
         async with live.launcher.launch(job, forward) as session:
-            await progress.send({"sandbox": session.sandbox.name})
+            await progress.send(SandboxLine(sandbox=session.sandbox.name))
             outcome = await session.wait()
-        return vars(outcome) | {"sandbox": session.sandbox.name, "refusals": session.door.caller.refusals}
+        return CommandOutcome(**vars(outcome), sandbox=session.sandbox.name, refusals=session.door.caller.refusals)
 
     return as_job(live, work)
 
 
-@router.delete("/spares")
+@router.delete("/spares", response_model=Nothing)
 async def remove_spares(live: Live) -> None:
-    """A sandbox is kept ready for the next command, and the engine will not remove an image that is in use."""
+    """Remove the sandbox that is kept ready for the next command, so that the engine can remove its image."""
     live.launcher.pool.drain(lambda owner: owner == SPARES)
     await live.launcher.pool.settle()
 
 
-@router.put("/{sandbox}/stdin")
+@router.put("/{sandbox}/stdin", response_model=Nothing, openapi_extra=raw_body("application/octet-stream"))
 async def stdin(sandbox: str, request: Request, live: Live) -> None:
     """The body is the command's whole stdin, and may be streamed."""
     sessions = (each for each in live.launcher.sessions if each.job.principal.startswith("exec-"))

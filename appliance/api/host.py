@@ -1,12 +1,13 @@
 """The supervisor itself, and what applies to all its work: the host policy, halts and images."""
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter
 
 from appliance import workers
-from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.common import Actor, Live, Progress, as_job
+from appliance.api.responses import Lines, Nothing, job_line
 from appliance.documents import Model
 from appliance.errors import NotFound
 from appliance.ids import new_id, within
@@ -14,7 +15,9 @@ from appliance.launch import conformance
 from appliance.launch.controls import EVERYTHING, PolicyChoice
 from appliance.launch.images import BASE
 from appliance.launch.queue import Waiting
+from appliance.ledger import queries
 from appliance.policy import files
+from appliance.policy.host import HostPolicy
 from appliance.supervisor import Supervisor
 from appliance.work.driver import Work
 from appliance.workers import scratch
@@ -53,9 +56,48 @@ class ImageBuild(Model):
     rebuild: bool = False
 
 
+class PolicyChange(Model):
+    key: str
+    direction: Literal["wider", "narrower"]
+    before: Any
+    """The key's value, in the form that a policy gives it."""
+    after: Any
+    text: str
+
+
+class AppliedPolicy(Model):
+    digest: str
+    changes: list[PolicyChange]
+
+
+class Halted(Model):
+    halted: str
+    killed: int
+    """How many sandboxes were ended."""
+
+
+class Released(Model):
+    released: str
+    halted: list[str]
+    """The halts that remain."""
+
+
+class ImageStatus(Model):
+    name: str
+    id: str | None
+    """None until it has been built."""
+    about: str
+
+
+class BuiltImage(Model):
+    name: str
+    id: str
+
+
 @router.get("/status")
 async def status(live: Live) -> Status:
-    launcher, host = live.launcher, live.controls.host
+    launcher = live.launcher
+    host = live.controls.host
     running = live.work.listing(state="running")
     return Status(
         pid=os.getpid(),
@@ -69,29 +111,28 @@ async def status(live: Live) -> Status:
         queue=launcher.queue.waiting(),
         halted=sorted(live.controls.halts),
         host_policy=host.digest if host else None,
-        events=live.ledger.value("SELECT max(seq) FROM events"),
+        events=queries.last_event(live.ledger),
     )
 
 
-@router.post("/stop")
+@router.post("/stop", response_model=Nothing)
 async def stop(live: Live) -> None:
-    """Runs that have not ended resume at the next start."""
+    """Stop the supervisor. Work that has not ended resumes at the next start."""
     live.stopping.set()
 
 
 @router.get("/policy")
-async def host_policy(live: Live) -> dict[str, Any] | None:
-    host = live.controls.host
-    return host.model_dump(mode="json") if host else None
+async def host_policy(live: Live) -> HostPolicy | None:
+    return live.controls.host
 
 
 @router.put("/policy")
-async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> dict[str, Any]:
+async def apply_policy(choice: PolicyChoice, live: Live, actor: Actor) -> AppliedPolicy:
     policy = await workers.run(files.load_host, choice.policy or "default")
     changes = await live.controls.apply(policy, actor)
     live.launcher.enforce()
     live.launcher.pool.drain(lambda _: True)
-    return {"digest": policy.digest, "changes": [vars(change) | {"text": str(change)} for change in changes]}
+    return AppliedPolicy(digest=policy.digest, changes=[PolicyChange(**vars(each), text=str(each)) for each in changes])
 
 
 def _scope(live: Supervisor, name: str | None) -> str:
@@ -108,37 +149,37 @@ def _scope(live: Supervisor, name: str | None) -> str:
 
 
 @router.post("/halt")
-async def halt(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
+async def halt(scope: Scope, live: Live, actor: Actor) -> Halted:
     found = _scope(live, scope.id)
     killed = await live.launcher.halt(found, actor)
-    return {"halted": found, "killed": killed}
+    return Halted(halted=found, killed=killed)
 
 
 @router.post("/release")
-async def release(scope: Scope, live: Live, actor: Actor) -> dict[str, Any]:
+async def release(scope: Scope, live: Live, actor: Actor) -> Released:
     found = _scope(live, scope.id)
     await live.controls.release(found, actor)
-    return {"released": found, "halted": sorted(live.controls.halts)}
+    return Released(released=found, halted=sorted(live.controls.halts))
 
 
 @router.get("/images")
-async def list_images(live: Live) -> list[dict[str, str | None]]:
-    return [await live.images.describe(name) for name in live.images.names()]
+async def list_images(live: Live) -> list[ImageStatus]:
+    return [ImageStatus.model_validate(await live.images.describe(name)) for name in live.images.names()]
 
 
-@router.put("/images/{name}", response_class=Lines)
+@router.put("/images/{name}", response_class=Lines, response_model=job_line(BuiltImage))
 async def build_image(name: str, build: ImageBuild, live: Live, actor: Actor) -> Lines:
-    async def work(say: Progress) -> dict[str, str]:
+    async def work(say: Progress) -> BuiltImage:
         if build.base:
             await live.images.add(name, build.base, actor)
-        return {"name": name, "id": await live.images.resolve(name, say, rebuild=build.rebuild)}
+        return BuiltImage(name=name, id=await live.images.resolve(name, say, rebuild=build.rebuild))
 
     return as_job(live, work)
 
 
-@router.post("/doctor", response_class=Lines)
+@router.post("/doctor", response_class=Lines, response_model=job_line(conformance.DoctorReport))
 async def doctor(choice: PolicyChoice, live: Live) -> Lines:
-    async def work(say: Progress) -> dict[str, Any]:
+    async def work(say: Progress) -> conformance.DoctorReport:
         controls = live.controls
         policy = controls.effective(await live.controls.requested(choice.policy))
         image = await live.images.resolve(BASE, say)
@@ -147,13 +188,15 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
                 live.launcher, controls.host, policy, image, folder, new_id("doctor", 4), say
             )
         await live.launcher.pool.settle()
-        host = {
-            "kernel": os.uname().release,
-            "engine": live.engine.name,
-            "rootful": live.engine.rootful,
-        }
-        notes = conformance.notes(live.volumes, live.launcher.queue.capacity, policy)
-        found = {"runtime": policy.runtime, "policy": policy.digest, "image": image, "checks": checks, "notes": notes}
-        return host | found
+        return conformance.DoctorReport(
+            kernel=os.uname().release,
+            engine=live.engine.name,
+            rootful=live.engine.rootful,
+            runtime=policy.runtime,
+            policy=policy.digest,
+            image=image,
+            checks=checks,
+            notes=conformance.notes(live.volumes, live.launcher.queue.capacity, policy),
+        )
 
     return as_job(live, work)

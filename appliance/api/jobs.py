@@ -3,19 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVarTuple
 
-from fastapi.responses import StreamingResponse
-
 from appliance import workers
 
 Arguments = TypeVarTuple("Arguments")
 
 
-class Json(StreamingResponse):
-    media_type = "application/json"
-
-
 async def pieces(function: Callable[[*Arguments], Iterator[bytes]], *arguments: *Arguments) -> AsyncIterator[bytes]:
-    """A response's body, made by a worker. This waits for the first piece, so that an early failure has a status."""
+    """Return a body that a worker makes. This waits for the first piece, so that an early failure has a status."""
 
     async def body() -> AsyncIterator[Any]:
         async with workers.stream(function, *arguments, limits=workers.BULK) as stream:

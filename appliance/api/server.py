@@ -12,16 +12,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 import uvloop
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from appliance import lock, logs
-from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, upkeep, work, workflows
+from appliance.api import audit, execution, host, providers, runs, skills, swarms, ui, unknown, upkeep, work, workflows
 from appliance.api.accounts import Gate, PeerProtocol
 from appliance.api.bounds import Bounds
 from appliance.api.common import explain
 from appliance.api.listening import listening
+from appliance.api.responses import REFUSALS
 from appliance.api.site import Site
 from appliance.errors import Failure
 from appliance.home import Home
@@ -31,24 +32,25 @@ from sandbox.errors import SandboxError
 from sandbox.guest.scheduling import prefer_short_waits
 
 
-def _error(text: str, status: int) -> JSONResponse:
-    return JSONResponse({"error": text.encode(errors="backslashreplace").decode()}, status)
-
-
 async def _failure(request: Request, error: Exception) -> JSONResponse:
     found = explain(error, request.app.state.supervisor.home)
-    return _error(found["error"], found["status"])
+    return JSONResponse({"error": found.error.encode(errors="backslashreplace").decode()}, found.status)
 
 
-async def _invalid(_request: Request, error: Exception) -> JSONResponse:
+async def _invalid(request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
-    # FastAPI's own answer quotes the input, and that may be a key.
-    faults = (f"{each['loc'][-1]}: {each['msg'].removeprefix('Value error, ')}" for each in error.errors()[:20])
-    return _error("; ".join(faults), 400)
+    return await _failure(request, unknown.refusal(request, error))
 
 
 def application(supervisor: Supervisor) -> FastAPI:
-    app = FastAPI(title="Sandbox appliance", version=version("sandbox-appliance"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Sandbox appliance",
+        version=version("sandbox-appliance"),
+        docs_url=None,
+        redoc_url=None,
+        dependencies=[Depends(unknown.check)],
+        responses=REFUSALS,
+    )
     app.state.supervisor = supervisor
     for module in (host, providers, execution, work, runs, swarms, skills, workflows, audit, upkeep, ui):
         app.include_router(module.router, prefix="/v1")
@@ -63,7 +65,8 @@ def application(supervisor: Supervisor) -> FastAPI:
 def serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: Path | None = None) -> None:
     logs.configure()
     os.umask(0o022)  # the home is closed to others; what is mounted from it must be open to a sandbox's uid
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the keys
     prefer_short_waits()
     home.create()
@@ -72,7 +75,9 @@ def serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: 
 
 
 async def _serve(home: Home, settings: Settings, on_ready: Callable[[], None], shared: Path | None) -> None:
-    modes = {home.own_socket: 0o600} | ({shared: 0o666} if shared else {})  # there, the gate decides who may ask
+    modes = {home.own_socket: 0o600}
+    if shared:
+        modes[shared] = 0o666  # there, the gate decides who may ask
     settings.network.listeners.sockets.update(modes)
     async with supervise(home, settings) as supervisor, AsyncExitStack() as stack:
         await audit.record_earlier_reads(supervisor)

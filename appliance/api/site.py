@@ -27,12 +27,13 @@ from appliance.network import Listeners
 
 STATIC = Path(dashboard.__file__).with_name("static")
 MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-LINK_SECONDS, SESSION_SECONDS = 10 * 60, 12 * 3600
+LINK_SECONDS = 10 * 60
+SESSION_SECONDS = 12 * 3600
 
 
 @cache
 def _files() -> dict[str, tuple[bytes, str]]:
-    """Their folder has a new name at each start, so a browser may keep them and still never runs an old one."""
+    """Return the static files by path. Their folder is named anew at each start, so no cached one is ever stale."""
     folder = f"/{new_id('static')}/"
     found = (path for path in STATIC.rglob("*") if path.suffix in MEDIA_TYPES)
     files = {f"{folder}{path.relative_to(STATIC)}": (path.read_bytes(), MEDIA_TYPES[path.suffix]) for path in found}
@@ -46,18 +47,22 @@ def _file(path: str) -> Response:
 
 
 class Site:
-    """Nothing listens until someone asks for a link."""
+    """The dashboard's web server. It does not listen until someone asks for a link."""
 
     def __init__(self, gate: Gate, ledger: Ledger, listeners: Listeners) -> None:
-        self._gate, self._ledger, self._listeners = gate, ledger, listeners
-        self._links, self._sessions = Tickets[int](LINK_SECONDS, 16), Tickets[int](SESSION_SECONDS, 16)
+        self._gate = gate
+        self._ledger = ledger
+        self._listeners = listeners
+        self._links = Tickets[int](LINK_SECONDS, 16)
+        self._sessions = Tickets[int](SESSION_SECONDS, 16)
         self._frames = Tickets[tuple[str, str]](SESSION_SECONDS, 64)
         """Each stands for a session, and the route of one plugin's view."""
         self._port: int | None = None
-        self._opening, self._stack = asyncio.Lock(), AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._stack = AsyncExitStack()
 
     async def link(self, uid: int, port: int | None) -> str:
-        """The secret is in the fragment, which a browser sends to nobody."""
+        """Return a login link. Its secret is in the fragment, which a browser sends to nobody."""
         async with self._opening:
             self._port = self._port or await self._open(port or 0)
         if port not in (None, self._port):
@@ -92,7 +97,8 @@ class Site:
         await answer(scope, receive, send_guarded)
 
     async def _route(self, scope: Scope) -> ASGIApp:
-        method, path, headers = scope["method"], scope["path"], Headers(scope=scope)
+        method, path = scope["method"], scope["path"]
+        headers = Headers(scope=scope)
         ticket = headers.get("authorization", "").removeprefix("Bearer ")
 
         def refuse(reason: str, status: int) -> Response:

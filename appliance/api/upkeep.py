@@ -4,7 +4,8 @@ import asyncio
 
 from fastapi import APIRouter, Response
 
-from appliance.api.common import Actor, Lines, Live, Progress, as_job
+from appliance.api.common import Actor, Live, Progress, as_job
+from appliance.api.responses import Lines, Nothing, job_line
 from appliance.documents import Model
 from appliance.ledger.writer import Fact
 from appliance.policy.units import Duration
@@ -29,7 +30,7 @@ async def health(live: Live) -> Health:
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def read_metrics(live: Live) -> Response:
-    """In Prometheus's text format."""
+    """Return the metrics, in Prometheus's text format."""
     return Response(await live.monitor.metrics(), media_type=metrics.CONTENT_TYPE)
 
 
@@ -38,13 +39,13 @@ async def collect(asked: Collection, live: Live, actor: Actor) -> list[Garbage]:
     return await live.collector.collect(asked.older_than, actor, dry_run=asked.dry_run, is_busy=lambda: bool(live.jobs))
 
 
-@router.post("/backups")
+@router.post("/backups", response_model=Nothing)
 async def note_backup(taken: BackupTaken, live: Live, actor: Actor) -> None:
     """`appliance backup` reads the home itself, and reports here that it has."""
     await live.ledger.append(Fact(taken, actor))
 
 
-@router.post("/backups/pauses/{volume}", response_class=Lines)
+@router.post("/backups/pauses/{volume}", response_class=Lines, response_model=job_line(Nothing))
 async def pause_volume(volume: str, live: Live) -> Lines:
     """After one line of `progress`, no sandbox writes to the volume until the client hangs up."""
 

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from appliance.api.common import Actor, Lines, Live, Progress, as_job, note_read
+from appliance.api.common import Actor, Live, Progress, as_job, note_read
+from appliance.api.responses import Lines, Removed, job_line
 from appliance.documents import Model
 from appliance.work.driver import Driver, Work
 
@@ -16,6 +17,10 @@ router = APIRouter(prefix="/work", tags=["work"])
 class Message(Model):
     text: str = Field(min_length=1, max_length=100_000)
     agent: str | None = None
+
+
+class StartedWork(Model):
+    id: str
 
 
 class Sent(Model):
@@ -31,19 +36,15 @@ class Resumed(Model):
     """For the operator."""
 
 
-class Removed(Model):
-    removed: str
-
-
 @router.get("")
 async def list_work(live: Live, state: str | None = None) -> list[Work]:
-    """Work of every kind, oldest first."""
+    """List work of every kind, oldest first."""
     return live.work.listing(state=state)
 
 
 @router.get("/{name}")
 async def one_work(name: str, live: Live) -> Work:
-    """Work of any kind, even if it has been removed."""
+    """Return work of any kind, even if it has been removed."""
     return live.work.find(name)
 
 
@@ -55,12 +56,12 @@ def verbs(driver: Driver) -> APIRouter:
 
     if driver.Request:
 
-        @routes.post("", response_class=Lines)
+        @routes.post("", response_class=Lines, response_model=job_line(StartedWork))
         async def start(asked: driver.Request, live: Live, actor: Actor) -> Lines:  # type: ignore[name-defined]
-            """The result comes once it has started."""
+            """Start a piece of work. The result comes once it has started."""
 
-            async def work(say: Progress) -> dict[str, str]:
-                return {"id": await driver.submit(asked, actor, say)}
+            async def work(say: Progress) -> StartedWork:
+                return StartedWork(id=await driver.submit(asked, actor, say))
 
             return as_job(live, work)
 
@@ -77,7 +78,7 @@ def verbs(driver: Driver) -> APIRouter:
 
     @routes.post("/{name}/stop", response_model=driver.Summary)
     async def stop(name: str, live: Live, actor: Actor) -> BaseModel:
-        """It can be resumed."""
+        """Stop a piece of work. It can be resumed."""
         work = live.work.get(name, kind)
         await live.work.stop(work.id, actor)
         [summary] = await driver.summaries([live.work.get(work.id)])
@@ -98,7 +99,7 @@ def verbs(driver: Driver) -> APIRouter:
 
     @routes.delete("/{name}")
     async def remove(name: str, live: Live, actor: Actor) -> Removed:
-        """Its files go. What the ledger holds of it stays."""
+        """Remove the files of a piece of work. What the ledger holds of it stays."""
         work = live.work.get(name, kind)
         await live.remover.remove(work, actor)
         return Removed(removed=work.id)

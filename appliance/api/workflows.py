@@ -1,6 +1,6 @@
 """What asks and workflows have beyond the common verbs."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
@@ -18,7 +18,7 @@ from appliance.workflows.common import PatchDriver
 from appliance.workflows.events import WorkflowSaved
 from appliance.workflows.history import History
 from appliance.workflows.plan import Script
-from appliance.workflows.reports import WorkflowSummary
+from appliance.workflows.reports import AnsweredQuestion, WorkflowSummary
 from appliance.workflows.workflows import Workflows
 
 router = APIRouter(tags=["workflows"])
@@ -34,13 +34,21 @@ class Saving(Model):
     script: Script
 
 
+class ScriptName(Model):
+    name: str
+
+
+class NamedScript(ScriptName):
+    script: str
+
+
 class Patch(StreamingResponse):
     media_type = "text/x-diff"
 
 
 @router.post("/workflows/{name}/pause")
 async def pause(name: str, live: Live, actor: Actor) -> WorkflowSummary:
-    """Answers when the children that were at work have finished."""
+    """Pause a workflow. This answers when the children that were at work have finished."""
     workflows = live.driver(Workflows)
     await workflows.pause(live.work.get(name, WORKFLOW), actor)
     [summary] = await workflows.summaries([live.work.get(name, WORKFLOW)])
@@ -49,7 +57,7 @@ async def pause(name: str, live: Live, actor: Actor) -> WorkflowSummary:
 
 @router.get("/asks/{name}/patch", response_class=Patch)
 async def ask_patch(name: str, live: Live, actor: Actor) -> Patch:
-    """All that it changed."""
+    """Return all that an ask changed."""
     return await _patch(live.driver(Asks), name, None, live, actor)
 
 
@@ -57,7 +65,7 @@ async def ask_patch(name: str, live: Live, actor: Actor) -> Patch:
 async def workflow_patch(
     name: str, live: Live, actor: Actor, child: Annotated[int | None, Query(ge=1, le=10**9)] = None
 ) -> Patch:
-    """All that it changed, or that one child did."""
+    """Return all that a workflow changed, or that one child did."""
     return await _patch(live.driver(Workflows), name, child, live, actor)
 
 
@@ -70,25 +78,25 @@ async def _patch(driver: PatchDriver, name: str, child: int | None, live: Live, 
 
 
 @router.post("/questions/{name}/answer")
-async def answer(name: str, given: Answer, live: Live, actor: Actor) -> dict[str, Any]:
+async def answer(name: str, given: Answer, live: Live, actor: Actor) -> AnsweredQuestion:
     return await questions.answer(live.ledger, name, given.answer, actor)
 
 
 @router.post("/scripts")
-async def save(asked: Saving, live: Live, actor: Actor) -> dict[str, str]:
+async def save(asked: Saving, live: Live, actor: Actor) -> ScriptName:
     """Keep a workflow's script under a name, by which it can be run or nested."""
     await live.ledger.append(Fact(WorkflowSaved(name=asked.name, script=asked.script), actor))
-    return {"name": asked.name}
+    return ScriptName(name=asked.name)
 
 
 @router.get("/scripts/{name}")
-async def script(name: str, live: Live) -> dict[str, str]:
-    """A saved script, or the one that the workflow with this id last ran."""
+async def script(name: str, live: Live) -> NamedScript:
+    """Return a saved script, or the one that the workflow with this id last ran."""
     if saved := live.ledger.setting(f"workflow/{name}"):
-        return {"name": name, "script": saved}
+        return NamedScript(name=name, script=saved)
     if not queries.find(live.ledger, name):
         raise NotFound(f"{name} is not a file, a saved workflow or a workflow's id")
     workflows = live.driver(Workflows)
     work = live.work.with_files(name, WORKFLOW)
     [summary] = await workflows.summaries([work])
-    return {"name": summary.name, "script": workflows.plan(work.id).script}
+    return NamedScript(name=summary.name, script=workflows.plan(work.id).script)

@@ -1,120 +1,101 @@
 """What the audit views show."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
-
+from appliance.dashboard import landmarks
+from appliance.documents import Model
 from appliance.errors import NotFound
-from appliance.gateway.calls import condition
-from appliance.gateway.tables import USAGE
-from appliance.ledger import bodies, transcript
-from appliance.ledger.reader import Reader, Row, where
-from appliance.workers import chunks
+from appliance.gateway import calls, spend
+from appliance.gateway.reports import CallRow, ModelSpend, Spend
+from appliance.ledger import queries
+from appliance.ledger.reader import Reader
+from appliance.ledger.reports import RecordedEvent
 
 MAX_GROUPS = 200
-MAX_TEXT, MAX_SECTIONS = 200_000, 1000
-_SUMS = ", ".join(f"total({name}) AS {name}" for name in ("calls", "denied", "unpriced", *USAGE, "usd"))
+MAX_READS = 20
+ROUTINE = ("bodies", "call", "egress", "package", "sandbox")
+"""The families of events that do not mark progress."""
 
 
-def landmarks(ledger: Reader, clause: str, parameters: Sequence[Any], limit: int) -> list[Row]:
-    """The events themselves, newest first."""
-    found = f"SELECT seq FROM landmarks{clause} ORDER BY seq DESC LIMIT ?"
-    return ledger.events_where(f"WHERE seq IN ({found}) ORDER BY seq DESC", *parameters, limit)
+class Totals(Spend):
+    refusals: float
 
 
-def of_kind(ledger: Reader, kind: str, run: str | None, limit: int) -> list[Row]:
-    return landmarks(ledger, *where({"kind = ?": kind, "run = ?": run}), limit)
+class AuditOverview(Model):
+    totals: Totals
+    refusals: list[RecordedEvent]
+    by_agent: list[ModelSpend]
+    by_model: list[ModelSpend]
 
 
-def work(ledger: Reader) -> list[str]:
-    """The runs, swarms, workflows and asks that last started a sandbox."""
-    query = """SELECT run FROM landmarks WHERE kind = 'sandbox' AND run IS NOT NULL
-        GROUP BY run ORDER BY max(seq) DESC LIMIT ?"""
-    return [row["run"] for row in ledger.rows(query, MAX_GROUPS)]
+class BodyRead(Model):
+    actor: str
+    time: str
+
+
+class CallView(CallRow):
+    sandbox: str | None
+    problem: str | None
+    ended: str | None
+    had_bodies: bool
+    reads: list[BodyRead]
+    """The latest reads of its bodies."""
+
+
+class LedgerStatus(Model):
+    origin: str
+    events: int
+    created: str
+    latest: str
+    bytes: int
+    checkpoint: str
+    key: str
+    hold: str | None
+    """The reason for the hold on purges, if there is one."""
 
 
 def latest(ledger: Reader, run: str) -> int | None:
-    """The last event that marks progress. A view of bodies is read again only when this changes."""
-    routine = "substr(type, 1, instr(type, '.')) IN ('bodies.', 'call.', 'egress.', 'package.', 'sandbox.')"
-    seq: int | None = ledger.value(f"SELECT max(seq) FROM events WHERE run = ? AND NOT {routine}", run)
-    return seq
+    """Return the last event that marks progress. A view of bodies is read again only when this changes."""
+    return queries.last_except(ledger, run, ROUTINE)
 
 
-def totals(ledger: Reader, run: str | None) -> Row:
-    clause, parameters = where({"run = ?": run})
-    refusals = ledger.value(f"SELECT total(count) FROM landmarks{clause} AND kind = 'refusal'", *parameters)
-    return (ledger.row(f"SELECT {_SUMS} FROM spend{clause}", *parameters) or {}) | {"refusals": refusals}
+def totals(ledger: Reader, run: str | None) -> Totals:
+    return Totals(**dict(spend.total(ledger, run)), refusals=landmarks.count_refusals(ledger, run))
 
 
-def overview(ledger: Reader, run: str | None, limit: int) -> Row:
-    clause, parameters = where({"run = ?": run})
-
-    def by(columns: str) -> list[Row]:
-        query = f"SELECT {columns}, {_SUMS} FROM spend{clause} GROUP BY {columns} ORDER BY usd DESC, calls DESC LIMIT ?"
-        return list(ledger.rows(query, *parameters, MAX_GROUPS))
-
-    return {
-        "totals": totals(ledger, run),
-        "refusals": of_kind(ledger, "refusal", run, limit),
-        "by_agent": by("principal, model"),
-        "by_model": by("model"),
-    }
+def overview(ledger: Reader, run: str | None, limit: int) -> AuditOverview:
+    return AuditOverview(
+        totals=totals(ledger, run),
+        refusals=[RecordedEvent(**event) for event in landmarks.newest(ledger, "refusal", limit, run)],
+        by_agent=spend.by_model(ledger, run, MAX_GROUPS, per_principal=True),
+        by_model=spend.by_model(ledger, run, MAX_GROUPS),
+    )
 
 
-def calls(ledger: Reader, limit: int, **filters: Any) -> list[Row]:
-    """Newest first."""
-    clause, parameters = condition(**filters)
-    return list(ledger.rows(f"SELECT * FROM calls{clause} ORDER BY seq DESC LIMIT ?", *parameters, limit))
-
-
-def call(ledger: Reader, name: str) -> Row:
-    """Without its bodies, but with who has read them."""
-    if not (row := ledger.row("SELECT * FROM calls WHERE id = ?", name)):
+def call(ledger: Reader, name: str) -> CallView:
+    """Return a call without its bodies, but with who has read them."""
+    if not (rows := calls.newest(ledger, 1, call=name)):
         raise NotFound(f"there is no call {name}")
     story = ledger.story(name)
-    reads = ledger.events_where("WHERE subject = ? ORDER BY seq DESC LIMIT 20", f"{name}/bodies")
-    return row | {
-        "sandbox": story[0]["data"].get("sandbox"),
-        "problem": story[-1]["data"].get("problem"),
-        "ended": story[-1]["time"] if story[-1]["type"] == "call.ended" else None,
-        "had_bodies": any(event["blobs"] for event in story),
-        "reads": [{"actor": each["actor"], "time": each["time"]} for each in reads],
-    }
-
-
-def texts_as_json(folder: Path, subject: str, until: int) -> Iterator[bytes]:
-    return chunks.as_json(texts(bodies.of(folder, subject, until), subject.startswith("call-")))
-
-
-def texts(kept: dict[str, bytes], is_call: bool) -> list[Row]:
-    """A call's bodies as a conversation, or logs as they are. The middle of a long one is left out."""
-    sections = (
-        transcript.conversation(kept.get("request", b""), kept.get("response", b""))
-        if is_call
-        else [(name, content.decode(errors="replace")) for name, content in kept.items()]
+    reads = queries.newest_about(ledger, f"{name}/bodies", MAX_READS)
+    return CallView(
+        **rows[0],
+        sandbox=story[0]["data"].get("sandbox"),
+        problem=story[-1]["data"].get("problem"),
+        ended=story[-1]["time"] if story[-1]["type"] == "call.ended" else None,
+        had_bodies=any(event["blobs"] for event in story),
+        reads=[BodyRead(actor=each["actor"], time=each["time"]) for each in reads],
     )
-    if (excess := len(sections) - MAX_SECTIONS) > 0:
-        sections[2 : 2 + excess] = [("", f"[{excess:,} messages left out; `appliance show` prints them]")]
-    return [{"title": title[:100], "text": _shortened(text)} for title, text in sections]
 
 
-def _shortened(text: str) -> str:
-    if len(text) <= MAX_TEXT:
-        return text
-    gap = f"\n[{len(text) - MAX_TEXT:,} characters left out; `appliance show` prints them]\n"
-    return text[: MAX_TEXT // 2] + gap + text[-MAX_TEXT // 2 :]
-
-
-def status(ledger: Reader) -> Row:
-    checkpoint, key = ledger.checkpoint(), ledger.public_key()
+def status(ledger: Reader) -> LedgerStatus:
+    checkpoint = ledger.checkpoint()
     origin, size, *_ = checkpoint.split("\n")
-    return {
-        "origin": origin,
-        "events": int(size),
-        "created": ledger.event(1)["time"],
-        "latest": ledger.event(int(size))["time"],
-        "bytes": ledger.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"),
-        "checkpoint": checkpoint,
-        "key": key,
-        "hold": ledger.setting("hold"),
-    }
+    return LedgerStatus(
+        origin=origin,
+        events=int(size),
+        created=ledger.event(1)["time"],
+        latest=ledger.event(int(size))["time"],
+        bytes=queries.size_in_bytes(ledger),
+        checkpoint=checkpoint,
+        key=ledger.public_key(),
+        hold=ledger.setting("hold"),
+    )

@@ -5,6 +5,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
+from pydantic import RootModel
 
 from appliance.repos.store import Store
 
@@ -17,8 +18,12 @@ FRONT_MATTER = re.compile(r"---\r?\n.*?\n---\r?\n", re.DOTALL)
 _parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 
 
+class Prose(RootModel[list[Any]]):
+    """A list of nodes. Each is a text, or a list of a tag's name followed by the tag's own nodes."""
+
+
 def parse(text: str) -> list[Any]:
-    """A list of nodes. A very long text is left as it is."""
+    """Return the nodes of a Markdown text. A very long text is left as it is."""
     text = text.removeprefix("\ufeff")
     if len(text) > MAX_CHARACTERS:
         return [["pre", text]]

@@ -35,9 +35,9 @@ FRAME = re.compile(r"/frames/(?P<ticket>[\w-]+)/(?P<action>[\w-]*)", re.ASCII)
 
 
 def policy_for(path: str, host: str) -> str:
-    """A frame has no origin and no scripts, since WebRTC would carry out what no policy lets a plugin send.
+    """Return the content security policy for a path.
 
-    Its forms can post only to its own plugin.
+    A frame has no origin and no scripts, because no policy stops WebRTC. Its forms can post only to its own plugin.
     """
     if not (frame := FRAME.fullmatch(path)) or not LOOPBACK.fullmatch(host):
         return PAGE_POLICY
@@ -48,7 +48,7 @@ def policy_for(path: str, host: str) -> str:
 
 
 def objection(method: str, path: str, headers: Mapping[str, str]) -> str | None:
-    """Host stops a name that was pointed at loopback. Origin stops any other page, even one on this host."""
+    """Return why a request is refused, if it is. Host stops DNS rebinding, and Origin stops any other page."""
     host, origin = headers.get("host", ""), headers.get("origin")
     if not LOOPBACK.fullmatch(host):
         return "the dashboard answers only to 127.0.0.1 and localhost"

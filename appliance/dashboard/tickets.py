@@ -10,17 +10,19 @@ T = TypeVar("T")
 
 
 def _digest(ticket: str) -> bytes:
-    """Looking this up, and not the ticket, tells a stopwatch nothing."""
+    """Return the key that a ticket is stored under, so that the time of a lookup reveals nothing of the ticket."""
     return sha256(ticket.encode(errors="replace")).digest()
 
 
 class Tickets(Generic[T]):
     def __init__(self, seconds: float, most: int, clock: Callable[[], float] = time.time) -> None:
-        self._seconds, self._most, self._clock = seconds, most, clock
+        self._seconds = seconds
+        self._most = most
+        self._clock = clock
         self._issued: dict[bytes, tuple[float, int, T]] = {}
 
     def issue(self, uid: int, value: T) -> str:
-        """An account holds only so many. Its oldest gives way, and nobody else's."""
+        """Return a new ticket. An account that holds too many loses its oldest, and no other account loses any."""
         now = self._clock()
         self._issued = {key: entry for key, entry in self._issued.items() if entry[0] > now}
         if len(held := [key for key, entry in self._issued.items() if entry[1] == uid]) >= self._most:
@@ -34,7 +36,7 @@ class Tickets(Generic[T]):
         return entry[2] if entry and entry[0] > self._clock() else None
 
     def take(self, ticket: str) -> T | None:
-        """The ticket is void after this."""
+        """Return a ticket's value, and void the ticket."""
         value = self.get(ticket)
         self._issued.pop(_digest(ticket), None)
         return value

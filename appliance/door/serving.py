@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
+from appliance import field_errors
 from appliance.caller import Caller
 from appliance.door.door import Handler, Routes
 from appliance.errors import BadInput
@@ -19,16 +20,15 @@ Answerer = Callable[[Caller, web.BaseRequest], Awaitable[Any]]
 
 
 def parsed(model: type[Q], request: web.BaseRequest, body: bytes | None = None) -> Q:
+    """Validate a JSON body, or else the request's query. Raises: BadInput."""
     try:
         return model.model_validate(dict(request.query)) if body is None else model.model_validate_json(body)
     except ValidationError as invalid:
-        raise BadInput(
-            "; ".join(f"{error['loc']}: {error['msg']}" for error in invalid.errors(include_url=False)[:5])
-        ) from None
+        raise field_errors.refusal(model, invalid.errors(include_url=False)) from None
 
 
 async def body_of(request: web.BaseRequest, limit: int, max_values: int = jsontext.MAX_VALUES) -> bytes:
-    """JSON that is small enough to parse on the loop."""
+    """Return a JSON body that is small enough to parse on the event loop."""
     body = await bytes_of(request, limit)
     await jsontext.check(body, max_values)
     return body
@@ -41,7 +41,7 @@ async def bytes_of(request: web.BaseRequest, limit: int) -> bytes:
 
 
 async def save_body(request: web.BaseRequest, path: Path, limit: int) -> None:
-    """For a worker to read."""
+    """Write the body to a file, for a worker to read."""
     with path.open("wb") as file:
         while chunk := await request.content.read(1 << 20):
             if file.tell() + len(chunk) > limit:
@@ -50,7 +50,7 @@ async def save_body(request: web.BaseRequest, path: Path, limit: int) -> None:
 
 
 def one_at_a_time(answerers: Mapping[str, Answerer], lock: asyncio.Lock | None = None) -> Routes:
-    """Routes below /coral, by `METHOD name`.
+    """Return routes below /coral, given by `METHOD name`, that serve one request at a time.
 
     One agent must not fill the supervisor's memory. If it hangs up, a read is cancelled and a change is finished.
     """

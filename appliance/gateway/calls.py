@@ -61,6 +61,15 @@ def find(ledger: Reader, *, grep: str | None = None, **filters: Any) -> Iterator
             yield call
 
 
+def newest(ledger: Reader, limit: int, before: int | None = None, **filters: Any) -> list[Row]:
+    """Return the table's own rows, newest first. `before` is an event."""
+    clause, parameters = condition(**filters)
+    if before is not None:
+        clause += " AND seq < ?"
+        parameters.append(before)
+    return list(ledger.rows(f"SELECT * FROM calls{clause} ORDER BY seq DESC LIMIT ?", *parameters, limit))
+
+
 def search(folder: Path, text: str, filters: Mapping[str, Any], limit: int) -> list[Row]:
     """Run `find` on the ledger in `folder`. This is a job for a worker."""
     with snapshot(folder) as ledger:

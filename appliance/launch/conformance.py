@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from appliance.documents import Model
 from appliance.errors import Failure
 from appliance.launch import placement
 from appliance.launch.images import Say
@@ -43,7 +44,9 @@ BUSY = """
 started = last = time.monotonic()
 paused = 0
 while (now := time.monotonic()) - started < 1.5:
-    paused, last = paused + (now - last) * (now - last > 0.002), now
+    if now - last > 0.002:
+        paused += now - last
+    last = now
 assert paused > 0.5
 """
 
@@ -65,6 +68,35 @@ ENGINE_REMEDY = (
     "see that `podman run` or `docker run` works for this user with this runtime, and read the supervisor's log"
 )
 REFUSAL_REMEDY = "change what the refusal names, in the policy or on the host"
+
+
+class Finding(Model):
+    """The outcome of one check."""
+
+    promise: str
+    check: str
+    passed: bool
+    problem: str | None
+    remedy: str | None
+
+
+class HostNote(Model):
+    """Something that the host does less well than it could, though no check fails for it."""
+
+    finding: str
+    remedy: str
+
+
+class DoctorReport(Model):
+    kernel: str
+    engine: str
+    rootful: bool
+    runtime: str
+    policy: str
+    """The digest of the effective policy."""
+    image: str
+    checks: list[Finding]
+    notes: list[HostNote]
 
 
 @dataclass(frozen=True)
@@ -173,7 +205,7 @@ ONLY_IN_PODS = [
 
 
 def _checks(policy: Policy, host: HostPolicy | None) -> list[Check]:
-    """If a role runs on the cluster, those that apply are tried there too."""
+    """Return the checks to run. If a role runs on the cluster, those that apply to pods are run there too."""
     roles = [role for role in ROLES if placement.pod(policy, role, host)][-1:]
     return CHECKS + [
         replace(check, claim=f"in a pod, {check.claim}", role=role)
@@ -185,14 +217,16 @@ def _checks(policy: Policy, host: HostPolicy | None) -> list[Check]:
 
 async def examine(
     launcher: Launcher, host: HostPolicy | None, policy: Policy, image: str, scratch: Path, principal: str, say: Say
-) -> list[dict[str, Any]]:
+) -> list[Finding]:
+    """Run every check, each in a sandbox of its own."""
     touched: list[object] = []
 
     def on_connection(_reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         touched.append(writer)
         writer.close()
 
-    canary, abstract = scratch / "canary", f"appliance-canary-{secrets.token_hex(8)}"
+    abstract = f"appliance-canary-{secrets.token_hex(8)}"
+    canary = scratch / "canary"
     canary.write_text("canary")
     async with (
         await asyncio.start_server(on_connection, "127.0.0.1", 0) as server,
@@ -208,33 +242,35 @@ async def examine(
             if touched:
                 problem = Problem("it reached the canary", ISOLATION_REMEDY)
             findings.append(
-                {
-                    "promise": check.promise,
-                    "check": check.claim,
-                    "passed": problem is None,
-                    "problem": problem and problem.found,
-                    "remedy": problem and problem.remedy,
-                }
+                Finding(
+                    promise=check.promise,
+                    check=check.claim,
+                    passed=problem is None,
+                    problem=problem.found if problem else None,
+                    remedy=problem.remedy if problem else None,
+                )
             )
         return findings
 
 
-def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[dict[str, str]]:
+def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[HostNote]:
     """Return what this host does less well than it could, though no check fails for it."""
     found = []
     if why_limits_are_soft := volumes.why_limits_are_soft:
         finding = f"Limits on disk are only measured, so a sandbox can overshoot its own: {why_limits_are_soft}"
-        found.append({"finding": finding, "remedy": "run as root, with e2fsprogs and loop devices"})
+        found.append(HostNote(finding=finding, remedy="run as root, with e2fsprogs and loop devices"))
     run_memory = sum(envelope.limits.memory for envelope in (policy.harness, policy.grader, policy.candidate))
     if run_memory > capacity:
         finding = (
             f"A graded run under this policy needs {run_memory >> 20} MiB, "
             f"and the host can promise {capacity >> 20} MiB"
         )
-        found.append({"finding": finding, "remedy": "add memory, or lower limits.memory in the policy"})
+        found.append(HostNote(finding=finding, remedy="add memory, or lower limits.memory in the policy"))
     if not landlock.is_available():
         finding = "This kernel has no Landlock, so nothing keeps the supervisor's workers from its key files"
-        found.append({"finding": finding, "remedy": "use Linux 5.19 or later, with landlock among its `lsm=` modules"})
+        found.append(
+            HostNote(finding=finding, remedy="use Linux 5.19 or later, with landlock among its `lsm=` modules")
+        )
     return found
 
 

@@ -1,8 +1,9 @@
 """Queries on runs, their agents and their attempts. They need no supervisor."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from appliance.errors import BadInput, NotFound
 from appliance.ledger.reader import Reader, Row, where
 from appliance.runs import RUN
 from appliance.work.queries import missing
@@ -75,3 +76,46 @@ def story(ledger: Reader, name: str) -> list[Row]:
 def count_pending(ledger: Reader) -> int:
     query = "SELECT count(*) FROM work JOIN attempts ON run = work.id WHERE state = 'running' AND status = 'pending'"
     return int(ledger.value(query))
+
+
+def attempt(ledger: Reader, name: str) -> Row:
+    """Return an attempt, by id or by the start of its commit. `parent` is the attempt that it was built on."""
+    query = """SELECT *, (SELECT id FROM attempts WHERE run = own.run AND "commit" = own.base) AS parent
+        FROM attempts AS own WHERE id = ?"""
+    if row := ledger.row(query, story(ledger, name)[0]["data"]["id"]):
+        return row
+    raise BadInput(f"{name} is not an attempt")
+
+
+def headings(ledger: Reader, name: str) -> Iterator[Row]:
+    """Yield a run's attempts without their feedback, newest first."""
+    query = """SELECT id, agent, "commit", base, title, time, status, score, archived, budget_class FROM attempts
+        WHERE run = ? ORDER BY seq DESC"""
+    return ledger.rows(query, name)
+
+
+def bases(ledger: Reader, name: str) -> dict[str, str]:
+    """Return the base of each commit that was submitted to a run, oldest first."""
+    return dict(ledger.database.execute('SELECT "commit", base FROM attempts WHERE run = ? ORDER BY seq', (name,)))
+
+
+def scores(ledger: Reader, name: str) -> list[tuple[str, str, str, float]]:
+    """Return the id, agent, time and score of each attempt that counts, oldest first."""
+    query = """SELECT id, agent, time, score FROM attempts
+        WHERE run = ? AND score IS NOT NULL AND budget_class = 'real' AND NOT archived ORDER BY seq"""
+    return ledger.database.execute(query, (name,)).fetchall()
+
+
+def shared_files(ledger: Reader, name: str, limit: int) -> list[Row]:
+    """Return the latest version of each of a run's notes and shared skills, newest first."""
+    run(ledger, name)
+    query = """SELECT agent, island, kind, path, blob, size, time, number, max(seq) AS seq FROM shared WHERE run = ?
+        GROUP BY island, kind, agent, path HAVING blob IS NOT NULL ORDER BY seq DESC, number LIMIT ?"""
+    return list(ledger.rows(query, name, limit))
+
+
+def shared_file(ledger: Reader, name: str, blob: str) -> Row:
+    """Return the `agent` and `path` of a version of a note or shared skill."""
+    if found := ledger.row("SELECT agent, path FROM shared WHERE run = ? AND blob = ? LIMIT 1", name, blob):
+        return found
+    raise NotFound(f"{name} has no such note")

@@ -3,10 +3,11 @@
 import asyncio
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from appliance import documents, workers
 from appliance.caller import Caller
+from appliance.documents import Model
 from appliance.door import packs
 from appliance.door.door import Routes
 from appliance.door.serving import body_of, one_at_a_time, parsed, save_body
@@ -20,7 +21,7 @@ from appliance.runs.shared_files import Kind, SharedFiles
 from appliance.runs.view import View
 
 
-class Submit(BaseModel):
+class Submit(Model):
     commit: str = Field(pattern="^[0-9a-f]{40}$")
     base: str
     index: int = Field(gt=0)
@@ -28,26 +29,26 @@ class Submit(BaseModel):
     tune: bool = False
 
 
-class Show(BaseModel):
+class Show(Model):
     name: str
     wait: bool = False
     diff: bool = False
     logs: bool = False
 
 
-class Search(BaseModel):
+class Search(Model):
     agent: str | None = None
     search: str | None = None
     recent: bool = False
     limit: int = Field(20, ge=1, le=1000)
 
 
-class Pack(BaseModel):
+class Pack(Model):
     commit: str
     have: str | None = None
 
 
-class Shared(BaseModel):
+class Shared(Model):
     kind: Kind
     name: str | None = None
     search: str | None = None

@@ -13,21 +13,24 @@ from appliance.door.serving import save_body
 from appliance.errors import Failure, NotFound
 from appliance.ids import new_id
 from appliance.launch.launcher import Job
-from appliance.ledger.reader import Reader, Row, where
+from appliance.ledger.reader import Reader, where
 from appliance.ledger.writer import Fact
 from appliance.policy.model import Policy
 from appliance.skills import examining, staging
 from appliance.skills.events import CheckResult, DraftApproved, DraftChecked, DraftRejected, DraftSubmitted
 from appliance.skills.graphs import Reading, Skill
+from appliance.skills.reports import Draft, DraftReview, DraftState
 from appliance.skills.staging import Staged
 from appliance.skills.store import SkillChange, Skills, clashes
 from appliance.workers import scratch
 from sandbox.live import Capture
 from sandbox.spec import INPUTS, Command
 
-CHECK_SECONDS, MAX_LOG = 600, 64 << 10
+CHECK_SECONDS = 600
+MAX_LOG = 64 << 10
 IN_A_COPY = f'cp -R {INPUTS}/skills /tmp/skills && cd "/tmp/skills/$0" && exec "$@"'
 OPEN = ("unchecked", "failed", "ready")
+JSON_COLUMNS = ("skills", "faults", "checks")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class CheckSetup:
 
 
 async def examine(store: Skills, request: web.BaseRequest, *, keep: bool) -> Staged:
-    """Of the files that a Creator sends. With `keep`, sound ones go on the disk, without being live."""
+    """Examine the files that a Creator sends. With `keep`, sound ones go on the disk, without being live."""
     async with scratch.folder(store.home) as folder:
         await save_body(request, folder / "received", examining.MAX_BYTES)
         staged = await workers.run(staging.from_draft, folder / "received", folder if keep else None)
@@ -54,53 +57,52 @@ async def stage(store: Skills, request: web.BaseRequest, author: str, run: str) 
     """Keep the files, and return the fact that makes them a draft, unless they are the author's last one."""
     staged = await examine(store, request, keep=True)
     sound = [] if staged.faults else staged.skills
-    data = {"skills": [each.model_dump(mode="json") for each in sound], "faults": staged.faults}
-    if (last := last_of(store, author)) and data.items() <= last.items():
+    last = last_of(store, author)
+    if last and (last.skills, last.faults) == (sound, staged.faults):
         return []
     return [Fact(DraftSubmitted(id=new_id("draft", 4), skills=sound, faults=staged.faults), author, run)]
 
 
-def last_of(store: Skills, author: str) -> Row | None:
+def last_of(store: Skills, author: str) -> Draft | None:
     name = store.ledger.value("SELECT id FROM drafts WHERE author = ? ORDER BY seq DESC", author)
     return named(store, name) if name else None
 
 
-def listing(store: Skills, name: str | None = None) -> list[Row]:
+def listing(store: Skills, name: str | None = None) -> list[Draft]:
+    """Return every draft, oldest first, or the one that is named."""
     clause, parameters = where({"id = ?": name})
     rows = store.ledger.rows(f"SELECT * FROM drafts{clause} ORDER BY seq", *parameters)
-    return [row | {key: json.loads(row[key]) for key in ("skills", "faults", "checks")} for row in rows]
+    return [Draft(**row | {key: json.loads(row[key]) for key in JSON_COLUMNS}) for row in rows]
 
 
-def named(store: Skills, name: str, *states: str) -> Row:
+def named(store: Skills, name: str, *states: str) -> Draft:
+    """Return a draft. Raises: NotFound. Failure, if `states` are given and it is in none of them."""
     if not (found := listing(store, name)):
         raise NotFound(f"there is no draft {name}; `appliance skills drafts` lists them")
-    if states and found[0]["state"] not in states:
-        raise Failure(f"{name} is {found[0]['state']}, and this needs a draft that is {' or '.join(states)}")
-    return found[0]
-
-
-def _skills(draft: Row) -> list[Skill]:
-    return [Skill.model_validate(each) for each in draft["skills"]]
+    [draft] = found
+    if states and draft.state not in states:
+        raise Failure(f"{name} is {draft.state}, and this needs a draft that is {' or '.join(states)}")
+    return draft
 
 
 async def check(store: Skills, name: str, setup: CheckSetup, actor: str) -> None:
-    """Each check gets a sandbox to itself, so that none can speak for another."""
+    """Run a draft's checks and record the results. Each has its own sandbox, so none can affect another."""
     draft = named(store, name, *OPEN)
-    inputs = {f"skills/{skill.name}": store.folder_of(skill) for skill in _skills(draft)}
+    inputs = {f"skills/{skill.name}": store.folder_of(skill) for skill in draft.skills}
     command = Command((), {"SOURCE": f"{INPUTS}/source"}, inputs=inputs | {"source": setup.source})
     results = []
     logs = {}
-    for skill in _skills(draft):
+    for skill in draft.skills:
         checks = await workers.run(examining.checks_in, store.folder_of(skill))
         for path, argv in checks.items():
             each = replace(command, argv=["sh", "-c", IN_A_COPY, skill.name, *argv])
-            job = Job(f"{draft['run']}/{name}", "script", setup.policy, setup.image, each, draft["run"])
+            job = Job(f"{draft.run}/{name}", "script", setup.policy, setup.image, each, draft.run)
             label = f"{skill.name}/{path}"
             result, logs[label] = await _run(store, job, label)
             results.append(result)
     checked = DraftChecked(id=name, checks=results, passed=all(each.passed for each in results))
     kept = await store.ledger.keep_all(logs)
-    await store.ledger.append(Fact(checked, actor, draft["run"], kept))
+    await store.ledger.append(Fact(checked, actor, draft.run, kept))
 
 
 async def _run(store: Skills, job: Job, label: str) -> tuple[CheckResult, bytes]:
@@ -116,26 +118,26 @@ async def _run(store: Skills, job: Job, label: str) -> tuple[CheckResult, bytes]
 
 
 async def approve(store: Skills, name: str, actor: str, *, overwrite: bool, as_of: int | None) -> None:
-    """Replace no skill that has changed since the event `as_of`, or without one since the draft was made."""
+    """Make a draft's skills live, unless one would replace a skill that changed after `as_of` (or else the draft)."""
 
     def decide(live: Mapping[str, Skill]) -> SkillChange:
         draft = named(store, name, "ready")
-        skills = _skills(draft)
+        skills = draft.skills
         Reading(faults=clashes(live, skills, overwrite=overwrite)).validated()
         query = "SELECT 1 FROM skill_versions WHERE name = ? AND seq > ?"
         for replaced in _replaced(live, skills):
-            if store.ledger.value(query, replaced, draft["seq"] if as_of is None else as_of):
+            if store.ledger.value(query, replaced, draft.seq if as_of is None else as_of):
                 since = "this draft was made" if as_of is None else "your review"
                 raise Failure(f"{replaced} has changed since {since}; see `appliance skills review {name}`")
         approved = DraftApproved(id=name, skills={each.name: each.digest for each in skills})
-        return SkillChange(skills, along_with=[Fact(approved, actor, draft["run"])])
+        return SkillChange(skills, along_with=[Fact(approved, actor, draft.run)])
 
     await store.change(decide, actor)
 
 
 async def reject(store: Skills, name: str, reason: str, actor: str) -> None:
     def decide(_live: Mapping[str, Skill]) -> SkillChange:
-        run = named(store, name, "invalid", *OPEN)["run"]
+        run = named(store, name, "invalid", *OPEN).run
         return SkillChange(along_with=[Fact(DraftRejected(id=name, reason=reason), actor, run)])
 
     await store.change(decide, actor)
@@ -151,25 +153,29 @@ async def discard(store: Skills, run: str) -> None:
     await store.remove_versions([skill["digest"] for event in submitted for skill in event["data"]["skills"]])
 
 
-def of_work(ledger: Reader, run: str) -> list[Row]:
-    return list(ledger.rows("SELECT id, state FROM drafts WHERE run = ? AND state != 'superseded' ORDER BY seq", run))
+def of_work(ledger: Reader, run: str) -> list[DraftState]:
+    rows = ledger.rows("SELECT id, state FROM drafts WHERE run = ? AND state != 'superseded' ORDER BY seq", run)
+    return [DraftState(**row) for row in rows]
 
 
-async def describe(store: Skills, name: str) -> Row:
-    """With all that approving it would change."""
+async def describe(store: Skills, name: str) -> DraftReview:
+    """Return a draft, with all that approving it would change."""
     draft = named(store, name)
     live = store.select().skills
     as_of = store.ledger.value("SELECT coalesce(max(seq), 0) FROM skill_versions")
-    replaces = _replaced(live, _skills(draft))
-    command = f"appliance skills approve {name}" + (f" --overwrite --as-of {as_of}" if replaces else "")
+    replaces = _replaced(live, draft.skills)
+    command = f"appliance skills approve {name}"
+    if replaces:
+        command += f" --overwrite --as-of {as_of}"
     versions = [
         (each.name, store.folder_of(live[each.name]) if each.name in live else None, store.folder_of(each))
-        for each in _skills(draft)
+        for each in draft.skills
     ]
-    return draft | {
-        "replaces": replaces,
-        "as_of": as_of,
-        "command": command,
-        "diff": (await workers.run(examining.diff, versions)).decode(errors="replace"),
-        "logs": {check: log.decode(errors="replace") for check, log in store.ledger.blobs_of(name).items()},
-    }
+    return DraftReview(
+        **dict(draft),
+        replaces=replaces,
+        as_of=as_of,
+        command=command,
+        diff=(await workers.run(examining.diff, versions)).decode(errors="replace"),
+        logs={check: log.decode(errors="replace") for check, log in store.ledger.blobs_of(name).items()},
+    )

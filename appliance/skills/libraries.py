@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from appliance import workers
 from appliance.errors import BadInput, Failure, NotFound
@@ -13,6 +12,7 @@ from appliance.policy.model import Policy
 from appliance.skills import fetching, staging
 from appliance.skills.events import Library, LibraryInstalled, LibraryRemoved
 from appliance.skills.graphs import Skill
+from appliance.skills.reports import LibraryStatus, LibraryUpdate
 from appliance.skills.store import SkillChange, Skills, clashes
 from appliance.workers import scratch
 
@@ -20,14 +20,14 @@ Digests = Mapping[str, str]
 
 
 def name_for(source: str) -> str:
-    """`https://example.org/acme/skills.git` is `acme-skills`, as half of all libraries are called `skills`."""
+    """Return a library's default name. Many are called `skills`, so `.../acme/skills.git` becomes `acme-skills`."""
     *_, owner, last = ["", "", *source.rstrip("/").removesuffix(".git").rstrip("/").split("/")]
     label = f"{owner}-{last}" if last == "skills" else last
     return "-".join(re.findall("[a-z0-9]+", label.lower()))[:64] or "library"
 
 
 def conflicts(recorded: Digests, incoming: Digests, live: Digests) -> dict[str, str]:
-    """Where taking `incoming` would undo something that was done here."""
+    """Return the skills whose local changes `incoming` would undo, each with what happened to it."""
     found = {}
     for name in sorted(recorded.keys() | incoming.keys()):
         if live.get(name) in (recorded.get(name), incoming.get(name)):
@@ -36,8 +36,10 @@ def conflicts(recorded: Digests, incoming: Digests, live: Digests) -> dict[str, 
             found[name] = "was removed here"
         elif name not in recorded:
             found[name] = "is new in the library, and a different skill here has that name"
+        elif name not in incoming:
+            found[name] = "was edited here and removed from the library"
         else:
-            found[name] = "was edited here" + " and removed from the library" * (name not in incoming)
+            found[name] = "was edited here"
     return found
 
 
@@ -52,23 +54,23 @@ def named(store: Skills, name: str) -> Library:
     raise NotFound(f"there is no library {name}; `appliance skills status` lists them")
 
 
-def status(store: Skills) -> list[dict[str, Any]]:
+def status(store: Skills) -> list[LibraryStatus]:
     live = store.select().digests
     return [
-        library.model_dump()
-        | {
-            "time": store.ledger.value("SELECT time FROM libraries WHERE name = ?", library.name),
-            "skills": len(library.skills),
-            "edited": [name for name, digest in library.skills.items() if live.get(name, digest) != digest],
-            "missing": [name for name in library.skills if name not in live],
-        }
+        LibraryStatus(
+            **library.model_dump(exclude={"skills"}),
+            time=store.ledger.value("SELECT time FROM libraries WHERE name = ?", library.name),
+            skills=len(library.skills),
+            edited=[name for name, digest in library.skills.items() if live.get(name, digest) != digest],
+            missing=[name for name in library.skills if name not in live],
+        )
         for library in installed(store).values()
     ]
 
 
 async def install(
     store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
-) -> dict[str, Any]:
+) -> LibraryUpdate:
     if not (known := installed(store).get(wanted.name)):
         return await update(store, wanted, policy, actor, say, force=force)
     if (known.source, known.path) != (wanted.source, wanted.path):
@@ -77,9 +79,7 @@ async def install(
     return _summary(known, SkillChange(), {})
 
 
-async def update(
-    store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool
-) -> dict[str, Any]:
+async def update(store: Skills, wanted: Library, policy: Policy, actor: str, say: Say, *, force: bool) -> LibraryUpdate:
     async with scratch.folder(store.home) as folder:
         if wanted.source.startswith("/"):
             place = store.home, wanted.source, wanted.ref, wanted.name, wanted.path
@@ -99,7 +99,7 @@ async def update(
 
 async def _replace(
     store: Skills, wanted: Library, commit: str, skills: list[Skill], folder: Path, actor: str, *, force: bool
-) -> dict[str, Any]:
+) -> LibraryUpdate:
     incoming = [skill.model_copy(update={"library": wanted.name}) for skill in skills]
     library = wanted.model_copy(update={"commit": commit, "skills": {each.name: each.digest for each in incoming}})
     backup: dict[str, str] = {}
@@ -132,7 +132,7 @@ async def _replace(
 
 
 async def uninstall(store: Skills, name: str, actor: str) -> list[str]:
-    """Returns what was removed. A skill that was edited here stays."""
+    """Remove a library, and return the skills that went with it. A skill that was edited here stays."""
 
     def decide(live: Mapping[str, Skill]) -> SkillChange:
         own = [
@@ -143,12 +143,12 @@ async def uninstall(store: Skills, name: str, actor: str) -> list[str]:
     return list((await store.change(decide, actor)).removed)
 
 
-def _summary(library: Library, change: SkillChange, backup: Digests) -> dict[str, Any]:
-    return {
-        "name": library.name,
-        "commit": library.commit,
-        "skills": len(library.skills),
-        "changed": [skill.name for skill in change.added],
-        "removed": list(change.removed),
-        "backup": backup,
-    }
+def _summary(library: Library, change: SkillChange, backup: Digests) -> LibraryUpdate:
+    return LibraryUpdate(
+        name=library.name,
+        commit=library.commit,
+        skills=len(library.skills),
+        changed=[skill.name for skill in change.added],
+        removed=list(change.removed),
+        backup=dict(backup),
+    )

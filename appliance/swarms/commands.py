@@ -8,9 +8,10 @@ import json
 import shlex
 from hashlib import sha256
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from appliance.caller import Caller
+from appliance.documents import Model
 from appliance.errors import Failure
 from appliance.ids import new_id
 from appliance.ledger.reader import Reader
@@ -27,7 +28,7 @@ its earlier result and does nothing more.
 UNKNOWN = "an earlier turn was cut short while it ran this, so it may have taken effect. Run it again to repeat it"
 
 
-class Command(BaseModel):
+class Command(Model):
     plugin: str
     arguments: list[str]
     stdin: str

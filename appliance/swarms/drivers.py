@@ -90,10 +90,10 @@ class Swarms(Driver):
         return await chat.send(self._swarm(work.id).scope(), text, [agent] if agent else [], actor)
 
     async def summaries(self, listed: Sequence[Work]) -> list[SwarmSummary]:
-        return [SwarmSummary(**report.summary(self._swarm(work.id), work)) for work in listed]
+        return [report.summary(self._swarm(work.id), work) for work in listed]
 
     async def details(self, work: Work) -> SwarmDetails:
-        return SwarmDetails(**report.whole(self._swarm(work.id), work))
+        return report.details(self._swarm(work.id), work)
 
     def principals(self, work: Work) -> list[str]:
         return self._swarm(work.id).principals

@@ -1,22 +1,22 @@
 """A swarm as people see it."""
 
-from dataclasses import replace
+from typing import Annotated, Any, Literal
 
-from appliance import workers
+from pydantic import Field, PlainSerializer
+
+from appliance.documents import Model
 from appliance.gateway import calls
-from appliance.ledger.reader import Row
+from appliance.ledger.events import Omitted
 from appliance.ledger.revisions import ACTIVATED
-from appliance.swarms import changes, messages, testing
-from appliance.swarms.approval import ApprovalState
-from appliance.swarms.definition import Definition
+from appliance.swarms import messages, testing
+from appliance.swarms.definition import Camel, Definition
 from appliance.swarms.events import CommitsKept, Limited, RevisionProposed
-from appliance.swarms.journal import MAIN
-from appliance.swarms.resources import Setup
+from appliance.swarms.journal import MAIN, Journal
 from appliance.swarms.swarm import Swarm
-from appliance.swarms.workspaces import NOTHING
 from appliance.work.driver import Work
 
 RECENT = 50
+RECENT_FAILURES = 10
 
 
 class SwarmHeading(Work):
@@ -32,17 +32,117 @@ class SwarmSummary(SwarmHeading):
     agents: int
 
 
+class SwarmAgent(Model):
+    id: str
+    harness: str
+    model: str
+    head: str | None
+    waiting: int
+    """How many messages it has not read."""
+    state: str
+    reason: str
+
+
+class SwarmPlugin(Model):
+    id: str
+    mode: str
+    commit: str
+    """The commit that is running."""
+    draft: str
+    """The commit that agents edit."""
+    state: str
+    reason: str
+    view: str | None
+    """The title of its view, if it has one."""
+    secrets: list[str]
+    """Their names."""
+
+
+class ProposalSummary(Model):
+    id: str
+    author: str
+    time: str
+    base: str | None
+    """The Revision that it would change."""
+
+
+class ForkSummary(Model):
+    """`usd` and `tokens` are the cost of one run of each test, so that Forks can be compared."""
+
+    id: str
+    status: str
+    frontier: int
+    time: str
+    source: str
+    tests: int
+    tested: int
+    passed: int
+    score: float | None
+    """The mean of its graded tests."""
+    usd: float
+    tokens: int
+
+
+class LimitReached(Model):
+    time: str
+    scope: str
+    limit: str
+    reason: str
+
+
+class KeptCommits(Model):
+    """What a turn had committed before it failed."""
+
+    time: str
+    agent: str
+    turn: str
+    commits: dict[str, str]
+
+
 class SwarmDetails(SwarmHeading):
     port: int | None
-    definition: Row
-    agents: list[Row]
-    plugins: list[Row]
-    proposals: list[Row]
-    forks: list[Row]
-    limits: list[Row]
-    kept: list[Row]
+    definition: Annotated[Definition, PlainSerializer(lambda definition: definition.as_json())]
+    agents: list[SwarmAgent]
+    plugins: list[SwarmPlugin]
+    proposals: list[ProposalSummary]
+    forks: list[ForkSummary]
+    limits: list[LimitReached]
+    kept: list[KeptCommits]
     tokens: int
     usd: float
+
+
+class RevisionSummary(Model):
+    id: str
+    parent: str | None
+    fork: str
+    source: str
+    time: str
+    approvers: list[str]
+    shares_account: bool = Field(serialization_alias="sharesAccount")
+    """Whether an approver signed from the supervisor's own account."""
+    active: bool
+
+
+class EventScope(Camel):
+    kind: Literal["active", "fork"]
+    fork_id: Omitted[str] = None
+
+
+class SwarmEvent(Camel):
+    """An event in Coral's envelope."""
+
+    id: str
+    seq: int
+    type: str
+    version: str = Field(alias="schema")
+    actor: str
+    scope: EventScope
+    causation: list[str]
+    swarm_revision: str | None
+    recorded_at: str
+    data: dict[str, Any]
+    """Its fields depend on `type`."""
 
 
 def _definition(swarm: Swarm) -> Definition:
@@ -50,134 +150,149 @@ def _definition(swarm: Swarm) -> Definition:
     return scope.setup.definition if scope else Definition()
 
 
-def summary(swarm: Swarm, work: Work) -> Row:
-    return dict(work) | {
-        "name": swarm.name,
-        "description": swarm.journal.ledger.event(work.seq)["data"]["description"],
-        "state": "unapproved" if work.state == "running" and not swarm.main else work.state,
-        "revision": swarm.journal.row["revision"],
-        "agents": len(_definition(swarm).agents),
-        "created": work.started,
-    }
+def heading(swarm: Swarm, work: Work) -> SwarmHeading:
+    return SwarmHeading(
+        **work.model_dump(exclude={"state"}),
+        state="unapproved" if work.state == "running" and not swarm.main else work.state,
+        name=swarm.name,
+        description=swarm.journal.ledger.event(work.seq)["data"]["description"],
+        revision=swarm.journal.row["revision"],
+        created=work.started,
+    )
 
 
-def whole(swarm: Swarm, work: Work) -> Row:
+def summary(swarm: Swarm, work: Work) -> SwarmSummary:
+    return SwarmSummary(**dict(heading(swarm, work)), agents=len(_definition(swarm).agents))
+
+
+def details(swarm: Swarm, work: Work) -> SwarmDetails:
     journal = swarm.journal
     forks = journal.ledger.rows("SELECT id FROM forks WHERE swarm = ? ORDER BY seq DESC LIMIT ?", journal.swarm, RECENT)
-    return summary(swarm, work) | {
-        "port": swarm.hooks.port,
-        "definition": _definition(swarm).as_json(),
-        "agents": _agents(swarm),
-        "plugins": _plugins(swarm),
-        "proposals": [
-            {
-                "id": each["id"],
-                "author": each["actor"],
-                "time": each["recordedAt"],
-                "base": each["data"]["baseRevision"],
-            }
-            for each in journal.find(RevisionProposed.TYPE, limit=RECENT)
-        ],
-        "forks": [_fork(swarm, row["id"]) for row in list(forks)[::-1]],
-        "limits": [
-            {"time": each["recordedAt"], "scope": each["scope"].get("forkId", MAIN), **each["data"]}
-            for each in journal.find(Limited.TYPE, limit=10)
-        ],
-        "kept": [
-            {"time": each["recordedAt"], "agent": each["data"]["agentId"], "turn": each["data"]["turnId"]}
-            | {"commits": each["data"]["commits"]}
-            for each in journal.find(CommitsKept.TYPE, limit=10)
-        ],
-        **calls.spent(journal.ledger, journal.swarm)._asdict(),
-    }
+    spent = calls.spent(journal.ledger, journal.swarm)
+    return SwarmDetails(
+        **dict(heading(swarm, work)),
+        port=swarm.hooks.port,
+        definition=_definition(swarm),
+        agents=_agents(swarm),
+        plugins=_plugins(swarm),
+        proposals=_proposals(journal),
+        forks=[_fork(swarm, row["id"]) for row in reversed(list(forks))],
+        limits=_limits(journal),
+        kept=_kept_commits(journal),
+        tokens=spent.tokens,
+        usd=spent.usd,
+    )
 
 
-def _agents(swarm: Swarm) -> list[Row]:
-    journal, heads, states = swarm.journal, swarm.journal.heads("agent"), swarm.main.states if swarm.main else {}
-    resting = "idle" if swarm.running and swarm.main else "stopped", ""
-    return [
-        {"id": each.id, "harness": each.harness, "model": each.model, "head": heads.get(each.id)}
-        | {"waiting": messages.waiting(journal, each.id)}
-        | dict(zip(("state", "reason"), states.get(each.id, resting), strict=True))
-        for each in _definition(swarm).agents
-    ]
+def _agents(swarm: Swarm) -> list[SwarmAgent]:
+    heads = swarm.journal.heads("agent")
+    states = swarm.main.states if swarm.main else {}
+    resting = "idle" if swarm.running and swarm.main else "stopped"
+    agents = []
+    for member in _definition(swarm).agents:
+        state, reason = states.get(member.id, (resting, ""))
+        agents.append(
+            SwarmAgent(
+                id=member.id,
+                harness=member.harness,
+                model=member.model,
+                head=heads.get(member.id),
+                waiting=messages.waiting(swarm.journal, member.id),
+                state=state,
+                reason=reason,
+            )
+        )
+    return agents
 
 
-def _plugins(swarm: Swarm) -> list[Row]:
+def _plugins(swarm: Swarm) -> list[SwarmPlugin]:
+    if not swarm.main:
+        return []
     drafts = swarm.journal.heads("plugin")
     return [
-        {"id": name, "mode": each.binding.mode, "commit": each.binding.commit, "draft": drafts[name]}
-        | {"state": each.state, "reason": each.reason, "view": each.view}
-        | {"secrets": sorted(swarm.resources.secrets.of(name))}
-        for name, each in (swarm.main.plugins if swarm.main else {}).items()
+        SwarmPlugin(
+            id=name,
+            mode=plugin.binding.mode,
+            commit=plugin.binding.commit,
+            draft=drafts[name],
+            state=plugin.state,
+            reason=plugin.reason,
+            view=plugin.view,
+            secrets=sorted(swarm.resources.secrets.of(name)),
+        )
+        for name, plugin in swarm.main.plugins.items()
     ]
 
 
-def _fork(swarm: Swarm, name: str) -> Row:
-    """Its cost is that of one run of each test, so that Forks can be compared."""
+def _proposals(journal: Journal) -> list[ProposalSummary]:
+    return [
+        ProposalSummary(
+            id=event["id"], author=event["actor"], time=event["recordedAt"], base=event["data"]["baseRevision"]
+        )
+        for event in journal.find(RevisionProposed.TYPE, limit=RECENT)
+    ]
+
+
+def _limits(journal: Journal) -> list[LimitReached]:
+    return [
+        LimitReached(time=event["recordedAt"], scope=event["scope"].get("forkId", MAIN), **event["data"])
+        for event in journal.find(Limited.TYPE, limit=RECENT_FAILURES)
+    ]
+
+
+def _kept_commits(journal: Journal) -> list[KeptCommits]:
+    return [
+        KeptCommits(
+            time=event["recordedAt"],
+            agent=event["data"]["agentId"],
+            turn=event["data"]["turnId"],
+            commits=event["data"]["commits"],
+        )
+        for event in journal.find(CommitsKept.TYPE, limit=RECENT_FAILURES)
+    ]
+
+
+def _fork(swarm: Swarm, name: str) -> ForkSummary:
     made = swarm.journal.fork(name)
     tests = testing.evidence(swarm.of_fork(name), Definition.model_validate(made["definition"]).tests)
     scores = [each["score"] for each in tests if each["score"] is not None]
-    return {
-        **{key: made[key] for key in ("id", "status", "frontier", "time")},
-        "source": made["sourceId"],
-        "tests": len(tests),
-        "tested": sum(each["runs"] > 0 for each in tests),
-        "passed": sum(bool(each["passed"]) for each in tests),
-        "score": sum(scores) / len(scores) if scores else None,
-        **{key: sum(each[key] or 0 for each in tests) for key in ("usd", "tokens")},
-    }
-
-
-def revisions(swarm: Swarm) -> list[Row]:
-    active = swarm.journal.row["revision"]
-    return [
-        {
-            "id": event["id"],
-            "parent": statement["parent"],
-            "fork": statement["fork"],
-            "source": statement["sourceId"],
-            "time": event["recordedAt"],
-            "approvers": [each["name"] for each in approvals],
-            "sharesAccount": any(each["sharesAccount"] for each in approvals),
-            "active": event["id"] == active,
-        }
-        for event in swarm.journal.find(ACTIVATED)
-        for statement, approvals in [(event["data"]["statement"], event["data"]["approvals"])]
-    ]
-
-
-async def review(swarm: Swarm, fork: str) -> Row:
-    """All that an approver needs. A Fork that was approved is shown against the Revision that it replaced."""
-    journal, made, resources = swarm.journal, swarm.journal.fork(fork), swarm.resources
-    ballot = ApprovalState.of(swarm.of_fork(fork))
-    for event in journal.find(ACTIVATED) if made["status"] == "approved" else ():
-        if event["data"]["statement"]["fork"] == fork:
-            ballot = replace(ballot, statement=event["data"]["statement"], approvals=event["data"]["approvals"])
-    statement = ballot.statement
-    after = Setup.of(journal.ledger, statement)
-    parent = statement["parent"] and journal.last(ACTIVATED, name=statement["parent"])
-    before = (
-        Setup.of(journal.ledger, parent["data"]["statement"]) if parent else replace(after, definition=Definition())
+    return ForkSummary(
+        id=made["id"],
+        status=made["status"],
+        frontier=made["frontier"],
+        time=made["time"],
+        source=made["sourceId"],
+        tests=len(tests),
+        tested=sum(each["runs"] > 0 for each in tests),
+        passed=sum(bool(each["passed"]) for each in tests),
+        score=sum(scores) / len(scores) if scores else None,
+        usd=sum(each["usd"] or 0 for each in tests),
+        tokens=sum(each["tokens"] or 0 for each in tests),
     )
 
-    old = {f"agent/{name}": head for name, head in statement["editsSince"].items() if name in before.definition.members}
-    old |= {f"plugin/{each.id}": each.commit for each in before.definition.plugins}
-    new = {f"agent/{name}": head for name, head in statement["agentHeads"].items()}
-    new |= {f"plugin/{name}": pin for name, pin in statement["pluginPins"].items()}
-    return {
-        **{key: made[key] for key in ("id", "status", "frontier")},
-        "source": made["sourceId"],
-        "statement": statement,
-        "changes": list(map(vars, changes.between(before, after, resources.secrets.of))),
-        "tests": statement["tests"],
-        "signed": ballot.signed,
-        "needed": ballot.quorum.needed,
-        "keys": list(ballot.quorum.names),
-        "command": f"appliance swarm approve {swarm.name} {fork} --frontier {made['frontier']}",
-        "diffs": {
-            name: await workers.run(resources.workspaces.patch, old.get(name, NOTHING), commit)
-            for name, commit in new.items()
-            if commit != old.get(name)
-        },
-    }
+
+def revisions(swarm: Swarm) -> list[RevisionSummary]:
+    """Return a swarm's Revisions, oldest first."""
+    active = swarm.journal.row["revision"]
+    found = []
+    for event in swarm.journal.find(ACTIVATED):
+        statement = event["data"]["statement"]
+        approvals = event["data"]["approvals"]
+        found.append(
+            RevisionSummary(
+                id=event["id"],
+                parent=statement["parent"],
+                fork=statement["fork"],
+                source=statement["sourceId"],
+                time=event["recordedAt"],
+                approvers=[each["name"] for each in approvals],
+                shares_account=any(each["sharesAccount"] for each in approvals),
+                active=event["id"] == active,
+            )
+        )
+    return found
+
+
+def events(swarm: Swarm, scope: str | None, after: int | None, limit: int) -> list[SwarmEvent]:
+    """Return events, oldest first. `limit` takes the newest, unless `after` is given."""
+    return [SwarmEvent(**event) for event in swarm.journal.find(scope=scope, after=after, limit=limit)]

@@ -3,10 +3,11 @@
 from typing import Any
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from appliance import documents, workers
 from appliance.caller import Caller
+from appliance.documents import Model
 from appliance.door import packs
 from appliance.door.door import Routes
 from appliance.door.serving import Answerer, body_of, one_at_a_time, parsed
@@ -24,24 +25,24 @@ MAX_REQUEST = 1 << 20
 MAX_EXCERPT = 32 << 10
 
 
-class Wanted(BaseModel):
+class Wanted(Model):
     name: str
     have: Commit | None = None
 
 
-class Commits(BaseModel):
+class Commits(Model):
     name: str = Field(pattern=r"^(agent|plugin)/[\w-]{1,40}$")
     commit: Commit
     index: int = Field(gt=0)
     root: bool = False
 
 
-class Send(BaseModel):
+class Send(Model):
     to: list[str] = Field(min_length=1)
     text: str = Field(min_length=1)
 
 
-class Review(BaseModel):
+class Review(Model):
     event: str | None = None
     turn: str | None = None
     agent: str = "all"
@@ -49,7 +50,7 @@ class Review(BaseModel):
     number: int = Field(30, ge=0, le=30)
 
 
-class Handover(BaseModel):
+class Handover(Model):
     restored: list[str]
     problem: str | None
 

@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import get_args
 
 from aiohttp import web
-from pydantic import BaseModel
 
 from appliance import kinds, workers
+from appliance.documents import Model
 from appliance.ledger.writer import DISK_FULL
 from appliance.parts import Parts
 from appliance.policy.model import Role
@@ -30,13 +30,13 @@ MILESTONES = f"""SELECT seq, type, CAST(line AS TEXT) ->> 'actor' AS actor, subj
 log = logging.getLogger(__name__)
 
 
-class Check(BaseModel):
+class Check(Model):
     name: str
     ok: bool
     detail: str
 
 
-class Health(BaseModel):
+class Health(Model):
     ok: bool
     checks: list[Check]
 

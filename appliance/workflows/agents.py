@@ -84,10 +84,10 @@ class Agents:
         while True:
             if self._mailboxes.waiting(spec.principal):
                 await loop.next_turn()
-            elif (draft := drafts.last_of(self._skills, spec.principal)) and draft["state"] == "unchecked":
-                await self._controls.until_released(f"{spec.run}/{draft['id']}")
+            elif (draft := drafts.last_of(self._skills, spec.principal)) and draft.state == "unchecked":
+                await self._controls.until_released(f"{spec.run}/{draft.id}")
                 with suppress(Interrupted):
-                    await self.check_draft(draft["id"], spec.run, spec.setup, "appliance")
+                    await self.check_draft(draft.id, spec.run, spec.setup, "appliance")
             else:
                 reply = self.last_reply(spec.principal)
                 assert reply

@@ -12,6 +12,7 @@ from appliance.ledger.reader import Row
 from appliance.parts import Parts
 from appliance.policy.model import Policy
 from appliance.skills import drafts
+from appliance.skills.reports import Draft
 from appliance.turns.harnesses.adapter import Options
 from appliance.turns.preflight import show_budget
 from appliance.work.driver import Driver, Work
@@ -19,7 +20,7 @@ from appliance.workers import scratch
 from appliance.workflows.agents import Agents
 from appliance.workflows.history import History
 from appliance.workflows.plan import Setup, choose_harness
-from appliance.workflows.reports import Draft, Outcome
+from appliance.workflows.reports import Outcome
 from appliance.workflows.requests import AgentOptions, SetupChanges
 
 BUDGET_ADVICE = "Give that file with --policy, now or when you resume."
@@ -45,13 +46,13 @@ class PatchDriver(Driver):
         """Return the data of the event that last started or resumed it."""
         return dict(self._ledger.event(self._work.get(name).planned)["data"])
 
-    async def check_draft(self, draft: Row, policy: Policy | None, actor: str, say: Say) -> None:
+    async def check_draft(self, draft: Draft, policy: Policy | None, actor: str, say: Say) -> None:
         """Run a draft's checks again, by default under the policy that its Creator had."""
-        name = self._work.with_files(draft["run"]).id
+        name = self._work.with_files(draft.run).id
         setup = Setup.model_validate(self.planned(name)["setup"] | ({"policy": policy} if policy else {}))
         await self._parts.images.resolve(setup.image, say)
         try:
-            await self._agents.check_draft(draft["id"], name, setup, actor)
+            await self._agents.check_draft(draft.id, name, setup, actor)
         finally:
             self._parts.launcher.pool.drain(lambda owner: owner == name and not self._work.is_running(name))
 
@@ -103,5 +104,5 @@ class PatchDriver(Driver):
             patch=None if patch is None else patch.decode(),
             tokens=spent.tokens,
             usd=spent.usd,
-            drafts=[Draft(**row) for row in drafts.of_work(self._ledger, work.id)],
+            drafts=drafts.of_work(self._ledger, work.id),
         )

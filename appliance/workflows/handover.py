@@ -3,9 +3,10 @@
 import time
 
 from aiohttp import web
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from appliance.caller import Caller
+from appliance.documents import Model
 from appliance.door import packs
 from appliance.door.door import Routes
 from appliance.door.serving import Answerer, one_at_a_time, parsed
@@ -21,17 +22,17 @@ MAX_HANDOVERS = 4
 MAX_CHECKING_SECONDS = 30
 
 
-class Changes(BaseModel):
+class Changes(Model):
     commit: str = Field(pattern="^[0-9a-f]{40}$")
     index: int = Field(ge=0)
 
 
-class Search(BaseModel):
+class Search(Model):
     query: str
     limit: int = Field(10, ge=1, le=100)
 
 
-class Problem(BaseModel):
+class Problem(Model):
     text: str = Field(max_length=2000)
 
 

@@ -13,6 +13,7 @@ from appliance.ledger.writer import Fact, Ledger
 from appliance.workflows.children import Fatal, Step
 from appliance.workflows.events import QuestionAnswered, QuestionAsked
 from appliance.workflows.plan import Label, Plan
+from appliance.workflows.reports import AnsweredQuestion, AskedQuestion
 
 ABORTED = "CHECKPOINT_ABORTED"
 WORDS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
@@ -34,7 +35,7 @@ class Question(Step):
 
 
 async def ask(ledger: Ledger, plan: Plan, question: Question) -> Row:
-    """Waits for the answer, unless this very question has one."""
+    """Ask a question and wait for its answer, unless this very question already has one."""
 
     def row() -> Row:
         return ledger.row("SELECT * FROM questions WHERE run = ? AND key = ?", plan.id, question.key) or {}
@@ -65,19 +66,25 @@ def understand(question: Row, said: bool | str) -> bool | str:
     return said
 
 
-async def answer(ledger: Ledger, name: str, said: bool | str, actor: str) -> Row:
+async def answer(ledger: Ledger, name: str, said: bool | str, actor: str) -> AnsweredQuestion:
     if not (row := ledger.row("SELECT * FROM questions WHERE id = ?", name)):
         raise NotFound(f"there is no question {name}; `appliance workflow status ID` shows a workflow's")
     if not row["open"]:
         raise Failure(f"{name} was answered by {row['by']}" if row["by"] else f"{row['run']} is no longer asking this")
     value = understand(json.loads(row["question"]), said)
     await ledger.append(Fact(QuestionAnswered(id=name, answer={"value": value}), actor, row["run"]))
-    return {"id": name, "workflow": row["run"], "answer": value}
+    return AnsweredQuestion(id=name, workflow=row["run"], answer=value)
 
 
-def of(ledger: Reader, run: str) -> list[Row]:
+def of(ledger: Reader, run: str) -> list[AskedQuestion]:
+    """Return a workflow's questions that are open or were answered, oldest first."""
     return [
-        {"id": row["id"], **json.loads(row["question"]), "answered": not row["open"], "by": row["by"]}
-        | {"answer": json.loads(row["answer"] or "null")}
+        AskedQuestion(
+            **json.loads(row["question"]),
+            id=row["id"],
+            answered=not row["open"],
+            by=row["by"],
+            answer=json.loads(row["answer"] or "null"),
+        )
         for row in ledger.rows("SELECT * FROM questions WHERE run = ? AND (open OR by NOT NULL) ORDER BY seq", run)
     ]

@@ -3,12 +3,8 @@
 from typing import Any
 
 from appliance.documents import Model
+from appliance.skills.reports import DraftState
 from appliance.work.driver import Work
-
-
-class Draft(Model):
-    id: str
-    state: str
 
 
 class Outcome(Model):
@@ -17,14 +13,14 @@ class Outcome(Model):
     """None if it is too large for JSON, is not UTF-8, or has been purged."""
     tokens: int
     usd: float
-    drafts: list[Draft]
+    drafts: list[DraftState]
 
 
 class AskSummary(Work):
     mode: str
     harness: str
     prompt: str
-    """The first that it was given. In a list, only its start."""
+    """The first prompt that it was given. A list has only the start of each."""
 
 
 class AskDetails(AskSummary, Outcome):
@@ -63,6 +59,12 @@ class AskedQuestion(Model):
     answered: bool
     by: str | None
     answer: bool | str | None
+
+
+class AnsweredQuestion(Model):
+    id: str
+    workflow: str
+    answer: bool | str
 
 
 class WorkflowDetails(WorkflowHeading, Outcome):

@@ -23,7 +23,7 @@ from appliance.workflows.common import PatchDriver
 from appliance.workflows.events import WorkflowEnded, WorkflowLogged, WorkflowPausing, WorkflowResumed, WorkflowStarted
 from appliance.workflows.execution import Execution
 from appliance.workflows.plan import Plan
-from appliance.workflows.reports import AskedQuestion, Child, WorkflowDetails, WorkflowSummary
+from appliance.workflows.reports import Child, WorkflowDetails, WorkflowSummary
 from appliance.workflows.requests import AgentOptions, SetupChanges, WorkflowRequest, WorkflowResumption
 from sandbox.errors import EngineError, SandboxLost
 
@@ -153,7 +153,7 @@ class Workflows(PatchDriver):
             children=[Child(**row, tokens=calls.spent(self._ledger, row["principal"]).tokens) for row in children],
             log=log,
             since=since,
-            questions=[AskedQuestion(**row) for row in questions.of(self._ledger, name)],
+            questions=questions.of(self._ledger, name),
             output=await self._output_of(name) if has_result else "",
         )
 

@@ -11,14 +11,13 @@ from random import Random
 from urllib.parse import quote
 
 import pytest
-import requests
 import schemathesis
-from docker.transport import UnixHTTPAdapter
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 
+from tests.api.document import BASE, Document, connect
 from tests.support import scene, skills
 from tests.support.appliance import Appliance, write_files
 from tests.support.model import ModelServer
@@ -26,12 +25,19 @@ from tests.support.swarm import snapshot
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
-BASE = "http://appliance"
+PARAMETER = r"(\w*)/\{(\w+)\}"
 EXAMPLES = {GenerationMode.POSITIVE: 14, GenerationMode.NEGATIVE: 6}
 NAMES_A_PLACE = re.compile("path|url|source|folder|dir$|file|policy|repo|image|host|port$")
 AWKWARD = ["\ud800", "\x00", "..", "%", "[", "é" * 300, "9" * 30]
 KINDS = {"runs": "run", "swarms": "swarm", "drafts": "draft", "asks": "ask", "workflows": "workflow", "turns": "turn"}
 KINDS |= {"attempts": "attempt", "receipts": "attempt", "calls": "call", "sandboxes": "sandbox", "frames": "swarm"}
+
+
+def kind_of(before, name, known):
+    """Return what a path parameter names, given the segment before it."""
+    if name != "name":
+        return name
+    return KINDS.get(before, before if before in known else "id")
 
 
 class Fence:
@@ -82,11 +88,11 @@ class Fence:
     def request(self, operation, case, random):
         def segment(found):
             before, name = found.groups()
-            kind = name if name != "name" else KINDS.get(before, before if before in self.known else "id")
+            kind = kind_of(before, name, self.known)
             text = str(self.value("image" if before == "images" else kind, case.path_parameters.get(name, "x"), random))
             return f"{before}/{quote(text, safe='', errors='surrogatepass').replace('.', '_')}"
 
-        path = re.sub(r"(\w*)/\{(\w+)\}", segment, operation.path)
+        path = re.sub(PARAMETER, segment, operation.path)
         query = self.value(None, dict(case.query or {}), random)
         body = case.body if isinstance(case.body, dict | list | str | int | float) else None
         if isinstance(body, dict):
@@ -149,23 +155,44 @@ def fault_in(response):
     return status >= 500 and response.text[-300:]
 
 
-def test_no_operation_answers_with_a_server_error(tmp_path):
-    with Appliance(tmp_path) as appliance, ModelServer() as model, requests.Session() as session:
-        session.trust_env, session.headers["content-type"] = False, "application/json"
-        session.adapters.clear()
-        session.mount(BASE, UnixHTTPAdapter(f"http+unix://{appliance.home.socket}"))
-        document, fence = session.get(f"{BASE}/openapi.json").json(), Fence(appliance, model)
+def test_every_read_answers_as_the_document_says(tmp_path):
+    with Appliance(tmp_path) as appliance, ModelServer() as model, connect(appliance) as session:
+        document = Document(session)
+        known = populate(appliance, model)
+        appliance.cli("policy", "apply", "default")
+        known |= {"id": known["call"], "work": known["run"], "scripts": known["workflow"]}
+        required = {"run": known["run"][0], "q": "tea", "called": "copy"}
+
+        def segment(found):
+            before, name = found.groups()
+            return f"{before}/{known[kind_of(before, name, known)][0]}"
+
+        faults = {}
+        for label, operation in document.operations.items():
+            if operation.method == "GET":
+                path = re.sub(PARAMETER, segment, operation.path)
+                parameters = [each for each in operation.spec.get("parameters", ()) if each["in"] == "query"]
+                query = {each["name"]: required[each["name"]] for each in parameters if each["required"]}
+                response = session.get(BASE + path, params=query, timeout=120)
+                faults[label] = document.mismatch(label, response) if response.ok else response.text
+        assert {label: fault for label, fault in faults.items() if fault} == {}
+
+
+def test_no_operation_answers_with_a_server_error_or_an_undocumented_shape(tmp_path):
+    with Appliance(tmp_path) as appliance, ModelServer() as model, connect(appliance) as session:
+        document = Document(session)
+        fence = Fence(appliance, model)
         fields = {
             name
-            for title, schema in document["components"]["schemas"].items()
+            for schema in document.request_models().values()
             for name, field in schema.get("properties", {}).items()
-            if title != "Status" and (NAMES_A_PLACE.search(name) or '"path"' in json.dumps(field))
+            if NAMES_A_PLACE.search(name) or '"path"' in json.dumps(field)
         }
         assert fields <= fence.choices.keys(), "a new field names a place; fence it in before it is fuzzed"
 
         fence.known, faults, answered = populate(appliance, model), {}, set()
         operations = sorted(
-            (each.ok() for each in schemathesis.openapi.from_dict(document).get_all_operations()), key=order
+            (each.ok() for each in schemathesis.openapi.from_dict(document.whole).get_all_operations()), key=order
         )
 
         def drive(operation, mode, count):
@@ -175,7 +202,8 @@ def test_no_operation_answers_with_a_server_error(tmp_path):
                 request = fence.request(operation, case, Random(seed))
                 response = session.request(**request, timeout=120, allow_redirects=False)
                 answered.update([operation.label] * (response.status_code < 400))
-                if fault := fault_in(response):
+                mismatch = response.status_code == 200 and document.mismatch(operation.label, response)
+                if fault := fault_in(response) or mismatch:
                     faults.setdefault((operation.label, fault), request)
 
             ask()

@@ -49,6 +49,7 @@ PIECES = [
     *("<link href=//e>", "<a href=//e>", "<iframe srcdoc='", "<meta content=//e>", "<img src=//e srcset=//e>", "<![x"),
     *("<form action=//e>", "<button formaction='\\\\e'>", "<svg>", "<style>", "</style>", "<textarea>", "<script>"),
     *("<p title='", "<", ">", "'", '"', "&lt;", "<!--", "-->"),
+    *("<select>", "<math>", "<desc>", "<foreignObject>", "<noscript>", "</svg>", "</p>", "\ud800"),
 ]
 
 
@@ -56,12 +57,32 @@ PIECES = [
 def test_nothing_that_names_another_place_reaches_a_frame(pieces):
     """Every `<` of the result must begin a plain tag, so no parser can find another in it."""
     for rest in frames.disarm("".join(pieces)).removeprefix(frames.START).split("<")[1:]:
-        assert re.match(r'/?(img|form|button|svg|style|textarea|p)( title="[^"<>]*")*>', rest)
+        assert re.match(r'/?(img|form|button|svg|style|textarea|p|select)( title="[^"<>]*")*>', rest)
 
 
-def test_a_frame_keeps_an_ordinary_view():
-    html = '<style>p > b { color: red }</style><form method="post" action="send">Q&amp;A <button>Go</button></form>'
-    assert frames.disarm(html) == f"{frames.START}{html}\n"
+@pytest.mark.parametrize(
+    ("html", "cleaned"),
+    [
+        ("<style><link href=//e></style>", r"<style>\3c link href=//e></style>"),
+        ('<img src="data:text/html,x" alt="a">', '<img alt="a">'),
+        ('<form action="../other"><a href="send">x</a></form>', "<form>x</form>"),
+        ("<title>t</title><script>s</script><p onclick=s>x", "<p>x</p>"),
+    ],
+)
+def test_a_frame_drops_addresses_and_scripts(html, cleaned):
+    assert frames.disarm(html) == frames.START + cleaned
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        '<style>p > b { color: red }</style><form method="post" action="send">Q&amp;A <button>Go</button></form>',
+        '<img src="data:image/png;base64,AAAA" aria-label="A chart" style="width: 50%">',
+        '<svg viewBox="0 0 9 9"><circle cx="1" cy="2" r="3" fill="red"></circle><text x="1">a</text></svg>',
+    ],
+)
+def test_a_frame_keeps_an_ordinary_view(html):
+    assert frames.disarm(html) == f"{frames.START}{html}"
 
 
 def flattened(tree):
@@ -102,9 +123,9 @@ def test_an_observation_beyond_its_envelope_is_marked():
     seen |= {"shared_namespaces": [], "links": ["lo", "eth0"], "routes": [], "self_reported": ["uid"]}
     seen |= {"cpus": 1, "memory": 2 << 20, "pids": None}
     checks = sandboxes.side_by_side("runc", {"limits": {"cpus": 1, "memory": "1MiB", "pids": 8}}, seen)
-    assert [each["field"] for each in checks if not each["holds"]] == ["links", "memory", "pids"]
-    assert [each["field"] for each in checks if each["self_reported"]] == ["uid"]
+    assert [each.field for each in checks if not each.holds] == ["links", "memory", "pids"]
+    assert [each.field for each in checks if each.self_reported] == ["uid"]
 
     in_a_pod = seen | {"runtime": "runsc", "pod": {"open_ways": []}}
     checks = sandboxes.side_by_side("runc", {"limits": {"cpus": 1, "memory": "2MiB", "pids": 8}}, in_a_pod)
-    assert [each["field"] for each in checks if not each["holds"]] == ["pids"]
+    assert [each.field for each in checks if not each.holds] == ["pids"]

@@ -138,7 +138,9 @@ def test_the_running_totals_are_those_of_the_calls(appliance, model):
     ledger, keys = appliance.ledger(), ("calls", "denied", "unpriced", *USAGE, "usd")
     for scope in (run, None):
         rows, totals = ledger.usage(["model"], run=scope), audit.totals(ledger, scope)
-        assert [totals[key] for key in keys] == pytest.approx([sum(row[key] or 0 for row in rows) for key in keys])
+        assert [getattr(totals, key) for key in keys] == pytest.approx(
+            [sum(row[key] or 0 for row in rows) for key in keys]
+        )
     shown = Client(appliance.home).ask("GET", "ui", "audit", run=run)
     assert [event["type"] for event in shown["refusals"]] == ["egress.denied", "call.denied"]
     assert shown["totals"]["usd"] > 0

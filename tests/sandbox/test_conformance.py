@@ -61,7 +61,7 @@ def test_a_real_harness_uses_its_tools_under_gvisor(appliance, model, harness):
 def test_doctor_notes_a_host_that_is_too_small_for_a_run():
     def findings(gib):
         notes = conformance.notes(SimpleNamespace(why_limits_are_soft=None), gib << 30, files.load("default"))
-        return " ".join(note["finding"] for note in notes)
+        return " ".join(note.finding for note in notes)
 
     assert "needs 6144 MiB, and the host can promise 5120 MiB" in findings(5)
     assert "graded run" not in findings(6)
