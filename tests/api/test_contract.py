@@ -19,7 +19,7 @@ FREE_IN_RESPONSES = {
 }  # fmt: skip
 FREE_IN_REQUESTS = {"JsonValue", "Approval.statement", "Proposing.proposal", "HeartbeatChange.settings"}
 # Dataclasses, which have no other fields to drop, and what holds the keys of a plugin's own.
-OPEN_RESPONSES = {"Garbage", "Report", "Waiting", "Line", "Message"}
+OPEN_RESPONSES = {"Garbage", "Report", "Line", "Message"}
 PLUGIN_FORM = "POST /v1/swarms/{name}/plugins/{plugin}/view/{action}"
 
 
