@@ -69,7 +69,9 @@ async def validate(asked: Validation, live: Live, actor: Actor) -> Lines:
                     candidates.from_folder, asked.candidate, original, patterns, submitted, limits=workers.BULK
                 )
             result = await live.grading.grade(prepared, submitted, name)
-            probes = await validation.probe(live.grading, prepared, submitted, result, name, say) if asked.probe else None
+            probes = (
+                await validation.probe(live.grading, prepared, submitted, result, name, say) if asked.probe else None
+            )
         report = validation.ValidationReport(
             id=name,
             score=result.score,
