@@ -134,7 +134,10 @@ class Remote(Records):
         return dict(self._get("runs", run))
 
     def runs(self) -> list[Row]:
-        return list(self._get("runs"))
+        listed = self._get("runs")
+        for run in listed:
+            del run["waiting"]  # which the ledger's file does not hold
+        return list(listed)
 
     def agents(self, run: str) -> list[Row]:
         return list(self._get("runs", run, "agents"))

@@ -62,7 +62,8 @@ def test_a_link_signs_in_once_and_nothing_is_served_without_it(appliance, browse
 
     assert appliance.events("dashboard.entered")[-1]["actor"].startswith("operator/")
     on_record = b"".join(appliance.ledger().lines()).decode() + appliance.home.log.read_text()
-    assert session not in on_record and browser.link not in on_record
+    assert session not in on_record
+    assert browser.link not in on_record
 
 
 def test_another_host_or_origin_is_refused_even_with_a_session(browser):
@@ -95,7 +96,9 @@ def test_every_answer_has_a_strict_policy_and_only_the_dashboards_files_are_serv
     assert [each.status for each in answers] == [200, 200, 401, 404, 404]
     for each in answers:
         policy = each.headers["content-security-policy"]
-        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+        assert "default-src 'none'" in policy
+        assert "frame-ancestors 'none'" in policy
+        assert "unsafe" not in policy
         assert each.headers["x-content-type-options"] == "nosniff"
 
 

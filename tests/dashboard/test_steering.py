@@ -142,7 +142,8 @@ def test_an_auditor_sees_swarms_skills_and_workflows_but_cannot_use_a_plugins_fo
 def test_a_link_works_once_and_signing_out_ends_the_session(browser, host):
     link = host.json("ui")["url"]
     first, second = Visitor(browser, link), Visitor(browser, link)
-    assert "login" not in first.page.url and first.page.inner_text("h1") == "Runs"
+    assert "login" not in first.page.url
+    assert first.page.inner_text("h1") == "Runs"
     assert "has been used" in second.page.inner_text("#view")
     assert "appliance ui" in second.open("/audit")
     first.page.reload()

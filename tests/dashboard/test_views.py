@@ -173,8 +173,10 @@ def test_a_plugins_view_runs_no_script_and_reaches_nothing(visitor, stage):
         visitor.page.wait_for_timeout(500)
         assert visitor.page.url.startswith(visitor.origin)
     visitor.page.goto(visitor.origin + visitor.page.get_attribute("iframe", "src"))  # outside its frame, too
-    assert visitor.page.inner_text("h1") == "Still here" and visitor.page.evaluate("origin") == "null"
-    assert stage.canary.knocks == [] and stage.appliance.json("status")["halted"] == []
+    assert visitor.page.inner_text("h1") == "Still here"
+    assert visitor.page.evaluate("origin") == "null"
+    assert stage.canary.knocks == []
+    assert stage.appliance.json("status")["halted"] == []
 
 
 def test_a_plugins_own_form_and_the_chat_both_reach_the_swarm(visitor, stage):

@@ -77,6 +77,7 @@ class Host:
 
     def assert_conforms(self, runtime):
         report = self.json("doctor", code=None)
-        assert [check for check in report["checks"] if not check["passed"]] == []
+        failed = [check for check in report["checks"] if not check["passed"]]
+        assert not failed, failed
         assert report["runtime"] == runtime
         return report
