@@ -40,7 +40,7 @@ class Account:
     def actor(self) -> str:
         return f"{self.role or 'stranger'}/{self.name}"
 
-    def objection(self, method: str, path: str) -> str | None:
+    def why_refused(self, method: str, path: str) -> str | None:
         if self.role is None:
             return f"{self.name} is neither an operator nor an auditor here; the host policy lists those"
         if self.role == "auditor" and is_change(method, path):
@@ -132,7 +132,7 @@ class Gate:
         method, path = scope["method"], scope["path"]
         judged_by = self._controls.host
         account = scope["state"]["account"] = await self.account(scope["state"]["uid"])
-        if reason := account.objection(method, path):
+        if reason := account.why_refused(method, path):
             return await self.refusals.answer(account.actor, reason, 403, scope)(scope, receive, send)
         workers.charge_to(account.actor)
         if is_change(method, path):
@@ -143,7 +143,7 @@ class Gate:
             nonlocal judged_by
             if message.get("more_body") and judged_by is not self._controls.host:
                 judged_by = self._controls.host
-                if (await self.account(account.uid)).objection(method, path):
+                if (await self.account(account.uid)).why_refused(method, path):
                     await send({"type": "http.response.body"})
                     raise Revoked
             await send(message)

@@ -104,7 +104,7 @@ class Site:
         def refuse(reason: str, status: int) -> Response:
             return self._gate.refusals.answer("stranger/browser", reason, status, scope)
 
-        if reason := rules.objection(method, path, headers):
+        if reason := rules.why_refused(method, path, headers):
             return refuse(reason, 403)
         if frame := rules.FRAME.fullmatch(path):
             ticket, view = self._frames.get(frame["ticket"]) or ("", "")

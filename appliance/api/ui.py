@@ -17,7 +17,7 @@ from appliance.api.common import Actor, Asker, Live, encoded_rows, note_read, re
 from appliance.api.jobs import pieces
 from appliance.api.responses import Json
 from appliance.api.site import LINK_SECONDS, Site
-from appliance.api.unknown import raw_body
+from appliance.api.unknown import ANY_QUERY, raw_body
 from appliance.api.work import Resumed, resume_with
 from appliance.dashboard import audit, frames, landmarks, prose, rules, runs, sandboxes, texts, turns
 from appliance.documents import Model
@@ -259,7 +259,7 @@ async def _framed(html: str) -> HTMLResponse:
     return HTMLResponse(await workers.run(frames.disarm, html, limits=workers.QUICK))
 
 
-@router.get("/frames/{name}/{plugin}", response_class=HTMLResponse)
+@router.get("/frames/{name}/{plugin}", response_class=HTMLResponse, openapi_extra=ANY_QUERY)
 async def frame(swarm: swarms.Named, plugin: str) -> Response:
     """Return a plugin's view, to be served under a frame's policy."""
     try:

@@ -47,7 +47,7 @@ def policy_for(path: str, host: str) -> str:
     )
 
 
-def objection(method: str, path: str, headers: Mapping[str, str]) -> str | None:
+def why_refused(method: str, path: str, headers: Mapping[str, str]) -> str | None:
     """Return why a request is refused, if it is. Host stops DNS rebinding, and Origin stops any other page."""
     host, origin = headers.get("host", ""), headers.get("origin")
     if not LOOPBACK.fullmatch(host):

@@ -32,7 +32,7 @@ HOST = "127.0.0.1:8000"
 )
 def test_host_and_origin_must_be_the_dashboards_own(method, path, host, origin, is_allowed):
     headers = {"host": host} | ({"origin": origin} if origin else {})
-    assert (rules.objection(method, path, headers) is None) == is_allowed
+    assert (rules.why_refused(method, path, headers) is None) == is_allowed
 
 
 def test_a_ticket_expires_and_one_account_cannot_crowd_out_anothers():
