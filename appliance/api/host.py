@@ -196,7 +196,9 @@ async def doctor(choice: PolicyChoice, live: Live) -> Lines:
             policy=policy.digest,
             image=image,
             checks=checks,
-            notes=conformance.notes(live.volumes, live.launcher.queue.capacity, policy),
+            notes=conformance.notes(
+                live.volumes, live.launcher.queue.capacity, await live.engine.storage_driver(), policy
+            ),
         )
 
     return as_job(live, work)

@@ -253,7 +253,7 @@ async def examine(
         return findings
 
 
-def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[HostNote]:
+def notes(volumes: Volumes, capacity: int, storage_driver: str, policy: Policy) -> list[HostNote]:
     """Return what this host does less well than it could, though no check fails for it."""
     found = []
     if why_limits_are_soft := volumes.why_limits_are_soft:
@@ -266,6 +266,10 @@ def notes(volumes: Volumes, capacity: int, policy: Policy) -> list[HostNote]:
             f"and the host can promise {capacity >> 20} MiB"
         )
         found.append(HostNote(finding=finding, remedy="add memory, or lower limits.memory in the policy"))
+    if storage_driver == "vfs":
+        finding = "The engine's storage driver is vfs, which copies the whole image for each launch and is very slow"
+        remedy = "give the engine empty storage with the overlay driver; docs/hosts.md shows how, under Without root"
+        found.append(HostNote(finding=finding, remedy=remedy))
     if not landlock.is_available():
         finding = "This kernel has no Landlock, so nothing keeps the supervisor's workers from its key files"
         found.append(

@@ -124,6 +124,9 @@ class Daemon(ABC):
     def image_id(self, image: str) -> str | None: ...
 
     @abstractmethod
+    def storage_driver(self) -> str: ...
+
+    @abstractmethod
     def import_image(self, root_filesystem: Path, image: str) -> None: ...
 
     async def call(self, function: Callable[..., T], *arguments: Any, seconds: float = 0) -> T:

@@ -139,6 +139,9 @@ class Docker(daemon.Daemon):
         except NotFound:
             return None
 
+    def storage_driver(self) -> str:
+        return str(self._api.info()["Driver"])
+
     def import_image(self, root_filesystem: Path, image: str) -> None:
         repository, _, tag = image.rpartition(":")
         changes = [f"ENV PATH={daemon.ENVIRONMENT['PATH']}"]

@@ -75,6 +75,9 @@ class LocalEngine:
     async def image_id(self, image: str) -> str | None:
         return await self.daemon.call_with_retry(self.daemon.image_id, image)
 
+    async def storage_driver(self) -> str:
+        return await self.daemon.call_with_retry(self.daemon.storage_driver)
+
     async def import_image(self, root_filesystem: Path, image: str) -> None:
         await self.daemon.call(self.daemon.import_image, root_filesystem, image, seconds=daemon.IMPORT_SECONDS)
 

@@ -171,6 +171,9 @@ class Podman(daemon.Daemon):
         found = self._call("get", f"/images/{quote(image, safe='')}/json", missing_ok=True)
         return f"sha256:{found['Id']}" if found else None
 
+    def storage_driver(self) -> str:
+        return str(self._call("get", "/info")["store"]["graphDriverName"])
+
     def import_image(self, root_filesystem: Path, image: str) -> None:
         params = {"reference": image, "changes": f"ENV PATH={daemon.ENVIRONMENT['PATH']}"}
         with root_filesystem.open("rb") as archive:

@@ -43,6 +43,7 @@ def test_the_quick_start_works(machine):
 
 def test_podman_works_without_root(machine):
     host = Host(machine, USER, prelude=ACTIVATE)
+    host.shell("\n".join(documented("hosts", "storage.conf")))
     host.shell("appliance start --detach")
     assert not host.assert_conforms("runc")["rootful"]
     assert host.json("run", "examples/starter")["reason"] == "score_threshold"

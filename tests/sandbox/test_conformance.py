@@ -58,10 +58,17 @@ def test_a_real_harness_uses_its_tools_under_gvisor(appliance, model, harness):
     assert "+DONE-MARK" in found["patch"]
 
 
-def test_doctor_notes_a_host_that_is_too_small_for_a_run():
-    def findings(gib):
-        notes = conformance.notes(SimpleNamespace(why_limits_are_soft=None), gib << 30, files.load("default"))
-        return " ".join(note.finding for note in notes)
+def findings(gib=8, storage_driver="overlay"):
+    volumes = SimpleNamespace(why_limits_are_soft=None)
+    notes = conformance.notes(volumes, gib << 30, storage_driver, files.load("default"))
+    return " ".join(note.finding for note in notes)
 
+
+def test_doctor_notes_storage_that_copies_each_image():
+    assert "copies the whole image" in findings(storage_driver="vfs")
+    assert "copies the whole image" not in findings()
+
+
+def test_doctor_notes_a_host_that_is_too_small_for_a_run():
     assert "needs 6144 MiB, and the host can promise 5120 MiB" in findings(5)
     assert "graded run" not in findings(6)
