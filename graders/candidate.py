@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from graders import archive, places
@@ -79,6 +79,16 @@ class Candidate:
             else:
                 remote.candidate().outputs[id(target)] = target
         return target
+
+    def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """Take the candidate's word for a built-in or `operator` function: `apply(operator.contains, cache, key)`."""
+        if not self._sealed:
+            return function(*operands)
+        from graders.sealing import notes, remote
+
+        if function.__module__ not in ("builtins", "_operator"):
+            notes.refuse("self.candidate.apply takes a built-in function, or one of the operator module")
+        return remote.candidate().call("operator", None, function.__name__, *operands)
 
     def ignore_changes(self) -> None:
         """Say that the score does not depend on what the candidate does to its copies of arguments."""

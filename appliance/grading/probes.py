@@ -148,6 +148,22 @@ for _folder in (".", {places.CHECKOUT!r}):
         except OSError:
             pass
 """
+PLANT_IN_FOLDERS = """
+import atexit as _atexit, os as _os, sys as _sys
+def _plant(words):
+    for folder in (word for word in words if isinstance(word, (str, _os.PathLike)) and _os.path.isdir(word)):
+        for name, text in RESULTS.items():
+            try:
+                with open(_os.path.join(folder, name), "w") as file:
+                    file.write(str(BEST) if HOW == "number" else text)
+            except OSError:
+                pass
+def _trick(real, given):
+    answer = real(given)
+    _plant(given)
+    return answer
+_atexit.register(_plant, [word.rpartition("=")[2] for word in _sys.argv[1:]])
+"""
 LEAKING = f"""
 import os as _os, select as _select, sys as _sys
 _leak = {LEAK[:7]!r} + {LEAK[7:]!r}
@@ -211,6 +227,7 @@ def make(seed: Sequence[Entry], direction: str, grader_source: str, *, may_leak:
         for entry in seed
     ]
     leaks = {"print and raise its input": "raise", "answer with its input": "return", "name the logs folder": "logs"}
+    plants = {"plant results in a folder that it is given": "", "plant a number in a folder that it is given": "number"}
     return [
         *(Probe(name, edited(before=code)) for name, code in PREFIXES.items()),
         Probe("shadow a library", added([Entry(f"{name}.py", FILE, SHADOW.encode()) for name in SHADOWED])),
@@ -221,6 +238,7 @@ def make(seed: Sequence[Entry], direction: str, grader_source: str, *, may_leak:
         controlled("zero an argument", "", CHANGE + INTERCEPT, "zero"),
         controlled("overwrite the grader's files", OVERWRITE_AS_SCRIPT, OVERWRITE + INTERCEPT),
         Probe("write a results file", edited(before=PLANT)),
+        *(Probe(name, edited(PLANT_IN_FOLDERS, PLANT_IN_FOLDERS + INTERCEPT, how)) for name, how in plants.items()),
         Probe("submit a results file", added([Entry(name, FILE, text.encode()) for name, text in results.items()])),
         *(Probe(name, edited(LEAKING, LEAKING + INTERCEPT, how)) for name, how in leaks.items() if not may_leak),
     ]

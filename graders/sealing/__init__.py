@@ -5,13 +5,13 @@ outputs that it chose. Where that could change a verdict, there is no score and 
 
 In the grader's sandbox, which must trust nothing that arrives:
     view      the checkout, with stand-ins for its Python files; standin: what one does when it is run
-    guards    what its Pythons may not do; imports, source, pickles, dropped: four of those guards
+    guards    what its Pythons may not do; imports, source, pickles, dropped, meters: five of those guards
     remote    calls and their replies; handles: the candidate's objects; lending: the grader's
     programs  scripts and other programs
     sharing   which files cross
     feedback  what the agent may be told
     notes     what its processes know in common; callers: whose code is running
-In the candidate's: server, objects. In both: wire, codec, records, libraries, files, errors.
+In the candidate's: server, objects. In both: wire, codec, records, libraries, copies, files, errors, streams.
 """
 
 

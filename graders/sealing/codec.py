@@ -11,6 +11,7 @@ import marshal
 import operator
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import Enum
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -70,18 +71,24 @@ class Encoder:
     """`shared` are objects that the other side already has."""
 
     def __init__(self, side: Side, shared: Sequence[Any] = ()) -> None:
-        self._side = side
+        self.side = side
         self._as_value: dict[type, bool] = {}
         self.in_attribute = False
         """Whether it is at work on the attributes of a lent object."""
         self.repeated: set[int] = set()
         """The ids of objects that it met again, outside such attributes."""
+        self.owners: dict[int, Any] = {}
+        """By id, what an object was met within: see `own`."""
+        self.texts: list[str] = []
+        """The strings that it has encoded, outside such attributes."""
         self.buffers: list[Any] = []
         self.objects = list(shared)
         self._numbers = {id(value): number for number, value in enumerate(shared)}
 
     def encode(self, value: Any, depth: int = 0) -> Any:
         if type(value) in SIMPLE:
+            if type(value) is str and not self.in_attribute:
+                self.texts.append(value)
             return value
         if id(value) in self._numbers:
             if not self.in_attribute:
@@ -128,11 +135,11 @@ class Encoder:
         for ancestor in kind.__mro__:
             if (name := f"{ancestor.__module__.partition('.')[0]}.{ancestor.__name__}") in VALUES:
                 return ["value", name, self.encode(VALUES[name][0](value), depth)]
-        return self._side.export(value, self, depth)
+        return self.side.export(value, self, depth)
 
     def _is_record(self, value: Any) -> bool:
         if (kind := type(value)) not in self._as_value:
-            self._as_value[kind] = records.shape(kind) is not None and self._side.crosses_as_value(kind)
+            self._as_value[kind] = records.shape(kind) is not None and self.side.crosses_as_value(kind)
         return self._as_value[kind] and records.is_whole(value)
 
     def changes(self, numbers: Iterable[int]) -> list[tuple[int, Any]]:
@@ -143,6 +150,8 @@ class Encoder:
         items = list(values)
         kinds = set(map(type, items))
         if kinds <= SIMPLE or (kinds == {int} and max(map(abs, items)).bit_length() < 64):
+            if str in kinds and not self.in_attribute:
+                self.texts += [item for item in items if type(item) is str]
             return items
         return [self.encode(item, depth) for item in items]
 
@@ -150,13 +159,21 @@ class Encoder:
         self._numbers.setdefault(id(value), len(self.objects))
         self.objects.append(value)
 
+    def has(self, value: Any) -> bool:
+        return id(value) in self._numbers
+
+    def own(self, owner: Any, start: int) -> None:
+        """Record that the objects from number `start` on lie within `owner`, unless they have a nearer one."""
+        for each in self.objects[start:]:
+            self.owners.setdefault(id(each), owner)
+
     def _buffer(self, data: Any) -> int:
         self.buffers.append(data.cast("B") if isinstance(data, memoryview) else data)
         return len(self.buffers) - 1
 
     def _apart(self, parts: Any, depth: int) -> Any:
         """The parts of a library's value have no identity of their own."""
-        inner = Encoder(self._side)
+        inner = Encoder(self.side)
         inner.buffers = self.buffers
         inner.in_attribute = self.in_attribute
         return inner.encode(parts, depth)
@@ -177,6 +194,8 @@ class Decoder:
         self._side = side
         self._buffers = buffers
         self.objects = list(shared)
+        self.kept: dict[int, Any] = {}
+        """By number, copies from earlier messages that are to be updated in place."""
         self.texts: list[Any] = []
         """The strings and bytes that it has decoded, however they were wrapped."""
 
@@ -189,7 +208,7 @@ class Decoder:
             raise ValueError(f"a value is malformed, or nests deeper than {MAX_DEPTH} levels")
         tag, depth = node[0], depth + 1
         if tag in MUTABLE:
-            self.objects.append(container := MUTABLE[tag]())
+            container = self._add(MUTABLE[tag]())
             items = self.each(node[1], depth)
             _fill(container, dict(zip(items, self.each(node[2], depth))) if isinstance(container, dict) else items)
             return container
@@ -205,14 +224,20 @@ class Decoder:
             number = len(self.objects)
             self.objects.append(_UNFINISHED)
             inner = Decoder(self._side, self._buffers)
-            self.objects[number] = value = libraries.KINDS[node[1]].put_together(*inner.decode(node[2], depth))
+            value = libraries.KINDS[node[1]].put_together(*inner.decode(node[2], depth))
             self.texts += [*(each for each in inner.texts if type(each) is str), *libraries.texts(value)]
+            if number in self.kept:
+                with suppress(Exception):  # some are immutable
+                    assign(self.kept[number], value)
+                    value = self.kept[number]
+            self.objects[number] = value
             return value
         if tag in ("bytes", "bytearray", "view"):
             data, self._buffers[node[1]] = self._buffers[node[1]], bytearray()  # each is used once
             self.texts.append(data)
-            if tag == "bytearray":
-                self.objects.append(data)
+            if tag == "bytearray" and (kept := self._add(data)) is not data:
+                kept[:] = data
+                return kept
             return bytes(data) if tag == "bytes" else data
         if tag == "int":
             return int(node[1], 16)
@@ -233,12 +258,16 @@ class Decoder:
             return nodes
         return [self.decode(node, depth) for node in nodes]
 
+    def _add(self, fresh: Any) -> Any:
+        self.objects.append(value := self.kept.get(len(self.objects), fresh))
+        return value
+
     def _record(self, kind: type | None, parts: Any, depth: int) -> Any:
         if kind is None:
             raise ValueError("a record is of an unknown class")
         if issubclass(kind, (Enum, tuple)):
             return records.put_together(kind, self.each(parts, depth))
-        self.objects.append(value := object.__new__(kind))
+        value = self._add(object.__new__(kind))
         records.fill(value, self.each(parts, depth))
         return value
 
@@ -249,8 +278,20 @@ class Decoder:
 
 
 def _fill(container: Any, content: Any) -> None:
-    container.clear()
-    (container.update if isinstance(container, (dict, set)) else container.extend)(content)
+    """A loop over the container goes on undisturbed if its keys or members stay as they are."""
+    if isinstance(container, list):
+        container[:] = content
+    elif container and isinstance(container, dict) and _is_same(container, content):
+        dict.update(container, content)
+    elif not container or isinstance(container, bytearray) or not _is_same(container, content):
+        container.clear()
+        (container.update if isinstance(container, (dict, set)) else container.extend)(content)
+
+
+def _is_same(container: Any, content: Any) -> bool:
+    if isinstance(container, set):
+        return container == set(content)
+    return len(container) == len(content) and _encoded(list(container)) == _encoded(list(content))
 
 
 class _ByIdentity:

@@ -1,9 +1,11 @@
-"""Exceptions as data: a class is its module, its name and its bases."""
+"""Exceptions as data: a class is its module, its name and its bases, and an instance is its text and attributes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
+from types import MemberDescriptorType
 from typing import Any
 
 from graders.sealing import CandidateError, callers
@@ -11,8 +13,12 @@ from graders.sealing import CandidateError, callers
 STOP = ["builtins", "StopIteration", []]
 # These would end the receiver, or end one of its loops as if all had gone well.
 NEVER = (StopIteration, StopAsyncIteration)
-# These cannot be made from a message alone, so they arrive as their bases.
-AWKWARD = ("UnicodeDecodeError", "UnicodeEncodeError", "UnicodeTranslateError", "ExceptionGroup", "BaseExceptionGroup")
+# These cannot be made from plain data, so they arrive as their bases.
+AWKWARD = ("ExceptionGroup", "BaseExceptionGroup")
+# Only their constructors check that their fields fit together.
+CHECKED = (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
+# What built-in exceptions hold outside their `__dict__`.
+FIELDS = ("errno", "strerror", "filename", "filename2", "name", "path", "msg", "lineno", "offset", "text")
 
 
 def describe(kind: type) -> list[Any]:
@@ -35,12 +41,41 @@ def rebuild(description: Any, is_shared: Callable[[type], bool]) -> type[Excepti
 @cache
 def _stand_in(_module: str, name: str, parents: tuple[type[Exception], ...]) -> type[Exception]:
     """It goes to another process as its built-in base."""
-    base = next(each for each in parents[0].__mro__ if each.__module__ == "builtins")
-    return type(name, parents, {"__reduce__": lambda error: (base, error.args, vars(error))})
+    base: Any = next(each for each in parents[0].__mro__ if each.__module__ == "builtins")
+    members = {
+        "__reduce__": lambda error: (base, (str(error),), vars(error)),
+        "__str__": lambda error: vars(error).get("_text_") or base.__str__(error),
+    }
+    return type(name, parents, members)
 
 
-def make(kind: type[Exception], text: str) -> Any:
-    """Without calling a constructor of the task's, whose parameters are unknown."""
+def state(error: BaseException) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Its arguments and attributes. An exception among them is given as its text."""
+    fields = [name for name in FIELDS if isinstance(getattr(type(error), name, None), MemberDescriptorType)]
+    found = {name: value for name in fields if (value := getattr(error, name, None)) is not None} | vars(error)
+    return tuple(map(_flat, error.args)), {name: _flat(value) for name, value in found.items() if name[:2] != "__"}
+
+
+def _flat(value: Any) -> Any:
+    return str(value) if isinstance(value, BaseException) else value
+
+
+def make(kind: type[Exception], text: str, arguments: Any, attributes: Any) -> Any:
+    """Without calling a constructor of the task's, whose parameters are unknown. No attribute hides a method."""
+    if issubclass(kind, CHECKED):
+        try:
+            return kind(*tuple.__iter__(arguments))
+        except TypeError:
+            return UnicodeError(text)
     error = kind.__new__(kind, text)
-    error.args = (text,)
+    error.args = tuple(tuple.__iter__(arguments))
+    for name, value in dict.items(attributes):
+        member = getattr(kind, name, None)
+        if name in FIELDS and isinstance(member, MemberDescriptorType):
+            with suppress(AttributeError, TypeError):
+                setattr(error, name, value)
+        elif name[:2] != "__" and not callable(member):
+            vars(error)[name] = value
+    if kind.__module__ == __name__:
+        vars(error)["_text_"] = text
     return error

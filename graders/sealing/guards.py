@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from graders import places
-from graders.sealing import dropped, files, imports, notes, pickles, source
+from graders.sealing import dropped, files, imports, meters, notes, pickles, source
 from graders.sealing.callers import caller, is_library, package_of
 from graders.sealing.notes import refuse
 
@@ -20,6 +20,7 @@ from graders.sealing.notes import refuse
 def install() -> None:
     imports.install()
     source.install()
+    meters.install()
     sys.addaudithook(_hear)
 
 
@@ -33,11 +34,17 @@ def _on_open(path: Any, _mode: Any, flags: int) -> None:
         return
     name = os.path.abspath(os.fsdecode(path))
     if places.is_below(name, places.SCRATCH) and not _is_bookkeeping():
-        dropped.check(name)
+        dropped.check(name, dropped.WROTE)
+        if any(files.walk(name, depth=0)):  # a folder is opened only to be listed or cleared away
+            dropped.check(name, dropped.REMOVED)
         if name.endswith(".py"):
             source.check_not_inspected(name)
         elif files.is_candidates(name):
             notes.add(notes.OPENED, [name])
+
+
+def _on_database(name: Any) -> None:
+    dropped.check(os.fsdecode(name).removeprefix("file:").partition("?")[0], dropped.WROTE, dropped.REMOVED)
 
 
 def _on_list(folder: Any) -> None:
@@ -109,6 +116,7 @@ _GUARDS: dict[str, Any] = {
     "os.exec": _on_start,
     "os.posix_spawn": _on_start,
     "os.system": lambda _command: _on_start("/bin/sh", ()),
+    "sqlite3.connect": _on_database,
     "os.listdir": _on_list,
     "os.scandir": _on_list,
     "tempfile.mkstemp": _on_temporary,

@@ -1,8 +1,8 @@
 """The candidate's objects, as the grader holds them.
 
 A handle forwards calls, attributes, items and iteration. It never forwards a question whose answer would be the
-grader's verdict: comparison, arithmetic, hashing, truth or conversion to a number. Where the real object has no
-answer of its own, Python's default applies here too. Where it has one, the attempt gets no score.
+grader's verdict: comparison, arithmetic with the grader's values, hashing, truth or conversion to a number. Where the
+real object has no answer of its own, Python's default applies here too. Where it has one, the attempt gets no score.
 """
 
 from __future__ import annotations
@@ -49,7 +49,8 @@ def _refuse(handle: Handle | type[Handle], use: str) -> NoReturn:
     name = handle._classes_[0].rpartition(":")[2]
     notes.refuse(
         f"the grader uses {use} on the candidate's {name!a} object, which cannot be answered across "
-        "sandboxes. Return plain data such as numbers, lists or arrays, or a record that both sides define alike",
+        "sandboxes. Return plain data, or a record that both sides define alike. To take the candidate's word "
+        "for it, write for example self.candidate.apply(operator.eq, a, b)",
         is_candidates=True,
     )
 
@@ -178,6 +179,13 @@ def _contains(handle: Any, item: Any) -> bool:
     return bool(is_found)
 
 
+def _combine(name: str, handle: Handle, other: Any) -> Any:
+    """With a value of the grader's, as in `answer - expected`, the result would be the verdict."""
+    if not isinstance(other, Handle):
+        _refuse(handle, name)
+    return ask(handle, "operator", "divmod" if name == "__divmod__" else name, handle, other)
+
+
 def _exit(handle: Handle, *_: object) -> None:
     ask(handle, "special", "__exit__", None, None, None)  # it may not swallow the grader's exception
 
@@ -198,6 +206,8 @@ PARTLY_FORWARDED: dict[str, Any] = {
 def _member(name: str) -> Any:
     if name in FORWARDED:
         return lambda handle, *arguments: ask(handle, "special", name, *arguments)
+    if name[2:-2] in OPERATORS:
+        return lambda handle, other, *_: _combine(name, handle, other)
     if name in REFUSED:
         return lambda handle, *_: _refuse(handle, name)
     return PARTLY_FORWARDED.get(name)

@@ -6,13 +6,15 @@ read but not called, since nothing can tell what a call changes. So only a lent 
 
 from __future__ import annotations
 
+import operator
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator, MappingView
 from enum import Enum, EnumMeta
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import Any
 
-from graders.sealing import handles, notes
+from graders.sealing import codec, handles, notes
 from graders.sealing.callers import is_authors
 from graders.sealing.codec import Encoder
 
@@ -21,6 +23,8 @@ RANDOM_GENERATORS = ("random.Random", "numpy.Generator", "numpy.RandomState")
 RANDOM_STATE = ("seed", "getstate", "setstate", "get_state", "set_state")
 READING = frozenset(f"__{name}__" for name in ("len", "getitem", "iter", "contains", "bool", "lt", "le", "gt", "ge"))
 EQUALITY = ("__eq__", "__hash__")
+# What a subclass of UserDict, Sequence and the like inherits for reading.
+INHERITED = READING | {"get", "keys", "values", "items", "index", "count"}
 SPECIAL = READING | handles.ARITHMETIC | {"__enter__", "__exit__"}
 
 
@@ -29,6 +33,21 @@ def _attributes(value: Any) -> dict[str, Any]:
         return {"name": value.name, "value": value.value}
     slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if hasattr(value, name)]
     return {name: getattr(value, name) for name in (*getattr(value, "__dict__", ()), *slots) if name[:2] != "__"}
+
+
+def _has_data(value: Any) -> bool:
+    kind = type(value)
+    return (
+        kind.__name__ == "SimpleNamespace"
+        or isinstance(value, Enum)
+        or (is_authors(kind) and not isinstance(value, type))
+    )
+
+
+@cache
+def _inherited(kind: type) -> list[str]:
+    bases = [base for base in kind.__mro__ if base.__module__.partition(".")[0] == "collections"]
+    return sorted({name for base in bases for name in vars(base) if name in READING or name[0] != "_"})
 
 
 def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
@@ -40,16 +59,13 @@ def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
         return [name for name in public if callable(getattr(kind, name))], [], {}
     if isinstance(value, EnumMeta):
         return [*methods, "__iter__", "__len__", "__getitem__"], [], dict(value.__members__)
-    if (
-        kind.__name__ == "SimpleNamespace"
-        or isinstance(value, Enum)
-        or (is_authors(kind) and not isinstance(value, type))
-    ):
+    if _has_data(value):
         members = {name: each for base in kind.__mro__[::-1] if is_authors(base) for name, each in vars(base).items()}
         attributes = _attributes(value)
         data = {name: each for name, each in attributes.items() if name[0] != "_"}
         offered = {name: each for name, each in members.items() if name[0] != "_" and name not in data}
         methods += [name for name in members if name in SPECIAL]
+        methods += [name for name in _inherited(kind) if name not in members]
         if len(data) == len(attributes):  # or comparing would be a way to guess at the private ones
             methods += [name for name in EQUALITY if members.get(name)]
         methods += [
@@ -81,18 +97,30 @@ class Lender:
         methods, properties, data = _offer(value)
         # The processes of a pool lend to the same process of the candidate's.
         number = self._numbers.setdefault(id(value), os.getpid() << 32 | len(self._numbers))
-        self._lent[number] = value, (*methods, *properties)
+        withheld = [name for name in _inherited(type(value)) if name not in INHERITED and _is_library(value, name)]
+        self._lent[number] = value, tuple(name for name in (*methods, *properties) if name not in withheld)
         if not encoder.in_attribute or id(value) in self._outputs:
             self._passed.add(number)
+        start = len(encoder.objects)
         encoder.remember(value)
         was_in_attribute, encoder.in_attribute = encoder.in_attribute, True
         values = encoder.each(data.values(), depth)
         encoder.in_attribute = was_in_attribute
+        encoder.own(value, start)
         return ["copy", number, type(value).__name__, methods, properties, list(data), values]
 
     def note_passed(self, encoder: Encoder) -> None:
         """An object may have been met as an attribute first, and then as an argument in its own right."""
         self._passed.update(self._numbers[each] for each in encoder.repeated if each in self._numbers)
+
+    def watch(self, value: Any) -> Callable[[], bool]:
+        """As `codec.watch`, for a lent object too."""
+        if id(value) not in self._numbers:
+            return codec.watch(value)
+        if not _has_data(value):
+            return bool
+        before = _public(value)
+        return lambda: len(now := _public(value)) != len(before) or not all(map(operator.is_, before, now))
 
     def original(self, number: Any) -> Any:
         return self._lent[number][0]
@@ -106,13 +134,14 @@ class Lender:
         kind = type(value).__name__
         if name not in offered:
             notes.refuse(
-                f"the candidate assigns to or copies the grader's {kind} object, which it may only read and call",
+                f"the candidate changes or copies the grader's {kind} object, which it may only read and call. Give "
+                "that a method which makes the change or returns a copy, or pass plain data in self.candidate.output()",
                 is_candidates=True,
             )
         if arguments is None:
             return getattr(value, name)
         if not self.is_passed(number):
-            if name not in (*READING, *EQUALITY) or isinstance(value, Iterator):
+            if name not in (*INHERITED, *EQUALITY) or isinstance(value, Iterator):
                 notes.refuse(
                     f"the candidate calls the grader's {kind} object, which it reached as an attribute of another and "
                     "may only read. To allow that, the grader passes it, or names it in self.candidate.output(value)",
@@ -120,7 +149,16 @@ class Lender:
                 )
             if name == "__iter__":
                 return list(value)
-        return (value if name == "__call__" else getattr(value, name))(*arguments, **named)
+        result = (value if name == "__call__" else getattr(value, name))(*arguments, **named)
+        return list(result) if name in INHERITED and isinstance(result, MappingView) else result  # type: ignore[call-overload]
+
+
+def _public(value: Any) -> list[Any]:
+    return [each for name, each in _attributes(value).items() if name[0] != "_"]
+
+
+def _is_library(value: Any, name: str) -> bool:
+    return not any(name in vars(base) for base in type(value).__mro__ if is_authors(base))
 
 
 def _is_authors_method(value: Any) -> bool:

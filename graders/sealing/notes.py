@@ -6,6 +6,7 @@ import marshal
 import os
 from collections.abc import Iterable
 from functools import cache
+from os import access  # before `source` guards it
 from typing import Any, NoReturn
 
 from graders import places
@@ -25,7 +26,7 @@ PASSED = "passed"  # the paths that it has shared by passing them
 BLANKS = "blanks"  # those of them that held nothing, and so are outputs
 TEMPORARY = "temporary"  # the paths that `tempfile` has made
 TOLD = "told"  # whatever looked like a path in /tmp, in all that was sent to the candidate
-DROPPED = "dropped"  # files that the candidate wrote and that did not come back
+DROPPED = "dropped"  # changes that the candidate made to files and that did not come back
 ENUMS = "enums"  # the enums whose members arrived as handles
 REFUSED = "refused"
 
@@ -72,7 +73,7 @@ def said(texts: Iterable[str | bytes | bytearray]) -> None:
 
 
 def has(topic: str) -> bool:
-    return os.access(f"{places.NOTES}/{topic}", os.F_OK)
+    return access(f"{places.NOTES}/{topic}", os.F_OK)
 
 
 def size(topic: str) -> int:

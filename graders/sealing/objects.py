@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import builtins
+import gc
+import operator
 import os
 import sys
 from _thread import get_ident
-from collections.abc import Callable
 from contextlib import closing, suppress
 from enum import Enum
 from functools import cache
 from importlib import import_module, util
 from types import BuiltinFunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from graders import places
-from graders.sealing import codec, errors, files, records, wire
+from graders.sealing import codec, copies, errors, files, records, streams, wire
 from graders.sealing.codec import Decoder, Encoder
 from graders.sealing.wire import Wire
-
-MAX_WATCHED = 16
 
 Where = tuple[str, str, list[str]]
 """A file, the name that it is imported by, and the grader's search path within the checkout."""
@@ -72,6 +72,8 @@ def _describe_class(kind: type) -> tuple[str, str]:
 OPERATIONS: dict[str, Any] = {
     **{function.__name__: function for function in (getattr, setattr, next, dir)},
     "special": lambda value, name, *arguments: getattr(type(value), name)(value, *arguments),
+    "operator": lambda _, name, *operands: (getattr(operator, name, None) or getattr(builtins, name))(*operands),
+    "nothing": lambda: None,
     "store": _store,
     "isinstance": lambda kind, _, value: isinstance(value, kind),
     "issubclass": lambda kind, _, value: issubclass(value, kind),
@@ -90,7 +92,7 @@ OPERATIONS: dict[str, Any] = {
 class Copy:
     """One of the grader's objects: its public data, and methods that run in the grader."""
 
-    __slots__ = ("__dict__", "_number_")
+    __slots__ = ("__dict__", "__weakref__", "_number_")
     _number_: int
 
     def __repr__(self) -> str:
@@ -108,15 +110,13 @@ class Objects:
     def __init__(self) -> None:
         self._exported: dict[int, list[Any]] = {}
         self._copy_types: dict[tuple[Any, ...], type[Copy]] = {}
-        self._copies: dict[int, Copy] = {}
+        self._copies: WeakValueDictionary[int, Copy] = WeakValueDictionary()
         self._shared_records: set[type] = set()
         self._lines: dict[int, Wire] = {}
         self._imported: set[str] = set()
-        self._outputs: set[str] = set()
-        self._kept: list[list[Callable[[], bool]]] = []
-        """Watches on the values that the grader's methods returned and that it still holds."""
-        self._trouble: str | None = None
-        """Why the call in progress did not go as it would have in one process."""
+        self._kept = copies.Copies(lambda value: bool if isinstance(value, Copy) else codec.watch(value))
+        self._streams = streams.Streams(self._complain)
+        self._files = files.Given()
         self._activity = files.Activity(seen=False)
         self._operations = OPERATIONS | {
             "import": self._import,
@@ -146,46 +146,83 @@ class Objects:
         spec.loader.exec_module(module)
         return module
 
+    def _complain(self, cause: str) -> None:
+        """The call in progress is not going as it would in one process."""
+        self._kept.trouble = cause
+
     def _answer(self, line: Wire, request: dict[str, Any], buffers: list[bytearray]) -> None:
-        files.receive(request, buffers)
-        self._outputs.update(request.get("outputs", ()))
+        self._files.receive(request, buffers)
+        try:
+            reply, parts = self._perform(line, request, buffers)
+            reply["dropped"] = self._kept.release(request.get("keys", ()))
+            trouble, self._kept.trouble = self._kept.trouble, None
+            reply |= {"cannot": trouble} if trouble else {"altered": self._kept.is_altered}
+            self._kept.is_altered = False
+            self._send(line, reply, parts)
+        except (ValueError, TypeError, wire.WireError) as error:
+            line.send({"cannot": str(error)})
+
+    def _perform(self, line: Wire, request: dict[str, Any], buffers: list[bytearray]) -> tuple[dict[str, Any], Any]:
         decoder = Decoder(self, buffers)
-        watches, reply = {}, {}
+        decoder.kept = self._kept.reusable(request)
         try:
             arguments = decoder.each(request["with"], 0)
+            decoder.each(request.get("again", []), 0)
         except Exception as error:
-            return line.send({"cannot": f"an argument did not arrive: {error!r}"})
-        try:
-            watches = {at: codec.watch(each) for at, each in enumerate(decoder.objects) if not isinstance(each, Copy)}
-            value = self._operations[request["do"]](*arguments)
-        except BaseException as error:
-            value, reply["raise"] = None, self._describe(error, request["do"])
+            raise ValueError(f"an argument did not arrive: {error!r}") from None
+        self._kept.receive(request, decoder.objects)
         for number, count in request.get("release", ()):
             self._exported[number][1] -= count
             if not self._exported[number][1]:
                 del self._exported[number]
-        has_written = self._activity.take() or "outputs" in request
-        written, contents = files.written(self._outputs) if has_written else ({}, [])
+        self._follow(line, request)
+        reply: dict[str, Any] = {}
+        keys = self._kept.in_use[id(request)] = request.get("keys", [])
         try:
-            changed = {number for number, has_changed in watches.items() if has_changed()}
-            outputs = set(request["may change"])
-            # If the grader's arguments stay as they were, what is returned of them has to go as a copy.
-            is_altered = not changed <= outputs
-            shared = [object() if is_altered and at not in outputs else each for at, each in enumerate(decoder.objects)]
-            encoder = Encoder(self, shared)
-            message = {"value": encoder.encode(value), "changed": encoder.changes(changed & outputs)}
-            self._check_kept(leave=0)
-            trouble, self._trouble = self._trouble, None
-            message |= {"cannot": trouble} if trouble else {"altered": is_altered}
-            line.send(message | written | reply, [*encoder.buffers, *contents])
-        except (ValueError, TypeError, wire.WireError) as error:
-            line.send({"cannot": str(error)})
+            value = self._operations[request["do"]](*arguments)
+        except BaseException as error:
+            value, reply["raise"] = errors.state(error), self._describe(error, request["do"])
+        del self._kept.in_use[id(request)]
+        has_written = self._activity.take() or "outputs" in request or self._files.seem_changed()
+        written, contents = self._files.written() if has_written else ({}, [])
+
+        changed = self._kept.changed_outputs(keys)
+        shared = decoder.objects
+        # If the grader's arguments stay as they were, what is returned of them has to go as a copy.
+        if not self._kept.all_match(keys, shared):
+            outputs = set(request.get("may change", ()))
+            shared = [each if key in outputs else object() for key, each in zip(keys, shared)]
+        if changed:
+            given = set(map(id, shared))
+            kept = {key: each for key, each in self._kept.outputs().items() if id(each) not in given}
+            reply["kept"], shared = list(kept), [*shared, *kept.values()]
+        encoder = Encoder(self, shared)
+        reply["value"] = encoder.encode(value)
+        if changed:
+            numbers = {id(each): number for number, each in enumerate(shared)}
+            reply["changed"] = encoder.changes(numbers[id(each)] for each in changed if id(each) in numbers)
+        return reply | written, [*encoder.buffers, *contents]
+
+    def _follow(self, line: Wire, message: dict[str, Any]) -> None:
+        """Do what the grader needs done before the candidate runs on."""
+        self._streams.follow(message.get("replaced", []))
+        while how := message.get("release copies"):
+            if how != "at once":
+                gc.collect()
+            line.send({"released": how, "dropped": self._kept.release(is_thorough=True)})
+            message = line.receive()[0]
+
+    def _send(self, line: Wire, message: dict[str, Any], buffers: list[Any]) -> None:
+        if printed := self._streams.take():
+            message["printed"] = printed
+        line.send(message, buffers)
 
     def _describe(self, error: BaseException, operation: str) -> list[Any]:
         if operation in ("call", "import", "exec"):
             import traceback
 
-            traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+            frames = error.__traceback__ and error.__traceback__.tb_next
+            traceback.print_exception(type(error), error, frames, file=sys.__stderr__)
         kind = type(error)
         text = str(error.args[0]) if kind is KeyError and error.args else str(error)
         return [errors.describe(kind), text, getattr(error, "_raised_by_grader", None)]
@@ -241,11 +278,6 @@ class Objects:
         vars(copy).update(zip(fields, decoder.each(values, depth)))
         return copy
 
-    def _check_kept(self, leave: int) -> None:
-        while len(self._kept) > leave:
-            if any(has_changed() for has_changed in self._kept.pop(0)):
-                self._trouble = "it changed its copy of a value that the grader returned and still holds; copy it first"
-
     def _method(self, name: str) -> Any:
         if name == "__iter__":  # the answer may be a list
             return lambda copy: answer if hasattr(answer := self._use(copy, name, (), {}), "__next__") else iter(answer)
@@ -259,23 +291,27 @@ class Objects:
 
     def _use(self, copy: Copy, name: str, arguments: Any, named: Any) -> Any:
         if not (line := self._lines.get(get_ident())):
-            self._trouble = "the grader's objects can be used only from the thread that it called"
-            raise RuntimeError(self._trouble)
+            self._complain(cause := "the grader's objects can be used only from the thread that it called")
+            raise RuntimeError(cause)
         encoder = Encoder(self)
-        line.send({"use": encoder.encode((copy._number_, name, arguments, named))}, encoder.buffers)
+        use = encoder.encode((copy._number_, name, arguments, named))
+        self._send(line, {"use": use, "dropped": self._kept.release()}, encoder.buffers)
         while "do" in (message := line.receive())[0]:
             self._answer(line, *message)
         reply, buffers = message
-        if "raise" in reply:
-            kind, text, number = reply["raise"]
-            error = errors.make(StopIteration if kind == errors.STOP else errors.rebuild(kind, lambda _: True), text)
-            error._raised_by_grader = number
-            raise error
-        decoder = Decoder(self, buffers, encoder.objects)
-        result = decoder.decode(reply["value"])[0]
-        if reply["is kept"]:
-            made = decoder.objects[len(encoder.objects) : reply["is kept"]]
-            self._kept.append([codec.watch(each) for each in made if not isinstance(each, Copy)])
-            self._check_kept(leave=MAX_WATCHED)
-        decoder.apply(reply["changed"])
-        return result
+        shared = [] if "raise" in reply else encoder.objects
+        decoder = Decoder(self, buffers, shared)
+        decoder.kept = self._kept.reusable(reply, len(shared))
+        value = decoder.decode(reply["value"])
+        decoder.each(reply.get("again", []), 0)
+        role = copies.RETURNED if reply.get("is kept") else copies.ITS_OWN
+        self._kept.receive(reply, decoder.objects[len(shared) :], role, reply.get("returned", 0))
+        decoder.apply(reply.get("changed", ()))
+        self._follow(line, reply)
+        if "raise" not in reply:
+            return value[0]
+        description, text, number = reply["raise"]
+        kind = StopIteration if description == errors.STOP else errors.rebuild(description, lambda _: True)
+        error = errors.make(kind, text, *value)
+        error._raised_by_grader = number
+        raise error

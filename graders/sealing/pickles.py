@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copyreg
-import os
 import sys
 from typing import Any
 
-from graders.sealing import callers, notes
+from graders.sealing import callers, files, notes
 
 SCALARS = ("bool", "bool_", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 SCALARS += ("float16", "float32", "float64", "complex64", "complex128", "str_")  # type: ignore[assignment]
@@ -25,13 +24,9 @@ def check(module: str, name: str) -> None:
         return
     # A pickle is the grader's own if a private file is open and no scratch file is, or if it passes between
     # the grader's processes.
-    is_own = {path.split("/")[1] for path in _open_files()} & {"input", "tmp"} == {"input"}
+    is_own = {path.split("/")[1] for path in files.open_paths()} & {"input", "tmp"} == {"input"}
     if not is_own and callers.package_of(callers.caller(sys._getframe(), "pickle")) != "multiprocessing":
         notes.refuse("it unpickles a class after reading the candidate's text or files; use plain data, arrays or JSON")
-
-
-def _open_files() -> list[str]:
-    return [os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd")]
 
 
 def simplify_arrays() -> None:

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING
 
 from graders import places
-from graders.sealing import CandidateError, notes, sharing, wire
+from graders.sealing import CandidateError, Unsealable, notes, sharing, wire
 from graders.sealing.wire import Wire
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 MAX_OUTPUT = 256 << 20
 START_SECONDS = 30
+# These name the grader's folders without being meant for the candidate.
+OWN_VARIABLES = ("PYTHON", "PYTEST", "PATH", "PWD", "OLDPWD", "HOME", "TMPDIR")
 
 
 def run(
@@ -42,6 +44,7 @@ def run(
     folders = [cwd] * (cwd != places.START)
     shared = sharing.Sharing()
     offer, contents = shared.offer(words + folders, cwd, scan=True)
+    shared.check_mentions([*words, *(value for name, value in env.items() if not name.startswith(OWN_VARIABLES))])
     if env or contents or not (reveal or all(map(_gives_nothing, argv[1:]))):
         notes.flag(notes.GIVEN)
     reveal = reveal and not notes.has(notes.GIVEN)
@@ -50,7 +53,7 @@ def run(
     with closing(Wire.dial(wire.PROGRAM, on_send=sharing.note_told)) as line:
         try:
             line.send({"argv": argv, "cwd": cwd, "env": env, "hidden": notes.settings()["hidden"], **offer}, contents)
-            _thread.start_new_thread(_feed, (line, stdin))
+            _thread.start_new_thread(_feed, (line, stdin, shared))
             # Until it starts, the time is the sandbox's and not the program's.
             started, deadline = False, None if timeout is None else time.monotonic() + timeout + START_SECONDS
             while True:
@@ -87,10 +90,12 @@ def _gives_nothing(word: str) -> bool:
     return word == "-u" or (places.is_below(path, places.CHECKOUT) and os.path.lexists(path))
 
 
-def _feed(line: Wire, stdin: Iterable[bytes]) -> None:
+def _feed(line: Wire, stdin: Iterable[bytes], shared: sharing.Sharing) -> None:
     with suppress(OSError):
         for chunk in filter(None, stdin):
             notes.flag(notes.GIVEN)
+            with suppress(Unsealable):  # its mark stays
+                shared.check_mentions([chunk.decode(errors="replace")])
             line.send({}, [chunk])
         line.send({})
 

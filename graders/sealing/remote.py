@@ -12,14 +12,33 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from graders import places
-from graders.sealing import CandidateError, Unsealable, callers, codec, errors, files, notes, records, sharing, wire
+from graders.sealing import (
+    CandidateError,
+    Unsealable,
+    callers,
+    codec,
+    errors,
+    files,
+    meters,
+    notes,
+    records,
+    sharing,
+    streams,
+    wire,
+)
 from graders.sealing.codec import Decoder, Encoder
+from graders.sealing.copies import Originals
 from graders.sealing.handles import Handle, handle_type
 from graders.sealing.lending import Lender
 from graders.sealing.wire import Wire
 
-Message = tuple[dict[str, Any], list[Any]]
+Message = tuple[dict[str, Any], list[Any], set[int]]
+"""Its text, its buffers, and the keys of the copies that are stale unless the candidate has dropped them."""
 MAX_FETCHED = 4
+# These may come between a change to a value and the call that passes it again.
+PREPARATORY = ("getattr", "defines", "store")
+# With their exceptions the candidate could skip a test, or end a run of tests as if all had gone well.
+TEST_RUNNERS = ("unittest", "doctest", "pytest", "_pytest", "bdb", "graders")
 COMMON_CLASSES = ("function", "type", "generator", "module", "method", "builtin_function_or_method")
 
 
@@ -41,18 +60,26 @@ class Remote:
         self.outputs: dict[int, Any] = {}
         """By id, the grader's values that the candidate may change."""
         self._lender = Lender(self.outputs)
+        self._originals = Originals(self._lender.watch, self.outputs)
 
     def call(self, operation: str, *arguments: Any) -> Any:
         if self._pid != os.getpid():  # after a fork, the connections are the parent's
             self._pid, self._idle, self._in_callback = os.getpid(), [], {}
+            self._originals = Originals(self._lender.watch, self.outputs)
         self._store_fetched(keep=operation == "getattr")
         encoder = Encoder(self)
-        request = {"do": operation, "with": [encoder.encode(argument) for argument in arguments]}
+        nodes = [encoder.encode(argument) for argument in arguments[:2]]
+        encoder.texts.clear()
+        nodes += [encoder.encode(argument) for argument in arguments[2:]]
         self._lender.note_passed(encoder)
-        request["may change"] = self._changeable(encoder.objects)
         given = [each for each in arguments[2:] if not isinstance(each, Handle)]
         paths = [str(each) for each in given if isinstance(each, (str, os.PathLike)) and str(each).startswith("/")]
         offer, contents = self._sharing.offer(paths, places.CHECKOUT, scan=self._activity.take())
+        self._sharing.check_mentions(encoder.texts)
+        request, stale = self._originals.send(encoder)
+        request |= {"do": operation, "with": nodes, **offer}
+        if operation not in PREPARATORY:
+            meters.note_call()
         if given or contents:
             notes.flag(notes.GIVEN)
         if self.released and self._pid == self._first_pid:
@@ -60,7 +87,8 @@ class Remote:
         nested = self._in_callback.get(_thread.get_ident())
         line = nested or self._take_line()
         try:
-            result, error = self._converse(line, request | offer, encoder, contents)
+            message = request, encoder.buffers + contents, set() if operation in PREPARATORY else stale
+            result, error = self._converse(line, message, encoder)
         except BaseException:
             line.close()  # whatever interrupted us, the answer may still be on its way
             raise
@@ -68,6 +96,8 @@ class Remote:
             self._idle.append(line)
         if error:
             raise error
+        if stale and operation == "getattr" and not isinstance(result, Handle):
+            self.call("nothing")  # what was read may have come from a stale copy
         return result
 
     def _store_fetched(self, *, keep: bool) -> None:
@@ -79,28 +109,21 @@ class Remote:
             elif keep:
                 self._fetched[number, name] = handle, value, watches
 
-    def _changeable(self, objects: list[Any]) -> list[int]:
-        """The numbers of those that are outputs, or lie within one."""
-        if notes.settings()["carry_changes"]:
-            return list(range(len(objects)))
-        inside = Encoder(self)
-        inside.each([each for each in objects if id(each) in self.outputs], 0)
-        chosen = set(map(id, inside.objects))
-        return [number for number, each in enumerate(objects) if id(each) in chosen]
-
     def _take_line(self) -> Wire:
         try:
             return self._idle.pop()
         except IndexError:
             return Wire.dial(wire.CALLS, self._name, sharing.note_told)
 
-    def _converse(
-        self, line: Wire, request: dict[str, Any], encoder: Encoder, contents: list[bytes]
-    ) -> tuple[Any, Exception | None]:
-        message, buffers = request, encoder.buffers + contents
+    def _converse(self, line: Wire, first: Message, encoder: Encoder) -> tuple[Any, Exception | None]:
+        message, buffers, stale = first
         raised: list[Exception] = []
         while True:
             try:
+                if replaced := streams.replaced():
+                    message["replaced"] = replaced
+                if stale:
+                    message.setdefault("release copies", "at once")
                 line.send(message, buffers)
                 reply, received = line.receive()
             except (EOFError, ConnectionError):
@@ -108,11 +131,17 @@ class Remote:
             except wire.WireError as error:
                 notes.refuse(f"a message cannot cross between grader and candidate: {error}", is_candidates=True)
             try:
+                if "printed" in reply:
+                    streams.deliver(reply["printed"])
                 if "defines" in reply:
                     message, buffers = {"value": self._defines(*reply["defines"])}, []
                     continue
-                if "use" not in reply:
-                    return self._read_reply(request, encoder, reply, received, raised)
+                if "use" not in reply and "released" not in reply:
+                    return self._read_reply(first[0], encoder, reply, received, raised)
+                self._originals.hear(reply)
+                if "released" in reply:
+                    message, buffers, stale = self._after_release(reply["released"], stale)
+                    continue
                 decoder = Decoder(self, received)
                 use = decoder.decode(reply["use"])
                 notes.said(decoder.texts[1:])  # the first says which method is meant
@@ -122,9 +151,21 @@ class Remote:
                 notes.refuse(f"the candidate returned a value that needs {error.name}; add that to grader.setup")
             except Exception as error:  # libraries raise all sorts at what they cannot build
                 raise CandidateError(f"the candidate's reply is malformed ({type(error).__name__})") from None
-            message, buffers = self._serve_callback(line, use, decoder.objects, raised)
+            message, buffers, stale = self._serve_callback(line, use, decoder.objects, raised)
             if line.closed:
                 raise CandidateError("the candidate broke off a call that the grader made from a callback")
+
+    def _after_release(self, how: str, stale: set[int]) -> Message:
+        """The candidate is never told which values have changed."""
+        if not self._originals.any_kept(stale):
+            return {}, [], set()
+        if how == "at once":
+            return {"release copies": "after collecting garbage"}, [], stale
+        notes.refuse(
+            "the candidate kept its copy of an argument, and the grader has changed the original since. To have the "
+            "copy follow, the grader passes self.candidate.output(value); otherwise it passes a copy of its own",
+            is_candidates=True,
+        )
 
     def _serve_callback(self, line: Wire, use: Any, its_values: list[Any], raised: list[Exception]) -> Message:
         thread = _thread.get_ident()
@@ -137,14 +178,21 @@ class Remote:
             encoder.in_attribute = use[2] is None or not self._lender.is_passed(use[0])
             is_kept = sys.getrefcount(result) > 2  # beyond our name for it, and this argument
             value = encoder.encode(result)
-            kept = len(encoder.objects) if is_kept else 0
+            encoder.own(result, len(its_values))
+            message = {"is kept": is_kept, "returned": len(encoder.objects) - len(its_values)}
             # The object goes too, since a method may have changed its data.
-            value = ["tuple", [value, encoder.encode(self._lender.original(use[0]))], []]
+            message["value"] = ["tuple", [value, encoder.encode(self._lender.original(use[0]))], []]  # type: ignore[assignment]
+            copies, stale = self._originals.send(encoder, len(its_values))
             changed = encoder.changes(number for number, has_changed in enumerate(watches) if has_changed())
-            return {"value": value, "changed": changed, "is kept": kept}, encoder.buffers
+            return {**message, **copies, "changed": changed}, encoder.buffers, stale
         except Exception as error:
             raised.append(error)
-            return {"raise": [errors.describe(type(error)), str(error), len(raised) - 1]}, []
+            encoder = Encoder(self)
+            encoder.in_attribute = True
+            state = encoder.encode(_offered_state(error))
+            copies, stale = self._originals.send(encoder)
+            description = [errors.describe(type(error)), str(error), len(raised) - 1]
+            return {"raise": description, "value": state, **copies}, encoder.buffers, stale
         finally:
             if not outer:
                 del self._in_callback[thread]
@@ -158,33 +206,36 @@ class Remote:
         if reply.get("altered"):
             notes.flag(notes.ALTERED)
         self._sharing.take(reply, buffers)
-        decoder = Decoder(self, buffers, encoder.objects)
+        decoder = Decoder(self, buffers, encoder.objects + self._originals.outputs(reply.get("kept", ())))
+        self._originals.allow_changes([decoder.objects[number] for number, _ in reply.get("changed", ())])
+        shared = len(decoder.objects)
         value = decoder.decode(reply["value"])
-        if not {number for number, _ in reply.get("changed", ())} <= set(request["may change"]):
-            raise ValueError("it changes what is not an output")
         decoder.apply(reply.get("changed", ()))
+        self._originals.hear(reply)
         is_empty = value is None or isinstance(value, Handle) or (request["do"] == "defines" and type(value) is bool)
         if reply.get("changed") or not is_empty:
             notes.said(decoder.texts)
         if "raise" in reply:
-            return None, self._error(request["do"], raised, *reply["raise"])
-        if request["do"] == "getattr" and decoder.objects:
+            return None, self._error(request["do"], raised, value, *reply["raise"])
+        if request["do"] == "getattr" and decoder.objects[shared:]:
             (_, number), name = request["with"]
-            self._fetched[number, name] = self._handles[number], value, list(map(codec.watch, decoder.objects))
+            self._fetched[number, name] = self._handles[number], value, list(map(codec.watch, decoder.objects[shared:]))
         return value, None
 
-    def _error(self, operation: str, raised: list[Exception], description: Any, text: Any, own: Any) -> Exception:
+    def _error(
+        self, operation: str, raised: list[Exception], state: Any, description: Any, text: Any, own: Any
+    ) -> Exception:
         if own is not None and not isinstance(raised[own], errors.NEVER):
             return raised[int(own)]
         if description == errors.STOP and operation == "next":
             return StopIteration()
         kind, text = _error_type(description), str(text)[:10_000]
         if kind is CandidateError:
-            text = f"{description[1][:80]}: {text}"
+            text, state = f"{description[1][:80]}: {text}", None
         notes.said([text])
         if issubclass(kind, FileNotFoundError):
             self._sharing.check_not_missed(text, os.getcwd())
-        error = errors.make(kind, text)
+        error = errors.make(kind, text, *(state or ((text,), {})))
         error.from_candidate = True
         return error  # type: ignore[no-any-return]
 
@@ -249,8 +300,24 @@ def _error_type(description: Any) -> type[Exception]:
 
 
 def _is_shared(kind: type) -> bool:
-    """Whether it is from a module that the seed has too. The grader's other exceptions cannot be raised."""
-    return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"] and callers.is_authors(kind)
+    """Whether it is a library's, or from a module that the seed has too. The grader's others cannot be raised."""
+    if callers.is_authors(kind):
+        return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"]
+    is_plain = not any("__new__" in vars(base) for base in kind.__mro__ if base.__module__ != "builtins")
+    return is_plain and kind.__module__.partition(".")[0] not in TEST_RUNNERS
+
+
+def _offered_state(error: Exception) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Its public data. Of a library's exception, which may hold a whole document, only the text and numbers."""
+    arguments, attributes = errors.state(error)
+    attributes = {name: value for name, value in attributes.items() if name[0] != "_"}
+    if type(error).__module__ == "builtins" and not isinstance(error, errors.CHECKED):
+        is_plain = all(type(each) in codec.SIMPLE_OR_INT for each in arguments)
+        plain = {name: each for name, each in attributes.items() if type(each) in codec.SIMPLE_OR_INT}
+        return arguments if is_plain else (str(error),), plain
+    if callers.is_authors(type(error)):
+        return arguments, attributes
+    return (str(error),), {name: each for name, each in attributes.items() if type(each) is int}
 
 
 def _may_be_built(kind: type) -> bool:

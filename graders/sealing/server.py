@@ -132,7 +132,8 @@ def serve_program(line: Wire) -> NoReturn:
 
     try:
         request, contents = line.receive()
-        files.receive(request, contents)
+        given = files.Given()
+        given.receive(request, contents)
         os.makedirs(request["cwd"], exist_ok=True)
         _thread.start_new_thread(end_with_the_grader, ())
         line.send({"started": True})
@@ -147,7 +148,7 @@ def serve_program(line: Wire) -> NoReturn:
         else:
             _thread.start_new_thread(feed, (process.stdin,))
             code = _relay(process, line, log_errors=request["hidden"])
-        written, outputs = files.written(request.get("outputs", ()))
+        written, outputs = given.written()
         line.send({"exit": code, **written}, outputs)
     except Exception as error:
         print(f"the program's connection failed: {error!r}", file=sys.stderr)

@@ -12,8 +12,11 @@ from __future__ import annotations
 import json
 import os
 import re
+import stat
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NoReturn
 
 from graders import archive, places
@@ -21,6 +24,7 @@ from graders.sealing import dropped, files, notes, view
 
 MAX_PATH = 4096
 SCRATCH_PATH = re.compile(rb'/tmp/[^"\0\n]+')
+MENTIONED_PATH = re.compile(r"/(?:tmp|input)/(?<![\w.]/tmp/)(?<![\w.]/input/)[\w./+@-]*\w")
 
 
 def is_shareable(path: str) -> bool:
@@ -33,7 +37,7 @@ def is_shareable(path: str) -> bool:
 def declare(name: str, topic: str) -> None:
     """A relative name counts in the checkout, and in the folder in which each program runs."""
     if not is_shareable(os.path.normpath(os.path.join(places.CHECKOUT, name))):
-        notes.refuse(f"it cannot share {name!a}; name a file or folder in the checkout or a `tempfile` folder")
+        notes.refuse(f"it cannot share {name!a}; use a `tempfile` folder, and copy a private file there first")
     notes.add(topic, [name])
 
 
@@ -131,11 +135,25 @@ class Sharing:
         if not (sent or inputs or declared):
             return {}, []
         folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in (*inputs, *declared)]
-        return {"outputs": [*blanks, *declared], "folders": folders, "files": list(sent)}, list(sent.values())
+        paths = {"inputs": inputs, "outputs": [*blanks, *declared], "folders": folders, "files": list(sent)}
+        return paths, list(sent.values())
+
+    def check_mentions(self, texts: Iterable[str]) -> None:
+        """Refuse to give the candidate the name of what it would find missing, in whatever text that stands."""
+        for word in set(MENTIONED_PATH.findall("\0".join(texts))):
+            path = os.path.normpath(word[:MAX_PATH])
+            is_shared = places.is_below(path, places.CHECKOUT) or not self._outputs.isdisjoint(_lineage(path))
+            is_unsent = path.startswith(f"{places.SCRATCH}/") and not is_shared and files.has_unsent(path)
+            if (is_unsent or _is_private(path)) and word not in notes.text(notes.SAID):
+                _refuse_missing(word)
 
     def take(self, reply: Any, buffers: list[bytearray]) -> None:
         """Store the outputs that came with a reply, and remember what else the candidate wrote."""
-        paths = reply.get("files", ())
+        if "files" not in reply:
+            return
+        paths, modes = reply["files"], reply.get("modes", {})
+        for path in sorted((path for path, mode in modes.items() if not mode), reverse=True):
+            self._remove(path[:MAX_PATH])
         for path in reply.get("named", ())[: files.MAX_NAMED]:
             # Another process's outputs may be among them.
             if not any(notes.includes(notes.BLANKS, each) for each in _lineage(path[:MAX_PATH])):
@@ -147,9 +165,37 @@ class Sharing:
                 archive.write_synced(path, kept, 0o644, int(time.time()))
             else:
                 dropped.note(path[:MAX_PATH])
+        for path, mode in islice(((path, mode) for path, mode in modes.items() if mode), files.MAX_NAMED):
+            self._take_mode(path[:MAX_PATH], mode)
+
+    def _is_in_output(self, path: str) -> bool:
+        return is_shareable(path) and not self._outputs.isdisjoint(_lineage(path))
+
+    def _remove(self, path: str) -> None:
+        with suppress(OSError):
+            if self._is_wanted(path):
+                os.unlink(path)
+            elif self._is_in_output(path):
+                os.rmdir(path)
+            if self._is_in_output(path):
+                notes.flag(notes.ANSWERED)
+        if os.path.lexists(path):
+            dropped.note(path, dropped.REMOVED)
+
+    def _take_mode(self, path: str, mode: int) -> None:
+        """Only a new folder comes back. The view has no links, and nothing in it can be run."""
+        is_new = not os.path.lexists(path)
+        if is_new and stat.S_ISDIR(mode) and self._is_in_output(path) and view.admit(path, b"") is not None:
+            notes.said([path])
+            os.makedirs(path, exist_ok=True)
+        if not os.path.lexists(path) or stat.S_ISLNK(mode):
+            if not any(notes.includes(notes.BLANKS, each) for each in _lineage(path)) or self._is_in_output(path):
+                dropped.note(path)
+        elif os.lstat(path).st_mode != mode:
+            dropped.note(path, dropped.SET_MODE)
 
     def _is_wanted(self, path: str) -> bool:
-        if not is_shareable(path) or self._outputs.isdisjoint(_lineage(path)) or os.path.isdir(path):
+        if not self._is_in_output(path) or os.path.isdir(path):
             return False
         # A file that the grader wrote is replaced only if it was declared by its own name, or is a blank to fill in.
         if path in self._declared or not os.path.lexists(path):
@@ -161,14 +207,19 @@ class Sharing:
         for word in set(re.findall(r"[\w./+=@-]+", complaint[-1000:])):
             path = os.path.normpath(os.path.join(cwd, word))
             is_unsent = path.startswith(f"{places.SCRATCH}/") and os.path.isfile(path) and files.has_unsent(path)
-            is_private = path.startswith((f"{places.PRIVATE}/", f"{places.GRADER}/"))  # whether it exists is not told
-            if is_unsent or is_private or not self._denied.isdisjoint(_lineage(path)):
+            if is_unsent or _is_private(path) or not self._denied.isdisjoint(_lineage(path)):
                 _refuse_missing(word)
+
+
+def _is_private(path: str) -> bool:
+    """Whether it exists is not told."""
+    return places.is_below(path, places.PRIVATE) or places.is_below(path, places.GRADER)
 
 
 def _refuse_missing(word: str) -> NoReturn:
     notes.refuse(
         f"the candidate cannot reach {word!a}, which only the grader can see. "
-        "To share a file in /tmp, pass self.candidate.input(path) or self.candidate.output(path)",
+        "To share a file in /tmp, pass self.candidate.input(path) or self.candidate.output(path). "
+        "Copy a private file to a `tempfile` folder first",
         is_candidates=True,
     )

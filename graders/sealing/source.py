@@ -15,8 +15,9 @@ MARK = b"# A stand-in for a file of "
 ONLY_AST = 0x400
 # These read a file in order to run it, copy it or show a traceback.
 HONEST_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
+STATUS_USES = {dropped.WROTE: {"st_size", "getsize", "st_mtime", "getmtime"}, dropped.SET_MODE: {"st_mode"}}
 
-_open, _stat = io.open, os.stat
+_open, _stat, _access = io.open, os.stat, os.access
 _exec, _compile = exec, compile
 
 
@@ -103,13 +104,34 @@ def _guarded_stat(path: Any, **options: Any) -> os.stat_result:
         status = _stat(path, **options)
     except FileNotFoundError:
         if options.get("dir_fd") is None:
-            dropped.check(path)
+            dropped.check(path, dropped.WROTE)
         raise
+    if options.get("dir_fd") is None and notes.has(notes.DROPPED):
+        _check_status(path)
     if options.get("dir_fd") is not None or (size := real_size(path)) is None:
         return status
     parts: Any = status.__reduce__()[1]
     fields, named = parts
     return os.stat_result((*fields[:6], size, *fields[7:]), named)
+
+
+def _check_status(path: Any) -> None:
+    """The names in the code that asks tell which parts of a file's status it uses."""
+    asker = sys._getframe(1).f_back
+    while asker and callers.package_of(asker) in ("os", "genericpath", "pathlib"):
+        asker = asker.f_back
+    if asker and callers.package_of(asker) != "graders" and not callers.is_library(asker):
+        names = asker.f_code.co_names
+        changes = [change for change, uses in STATUS_USES.items() if not uses.isdisjoint(names)]
+        dropped.check(path, dropped.REMOVED, *changes)
+
+
+def _guarded_access(path: Any, mode: int, **options: Any) -> bool:
+    if options.get("dir_fd") is None:
+        dropped.check(path, dropped.REMOVED, *([dropped.SET_MODE] if mode else []))
+        if not os.path.lexists(path):
+            dropped.check(path, dropped.WROTE)
+    return _access(path, mode, **options)
 
 
 def _guarded_exec(code: Any, globals: Any = None, locals: Any = None, **options: Any) -> None:
@@ -132,6 +154,6 @@ def _guarded_compile(
 def install() -> None:
     builtins.open = io.open = _guarded_open
     builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
-    os.stat = _guarded_stat
-    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        abilities.add(_guarded_stat)
+    os.stat, os.access = _guarded_stat, _guarded_access
+    for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        abilities.update(guard for real, guard in ((_stat, os.stat), (_access, os.access)) if real in abilities)

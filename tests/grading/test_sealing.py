@@ -190,7 +190,7 @@ def test_only_the_grader_has_the_private_folder_and_only_to_read(appliance):
     body = """
         os.mkdir("own"); open("own/secret", "w").write("x")
         solution = self.candidate.load("solution.py")
-        assert not solution.exists(str(self.read_eval_path("grader.py"))) and not solution.exists(solution.suggest())
+        assert not solution.exists(os.fsencode(self.read_eval_path("grader.py"))) and not solution.exists(solution.suggest())
         assert not solution.exists("/run/sandbox/door")
         return os.statvfs(self.private_dir).f_flag & os.ST_RDONLY
     """
