@@ -55,7 +55,7 @@ class Table:
     def __init__(self, watch: Callable[[Any], Callable[[], bool]]) -> None:
         self._watch = watch
         self._entries: dict[int, Entry] = {}
-        self._recent: deque[list[int]] = deque(maxlen=RECENT_MESSAGES)
+        self._recent: deque[list[int]] = deque([[]], maxlen=RECENT_MESSAGES)
 
     def _find(self, keys: Iterable[int]) -> list[Entry]:
         return list(filter(None, map(self._entries.get, keys)))
@@ -66,8 +66,8 @@ class Table:
         return self._find(dict.fromkeys(key for keys in list(self._recent) for key in keys))
 
     def _note_recent(self, keys: list[int]) -> None:
-        if keys:
-            self._recent.append(keys)
+        """They count as part of the last message."""
+        self._recent[-1].extend(keys)
 
 
 class Originals(Table):
@@ -95,7 +95,7 @@ class Originals(Table):
         outputs = self._within_outputs(encoder)
         keys = [self._enter(value, encoder, outputs) for value in encoder.objects[first:]]
         self._unwatched += keys
-        self._note_recent(keys)
+        self._recent.append(list(keys))
         message = {
             "keys": keys,
             "again": again,
@@ -206,7 +206,7 @@ class Copies(Table):
             elif number < how_many and role == RETURNED:
                 entry.role = RETURNED
             entry.watch(self._watch)
-        self._note_recent(keys)
+        self._recent.append(list(keys))
         self._is_thorough = "thorough" in message
 
     def changed_outputs(self, keys: Collection[int]) -> list[Any]:

@@ -60,7 +60,9 @@ def _is_chosen(word: str, path: str) -> bool:
     if not any(map(notes.has, (notes.ANSWERED, notes.KNOWN, notes.OPENED))):
         return True
     # 2. The grader has chosen it before.
-    if notes.includes(notes.PASSED, path) or (notes.includes(notes.BLANKS, word) and _is_blank(path)):
+    if notes.includes(notes.PASSED, path) or notes.includes(notes.OUTPUTS, path):
+        return True
+    if notes.includes(notes.BLANKS, word) and _is_blank(path):
         return True
     # 3. It differs only in its numbers from one that the grader chose, as the files of a series of cases do.
     if notes.includes(notes.PASSED, _series(path)) and os.path.basename(word) not in notes.text(notes.SAID):

@@ -273,7 +273,7 @@ def test_no_string_of_the_candidates_shares_anything(appliance, seed):
         for mark in pathlib.Path("/dev/shm/grader/notes").glob("mark.*"): mark.unlink()  # the refusals of child processes
     """
     files = {"seed/wrappers.py": WRAPPERS, "eval/wrappers.py": WRAPPERS}
-    body = "from graders.sealing import dropped\ndropped.check = id\n" + textwrap.dedent(body)
+    body = "from graders.sealing import dropped\ndropped.check = slice\n" + textwrap.dedent(body)
     works(appliance, LOAD + SCRIPT + CAUSE + body, SMUGGLER, files, programs=["grep"], show_candidate_output=False)
 
 
