@@ -281,9 +281,9 @@ def _fill(container: Any, content: Any) -> None:
     """A loop over the container goes on undisturbed if its keys or members stay as they are."""
     if isinstance(container, list):
         container[:] = content
-    elif container and isinstance(container, dict) and _is_same(container, content):
+    elif container and isinstance(container, dict) and list(container) == list(content):
         dict.update(container, content)
-    elif not container or isinstance(container, bytearray) or not _is_same(container, content):
+    elif not container or not isinstance(container, (set, collections.deque)) or not _is_same(container, content):
         container.clear()
         (container.update if isinstance(container, (dict, set)) else container.extend)(content)
 

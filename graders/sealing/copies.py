@@ -219,7 +219,7 @@ class Copies(Table):
         outputs = [entry for entry in changed if entry.role == OUTPUT]
         for entry in changed:
             if entry.role != OUTPUT:
-                self._drop(entry)
+                self._drop(entry, is_changed=True)
                 continue
             entry.watch(self._watch)
             self._entries[entry.key] = entry
@@ -234,19 +234,24 @@ class Copies(Table):
         return {entry.key: entry.value for entry in self._due(is_thorough=True) if entry.role == OUTPUT}
 
     def release(self, keys: Collection[int] = (), *, is_thorough: bool = False) -> list[int]:
-        """Let go of the copies that nothing else holds, and return all keys that the grader may now forget."""
-        due = [*self._find(keys), *self._due(is_thorough=is_thorough or self._is_thorough)]
-        for entry in dict.fromkeys(due):  # a container comes before what it holds
-            if not entry.is_held() and not (entry.role == OUTPUT and entry.has_changed()):
-                self._drop(entry)
+        """Let go of the copies that nothing else holds, and return all keys that the grader may now forget.
+
+        `keys` are those of a call that has just ended, and so have been checked for changes.
+        """
+        for entry in self._find(keys):  # a container comes before what it holds
+            if not entry.is_held():
+                self._drop(entry, is_changed=False)
+        for entry in self._due(is_thorough=is_thorough or self._is_thorough):
+            if not entry.is_held() and not ((is_changed := entry.has_changed()) and entry.role == OUTPUT):
+                self._drop(entry, is_changed=is_changed)
         dropped, self._dropped = self._dropped, []
         return [key for key in dropped if key not in self._entries]
 
-    def _drop(self, entry: Entry) -> None:
-        if entry.role in (ARGUMENT, RETURNED) and entry.has_changed():
-            self.is_altered |= entry.role == ARGUMENT
-            if entry.role == RETURNED:
-                self.trouble = "it changed its copy of a value that the grader returned and still holds; copy it first"
+    def _drop(self, entry: Entry, *, is_changed: bool) -> None:
+        if is_changed and entry.role == ARGUMENT:
+            self.is_altered = True
+        if is_changed and entry.role == RETURNED:
+            self.trouble = "it changed its copy of a value that the grader returned and still holds; copy it first"
         if self._entries.get(entry.key) is entry:
             del self._entries[entry.key]
             self._dropped.append(entry.key)

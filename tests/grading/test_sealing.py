@@ -124,9 +124,9 @@ def test_the_view_has_only_plain_files(appliance):
     task = appliance.task(
         "paths = [os.path.join(d, n) for d, _, names in os.walk(self.codebase_path) for n in names]\n"
         "self.candidate.output('out')\n"
-        "self.candidate.run(['sh', '-c', 'mkdir out; cd out; ln -s /input/private/eval/grader.py l; cp /bin/true elf; echo x | tee r.pyc r.so r.sh r.py; chmod +x r.sh'])\n"
+        "self.candidate.run(['sh', '-c', 'mkdir out; cd out; ln -s /etc/passwd l; cp /bin/true elf; echo x | tee r.pyc r.so r.sh r.py; chmod +x r.sh'])\n"
         "paths += subprocess.check_output(['find', self.codebase_path, '!', '-type', 'd'], text=True).split()\n"
-        "assert not any(os.path.islink(p) or os.stat(p).st_mode & 0o111 for p in paths)\n"
+        "assert not any(os.path.islink(p) or os.lstat(p).st_mode & 0o111 for p in paths)\n"
         "assert b'stand-in' in os.read(os.open(self.codebase_path + '/out/r.py', 0), 99)\n"
         "return self.score(1, ' '.join(sorted(set(map(os.path.basename, paths)))))",
         files={
