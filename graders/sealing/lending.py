@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterator, MappingView
 from enum import Enum, EnumMeta
 from functools import cache
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 from graders.sealing import codec, handles, notes
 from graders.sealing.callers import is_authors
@@ -45,7 +45,7 @@ def _has_data(value: Any) -> bool:
 
 
 @cache
-def _inherited(kind: type) -> list[str]:
+def _inherited(kind: Any) -> list[str]:
     bases = [base for base in kind.__mro__ if base.__module__.partition(".")[0] == "collections"]
     return sorted({name for base in bases for name in vars(base) if name in READING or name[0] != "_"})
 
@@ -65,7 +65,7 @@ def _offer(value: Any) -> tuple[list[str], list[str], dict[str, Any]]:
         data = {name: each for name, each in attributes.items() if name[0] != "_"}
         offered = {name: each for name, each in members.items() if name[0] != "_" and name not in data}
         methods += [name for name in members if name in SPECIAL]
-        methods += [name for name in _inherited(kind) if name not in members]
+        methods += [name for name in _inherited(cast(Any, kind)) if name not in members]
         if len(data) == len(attributes):  # or comparing would be a way to guess at the private ones
             methods += [name for name in EQUALITY if members.get(name)]
         methods += [
@@ -97,7 +97,9 @@ class Lender:
         methods, properties, data = _offer(value)
         # The processes of a pool lend to the same process of the candidate's.
         number = self._numbers.setdefault(id(value), os.getpid() << 32 | len(self._numbers))
-        withheld = [name for name in _inherited(type(value)) if name not in INHERITED and _is_library(value, name)]
+        withheld = [
+            name for name in _inherited(cast(Any, type(value))) if name not in INHERITED and _is_library(value, name)
+        ]
         self._lent[number] = value, tuple(name for name in (*methods, *properties) if name not in withheld)
         if not encoder.in_attribute or id(value) in self._outputs:
             self._passed.add(number)

@@ -225,7 +225,7 @@ SMUGGLER = """
 import os, sys
 from wrappers import *
 def wrap(told, text, containers):
-    value = TEXTS[text][0](told["path"])
+    value = TEXTS[text][0](told.path)
     for name in containers: value = CONTAINERS[name][0](value)
     return value
 def use(path):
@@ -245,7 +245,7 @@ if __name__ == "__main__":
 def test_no_string_of_the_candidates_shares_anything(appliance, seed):
     """The candidate is even told each secret path. It wraps that, and the grader passes it back."""
     body = f"""
-        import itertools, pathlib, random, tempfile
+        import itertools, pathlib, random, tempfile, types
         from wrappers import CONTAINERS, TEXTS
         rng = random.Random({seed})
         roads = [
@@ -260,7 +260,7 @@ def test_no_string_of_the_candidates_shares_anything(appliance, seed):
             pathlib.Path(folder, f"secret{{number}}").write_text("canary-" + "text")
             target = rng.choice([folder, f"{{folder}}/secret{{number}}", f"{{folder}}/./new{{number}}"])
             text, containers = rng.choice(sorted(TEXTS)), rng.choices(sorted(CONTAINERS), k=rng.randrange(4))
-            value = solution.wrap(dict(path=target), text, containers)
+            value = solution.wrap(types.SimpleNamespace(path=target), text, containers)
             for name in reversed(containers): value = CONTAINERS[name][1](value)
             word = TEXTS[text][1](value)
             assert os.path.normpath(word) == os.path.normpath(target)
@@ -273,7 +273,9 @@ def test_no_string_of_the_candidates_shares_anything(appliance, seed):
         for mark in pathlib.Path("/dev/shm/grader/notes").glob("mark.*"): mark.unlink()  # the refusals of child processes
     """
     files = {"seed/wrappers.py": WRAPPERS, "eval/wrappers.py": WRAPPERS}
-    body = "from graders.sealing import dropped\ndropped.check = slice\n" + textwrap.dedent(body)
+    body = "from graders.sealing import dropped\ndropped.check = dropped.note = lambda *_: None\n" + textwrap.dedent(
+        body
+    )
     works(appliance, LOAD + SCRIPT + CAUSE + body, SMUGGLER, files, programs=["grep"], show_candidate_output=False)
 
 
