@@ -12,9 +12,9 @@ from graders.sealing import CandidateError, callers
 
 STOP = ["builtins", "StopIteration", []]
 # These would end the receiver, or end one of its loops as if all had gone well.
-NEVER = (StopIteration, StopAsyncIteration)
+LOOP_ENDERS = (StopIteration, StopAsyncIteration)
 # These cannot be made from plain data, so they arrive as their bases.
-AWKWARD = ("ExceptionGroup", "BaseExceptionGroup")
+NEED_ARGUMENTS = ("ExceptionGroup", "BaseExceptionGroup")
 # Only their constructors check that their fields fit together.
 CHECKED = (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)
 # What built-in exceptions hold outside their `__dict__`.

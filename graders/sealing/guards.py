@@ -21,7 +21,7 @@ def install() -> None:
     imports.install()
     source.install()
     meters.install()
-    sys.addaudithook(_hear)
+    sys.addaudithook(_on_audit_event)
 
 
 def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:

@@ -228,7 +228,7 @@ class Remote:
     def _error(
         self, operation: str, raised: list[Exception], state: Any, description: Any, text: Any, own: Any
     ) -> Exception:
-        if own is not None and not isinstance(raised[own], errors.NEVER):
+        if own is not None and not isinstance(raised[own], errors.LOOP_ENDERS):
             return raised[int(own)]
         if description == errors.STOP and operation == "next":
             return StopIteration()

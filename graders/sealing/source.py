@@ -14,7 +14,7 @@ from graders.sealing import callers, dropped, files, notes
 MARK = b"# A stand-in for a file of "
 ONLY_AST = 0x400
 # These read a file in order to run it, copy it or show a traceback.
-HONEST_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
+ALLOWED_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
 STATUS_USES = {dropped.WROTE: {"st_size", "getsize", "st_mtime", "getmtime"}, dropped.SET_MODE: {"st_mode"}}
 
 _open, _stat, _access = io.open, os.stat, os.access
