@@ -77,6 +77,12 @@ class SignedCheckpoint(PublicKey):
     checkpoint: str
 
 
+def _check_known(live: Supervisor, run: str | None) -> None:
+    """Refuse a mistyped id, whose empty answer would read as if nothing had happened."""
+    if run and not ledger_queries.has_events(live.ledger, run):
+        raise NotFound(f"there is no run, swarm, ask or other work with the id {run[:100]}")
+
+
 @router.get("/events", response_class=Lines, response_model=RecordedEvent)
 async def events(
     live: Live,
@@ -86,6 +92,7 @@ async def events(
     follow: bool = False,
 ) -> Lines:
     """Send one event to a line, with its texts. With `follow`, new ones are sent as they are committed."""
+    _check_known(live, run)
 
     async def lines() -> AsyncIterator[bytes]:
         position = after
@@ -113,6 +120,7 @@ async def list_calls(
     limit: Annotated[int, Query(ge=1, le=10_000)] = PAGE,
 ) -> Response:
     """List model calls, oldest first. `grep` is text to find in their bodies."""
+    _check_known(live, wanted.run)
     filters: dict[str, Any] = dict(wanted, after=after)
     if grep is None:
         return await encoded_rows(live, lambda ledger: list(islice(calls.find(ledger, **filters), limit)))
@@ -129,6 +137,7 @@ async def count_without_bodies(live: Live, wanted: Annotated[CallFilter, Depends
 
 @router.get("/usage", response_model=list[UsageGroup])
 async def usage(live: Live, wanted: Annotated[CallFilter, Depends()], by: str = "agent,model") -> Response:
+    _check_known(live, wanted.run)
     groups = calls.groups_in(by)
     return await encoded_rows(live, lambda ledger: calls.usage(ledger, groups, **dict(wanted)))
 

@@ -211,6 +211,8 @@ async def check(name: str, asked: PolicyChoice, live: Live, actor: Actor) -> Lin
 @router.post("/drafts/{name}/approve")
 async def approve(name: str, asked: DraftApproval, live: Live, actor: Actor) -> Draft:
     as_of = asked.as_of
+    if as_of:
+        drafts.check_reviewable(live.ledger, name, as_of)
     if as_of is None:
         as_of = queries.last_by(live.ledger, actor, f"{name}/bodies")  # a review is recorded as a read of bodies
     await drafts.approve(live.skills, name, actor, overwrite=asked.overwrite, as_of=as_of)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from appliance.api.common import Actor, Live, Progress, as_job, note_read
 from appliance.api.responses import Lines, Removed, job_line
 from appliance.documents import Model
-from appliance.work.driver import Driver, Work
+from appliance.work.driver import Driver, State, Work
 
 router = APIRouter(prefix="/work", tags=["work"])
 
@@ -37,7 +37,7 @@ class Resumed(Model):
 
 
 @router.get("")
-async def list_work(live: Live, state: str | None = None) -> list[Work]:
+async def list_work(live: Live, state: State | None = None) -> list[Work]:
     """List work of every kind, oldest first."""
     return live.work.listing(state=state)
 

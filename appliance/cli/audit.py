@@ -76,8 +76,11 @@ def events(
     if follow:
         del ledger  # an open snapshot would keep the write-ahead log growing
         found = Client().lines("GET", "events", run=run, type=kind, follow=True)
+    event = None
     for event in found:
         output.report(as_json, event, output.event_line(event))
+    if kind and not event:
+        output.note(f"No event has a type that matches {kind}.")
 
 
 def calls(

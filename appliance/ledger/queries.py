@@ -41,3 +41,7 @@ def last_except(ledger: Reader, work: str, families: tuple[str, ...]) -> int | N
 def newest_about(ledger: Reader, subject: str, limit: int) -> list[Row]:
     """Return the last events about the thing with this id, newest first."""
     return ledger.events_where("WHERE subject = ? ORDER BY seq DESC LIMIT ?", subject, limit)
+
+
+def has_events(ledger: Reader, run: str) -> bool:
+    return bool(ledger.value("SELECT 1 FROM events WHERE run = ? LIMIT 1", run))

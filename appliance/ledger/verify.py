@@ -36,6 +36,7 @@ Entry = tuple[bytes, tuple[Any, ...] | None]
 """An event's line, and the columns that it is indexed by if it came from a database."""
 ReadTexts = Callable[[int, str], bytes | None]
 """Finds an event's texts, by its number and their digest."""
+MISFILED_TEXTS = "SELECT seq FROM texts LEFT JOIN events USING (seq) WHERE work IS NOT run"
 
 
 class Tampered(Exception):
@@ -73,6 +74,8 @@ def verify_home(ledger: Reader, key: str | None = None, since: str | None = None
         rows = ledger.database.execute("SELECT line, seq, type, run, subject FROM events ORDER BY seq")
         _check_events(replay, ((row[0], row[1:]) for row in rows), ledger.checkpoint(), key, since)
         replay.check_texts()
+        if seq := ledger.value(MISFILED_TEXTS):
+            raise Tampered(f"the texts of event {seq} are filed under other work, where a purge would miss them", seq)
         replay.check_blobs(ledger.blob)
         replay.check_tables(ledger.database)
 

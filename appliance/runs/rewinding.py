@@ -33,6 +33,8 @@ def _to(ledger: Reader, plan: Plan, name: str, agent: str | None) -> Rewind:
     live = [each for each in attempts if not each["archived"]]
     commits = {plan.seed: plan.seed} | {each[key]: each["commit"] for each in live for key in ("id", "commit")}
     found = {commit for key, commit in commits.items() if key.startswith(name)}
+    if not found and any(each[key].startswith(name) for each in attempts for key in ("id", "commit")):
+        raise NotFound(f"{name} was archived by an earlier rewind of {plan.id}, so the run cannot go back to it")
     if len(found) != 1 or len(name) < MIN_PREFIX:
         raise NotFound(f"{name} is not one attempt of {plan.id}; `appliance attempts {plan.id}` lists them")
     [commit] = found

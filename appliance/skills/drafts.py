@@ -117,6 +117,12 @@ async def _run(store: Skills, job: Job, label: str) -> tuple[CheckResult, bytes]
     return result, bytes(output.stdout[-MAX_LOG:] + output.stderr[-MAX_LOG:])
 
 
+def check_reviewable(ledger: Reader, name: str, as_of: int) -> None:
+    """Refuse a number that no review can have shown, since a mistyped one would approve what nobody saw."""
+    if not ledger.value("SELECT 1 FROM skill_versions WHERE seq = ?", as_of):
+        raise Failure(f"no review was as of {as_of}; take the command from `appliance skills review {name}`")
+
+
 async def approve(store: Skills, name: str, actor: str, *, overwrite: bool, as_of: int | None) -> None:
     """Make a draft's skills live, unless one would replace a skill that changed after `as_of` (or else the draft)."""
 

@@ -47,7 +47,8 @@ class PendingTurn:
 
     def effects(self, journal: Journal, turn: Turn, conversation: str | None) -> Effects:
         problem = self.problem or self._lost_race(journal)
-        counts = self.has_counted = turn.consumes_mail and not problem
+        # The kernel may kill just the harness at a limit, and leave its wrapper the time to hand over.
+        counts = self.has_counted = turn.consumes_mail and not problem and not turn.reached_limit
         if not turn.consumes_mail:
             outcome = "cancelled"
         elif problem:

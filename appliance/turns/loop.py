@@ -36,6 +36,8 @@ class Turn:
     budget_refusal: str | None = None
     """Why the turn's last model call was refused or cut off, if that was for a budget."""
     could_not_start: bool = False
+    reached_limit: bool = False
+    """Whether it failed because its sandbox did."""
     answer: str = ""
 
     @property
@@ -182,7 +184,8 @@ class Turns:
             self._record_conversation(session.job, None)
         stderr_tail = exchange.logs["stderr"][-500:].decode(errors="replace") if self._ledger.keeps_bodies else ""
         detail = f"{ending.detail}\n{stderr_tail}".strip()
-        return Turn("failed", detail, caller.out_of_budget or caller.cut_off_by_budget, could_not_start)
+        refusal = caller.out_of_budget or caller.cut_off_by_budget
+        return Turn("failed", detail, refusal, could_not_start, reached_limit=outcome.cause != "exit")
 
     def _record_conversation(self, job: Job, name: str | None) -> None:
         self._record(ConversationNamed(id=str(job.turn), conversation=name), job)

@@ -11,6 +11,7 @@ from appliance.turns.events import MailSent
 
 REDELIVERED = "# Delivered again: a turn that had this was cut short. Check what it did before you repeat it."
 """A heading to a model, and a comment to a harness that is an interpreter."""
+NEW = "# New since then:"
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,12 @@ def as_prompt(mail: Sequence[Mail]) -> str:
     """Join the texts, each once and at its last place: a reminder that came ten times says no more than one."""
     again = {each.text for each in mail if each.deliveries}
     texts = reversed(dict.fromkeys(each.text for each in reversed(mail)))
-    return "\n\n".join(f"{REDELIVERED}\n{text}" if text in again else text for text in texts) + "\n"
+    parts = []
+    follows_old_mail = False
+    for text in texts:
+        if text in again:
+            parts.append(f"{REDELIVERED}\n{text}")
+        else:
+            parts.append(f"{NEW}\n{text}" if follows_old_mail else text)
+        follows_old_mail = text in again
+    return "\n\n".join(parts) + "\n"

@@ -15,6 +15,8 @@ from appliance.ledger.events import Event
 from appliance.ledger.writer import Blobs
 from appliance.work.events import EndState
 
+State = Literal["running", EndState]
+
 
 class Work(Model):
     """A row of the table of work."""
@@ -22,7 +24,7 @@ class Work(Model):
     id: str
     kind: str
     title: str
-    state: Literal["running"] | EndState
+    state: State
     code: str | None
     """Why it ended, in a word of its kind's own."""
     detail: str

@@ -40,8 +40,6 @@ class Remover:
     async def remove(self, work: Work, actor: str) -> None:
         """Delete its files. What the ledger holds of it stays."""
         self._check(work.id, "removed")
-        if self._controls.touches(work.id):
-            raise Failure(f"{work.id} is under a halt, so its files are kept as evidence")
         await self._ledger.append(Fact(WorkRemoved(id=work.id), actor, work.id))
         await self._delete_files(work.id)
 
@@ -75,6 +73,8 @@ class Remover:
     def _check(self, name: str, verb: str) -> None:
         self._manager.check_ended(name)
         retention.check_no_hold(self._ledger, verb)
+        if self._controls.touches(name):
+            raise Failure(f"{name} is under a halt, so its files are kept as evidence until `appliance release`")
 
     async def _delete_files(self, name: str) -> list[str]:
         """Return the paths that are still there. The work's own folder goes last, so it marks an unfinished removal."""

@@ -32,7 +32,8 @@ EFFECTS = {
     "workflow.resumed": f"""{work.RESUMED};
         UPDATE workflows SET last = :seq WHERE id = :id;
         DELETE FROM journal WHERE run = :id AND NOT ok AND coalesce(:retry_failed, 1)""",
-    "workflow.began": "UPDATE workflows SET (name, phase, last) = (coalesce(:name, name), NULL, :seq) WHERE id = :run",
+    "workflow.began": """UPDATE work SET title = coalesce(:name, title) WHERE id = :run;
+        UPDATE workflows SET (name, phase, last) = (coalesce(:name, name), NULL, :seq) WHERE id = :run""",
     "workflow.logged": "UPDATE workflows SET phase = :text WHERE id = :run AND :is_phase",
     "workflow.ended": f"""{work.ended()};
         UPDATE workflows SET "commit" = :commit WHERE id = :id;

@@ -124,7 +124,7 @@ def test_every_operation_refuses_an_unknown_field(api):
 def test_every_operation_refuses_an_unknown_query_parameter(api):
     operations = api.document.operations.values()
     passed_on = [each.label for each in operations if each.spec.get("x-any-query")]
-    assert passed_on == ["GET /v1/swarms/{name}/plugins/{plugin}/view/{resource}"]
+    assert passed_on == ["GET /v1/swarms/{name}/plugins/{plugin}/view/{resource}", "GET /v1/ui/frames/{name}/{plugin}"]
     others = [each for each in operations if each.label not in passed_on]
     assert accepted(api, others, "polcy: unknown query parameter", params={"polcy": "strict"}) == {}
 

@@ -15,6 +15,9 @@ from tests.support.servers import Site
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(7200)]
 
+PATIENT = "grader.timeout=900"
+"""An emulator on a busy host can take minutes over one attempt."""
+
 # What other distributions and other software leave on a host. None of it may reach a sandbox or refuse one.
 CLUTTER = """
 modprobe -a ipip sit
@@ -98,7 +101,7 @@ def test_doctor_passes_under_gvisor_with_the_documented_host_policy(host, witnes
 
 def test_claude_code_completes_a_graded_run(host, model):
     model.reply = runs_once(SINE)
-    ended = host.json("run", "examples/starter", "agents.runtime=claude_code")
+    ended = host.json("run", "examples/starter", "agents.runtime=claude_code", PATIENT)
     assert ended["reason"] == "score_threshold"
 
 
@@ -129,7 +132,7 @@ def test_codex_completes_a_graded_run_across_a_reboot(host, model):
 
     model.reply = reply
     run = host.json(
-        "run", "examples/starter", "agents.runtime=codex", f"agents.model={HARNESSES['codex'][0]}", "--detach"
+        "run", "examples/starter", "agents.runtime=codex", f"agents.model={HARNESSES['codex'][0]}", PATIENT, "--detach"
     )["run"]
     try:
         assert asked.wait(1800)

@@ -155,6 +155,7 @@ def test_an_approval_replaces_no_skill_that_changed_after_its_review(appliance):
     assert "since your review" in appliance.cli("skills", "approve", found["draft"], "--overwrite", code=1).stderr
     again = appliance.json("skills", "review", found["draft"])
     assert "since your review" in appliance.cli(*review["command"].split()[1:], code=1).stderr
+    assert "no review was as of" in appliance.cli(*f"{review['command']}000".split()[1:], code=1).stderr
     assert "Second." in appliance.cli("skills", "show", "contested").stdout
     appliance.cli(*again["command"].split()[1:])
     assert "Second." not in appliance.cli("skills", "show", "contested").stdout

@@ -1,9 +1,13 @@
 """Agents at work in Main: mail, workspaces, composers and limits."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from appliance.swarms.pending import PendingTurn
+from appliance.swarms.workspaces import Step
+from appliance.turns.loop import Turn
 from tests.support.appliance import eventually
 from tests.support.swarm import Swarm, agent
 
@@ -168,3 +172,13 @@ def test_the_commits_of_a_turn_that_did_not_count_can_be_recovered(appliance, sc
         assert (tmp_path / "out/agents/a/precious").read_text() == "1\n"
         branch = f"kept/{kept['commits']['agent/a'][:12]}"
         assert swarm.do(f"grep -c {branch}, /tmp/prompt; git show {branch}:precious")["printed"] == "2\n1\n"
+
+
+def test_a_turn_that_reached_a_limit_does_not_count_even_if_its_work_was_handed_over():
+    member = SimpleNamespace(id="a", harness="command", model=None)
+    journal = SimpleNamespace(heads=lambda _: {}, fact=lambda event, *_, **__: event)
+    steps = {"agent/a": [Step(commit="new", parent="base", tree="tree", message="")]}
+    pending = PendingTurn("turn-1", member, [], {"agent/a": "base"}, steps, problem=None)
+    [recorded] = pending.effects(journal, Turn("failed", "memory", reached_limit=True), None).facts
+    assert recorded.workspace_commit == "base"
+    assert not pending.has_counted

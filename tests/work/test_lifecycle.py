@@ -6,7 +6,9 @@ import time
 
 import pytest
 
-from appliance.turns.mail import REDELIVERED
+from appliance.cli.client import Client
+from appliance.errors import Failure
+from appliance.turns.mail import NEW, REDELIVERED, Mail, as_prompt
 from tests.launch.test_waiting import shares
 from tests.support.appliance import eventually
 from tests.work.conftest import GROUPS, WITH_AGENTS
@@ -46,7 +48,11 @@ def test_it_is_listed_halted_stopped_resumed_and_removed(host, begin, kind):
     work.resume()
     work.until_started(3)
 
+    host.cli("halt", work.id)
     work.cli("stop")
+    assert "kept as evidence" in work.cli("rm", code=1).stderr
+    assert "kept as evidence" in host.cli("audit", "purge", work.id, code=1).stderr
+    host.cli("release", work.id)
     work.cli("rm")
     assert not work.listed()
     assert not list(host.home.root.glob(f"*/{work.id}*"))
@@ -155,3 +161,23 @@ def test_work_that_waits_for_memory_says_so_and_can_be_halted(host, begin, kind)
     assert not work.events("sandbox.started")
     host.cli("release", work.id)
     work.until_started(1)
+
+
+def test_new_mail_is_set_apart_from_what_is_delivered_again():
+    mail = [Mail("a", "operator", "old", deliveries=1), Mail("a", "operator", "new"), Mail("a", "operator", "newer")]
+    assert as_prompt(mail) == f"{REDELIVERED}\nold\n\n{NEW}\nnew\n\nnewer\n"
+    assert as_prompt(mail[1:]) == "new\n\nnewer\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "query", "message"),
+    [
+        ("work", {"state": "runing"}, "state"),
+        ("calls", {"run": "ask-typo"}, "with the id ask-typo"),
+        ("usage", {"run": "ask-typo"}, "with the id ask-typo"),
+        ("events", {"run": "ask-typo"}, "with the id ask-typo"),
+    ],
+)
+def test_a_mistyped_filter_is_not_answered_with_nothing(host, path, query, message):
+    with pytest.raises(Failure, match=message):
+        Client(host.home).ask("GET", path, **query)
