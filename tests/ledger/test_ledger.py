@@ -245,6 +245,7 @@ async def test_an_event_that_the_tables_cannot_take_is_not_called_tampering(ledg
     [
         ("UPDATE texts SET content = CAST(replace(content, 'hunter2', 'hunter3') AS BLOB)", "were changed"),
         ("DELETE FROM texts", "are missing"),
+        ("UPDATE texts SET work = 'x'", "are filed under other work, where a purge would miss them"),
     ],
 )
 async def test_texts_are_outside_the_signed_line_and_bound_by_it(ledger, statement, problem):
