@@ -78,7 +78,7 @@ class Encoder:
         self.repeated: set[int] = set()
         """The ids of objects that it met again, outside such attributes."""
         self.owners: dict[int, Any] = {}
-        """By id, what an object was met within: see `own`."""
+        """The value within which each object was met, by the object's id: see `own`."""
         self.texts: list[str] = []
         """The strings that it has encoded, outside such attributes."""
         self.buffers: list[Any] = []
@@ -172,7 +172,7 @@ class Encoder:
         return len(self.buffers) - 1
 
     def _apart(self, parts: Any, depth: int) -> Any:
-        """The parts of a library's value have no identity of their own."""
+        """Encode the parts of a library's value, which have no identity of their own."""
         inner = Encoder(self.side)
         inner.buffers = self.buffers
         inner.in_attribute = self.in_attribute
@@ -280,7 +280,7 @@ class Decoder:
 
 
 def _fill(container: Any, content: Any) -> None:
-    """A loop over the container goes on undisturbed if its keys or members stay as they are."""
+    """Replace its content. A loop over the container goes on undisturbed if its keys or members stay as they are."""
     if isinstance(container, list):
         container[:] = content
     elif container and isinstance(container, dict) and list(container) == list(content):

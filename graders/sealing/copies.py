@@ -25,7 +25,10 @@ FREE_SECONDS = 0.25
 SHARE_OF_TIME = 0.05
 
 # What it means if the candidate changes its copy.
-ARGUMENT, OUTPUT, RETURNED, ITS_OWN = "argument", "output", "returned", "its own"
+ARGUMENT = "argument"
+OUTPUT = "output"
+RETURNED = "returned"
+ITS_OWN = "its own"
 
 
 class Entry:
@@ -66,12 +69,12 @@ class Table:
         return self._find(dict.fromkeys(key for keys in list(self._recent) for key in keys))
 
     def _note_recent(self, keys: list[int]) -> None:
-        """They count as part of the last message."""
+        """Count these keys as part of the last message."""
         self._recent[-1].extend(keys)
 
 
 class Originals(Table):
-    """The grader's end."""
+    """The grader's values of which the candidate holds a copy."""
 
     def __init__(self, watch: Callable[[Any], Callable[[], bool]], outputs: Container[int]) -> None:
         super().__init__(watch)
@@ -80,10 +83,11 @@ class Originals(Table):
         self._unwatched: list[int] = []
         self._keys = count(os.getpid() << 32)  # the processes of a pool send to the same process of the candidate's
         self._started = perf_counter()
-        self._spent = self._last_cost = 0.0
+        self._spent = 0.0
+        self._last_cost = 0.0
 
     def send(self, encoder: Encoder, first: int = 0) -> tuple[dict[str, Any], set[int]]:
-        """The part of a message that covers the encoder's objects from `first` on, and the keys of stale copies."""
+        """Return a message's part on the encoder's objects from `first` on, and the keys of stale copies."""
         changed, is_thorough = self._changed(encoder)
         again = []
         for entry in changed:
@@ -120,7 +124,7 @@ class Originals(Table):
         return changed, is_thorough
 
     def _within_outputs(self, encoder: Encoder) -> dict[int, Any]:
-        """By id, the output that each object is or lies in."""
+        """Return the output that each object is or lies in, by the object's id."""
         if not self._outputs:
             return {}
         inside = Encoder(encoder.side)
@@ -153,7 +157,7 @@ class Originals(Table):
         return bool(self._find(keys))
 
     def outputs(self, keys: Iterable[int]) -> list[Any]:
-        """Raises: ValueError, unless all of these are outputs."""
+        """Return the values with these keys. Raises: ValueError, unless all of these are outputs."""
         entries = [self._entries[key] for key in keys]
         if any(entry.role != OUTPUT for entry in entries):
             raise ValueError("it changes what is not an output")
@@ -167,7 +171,7 @@ class Originals(Table):
 
 
 class Copies(Table):
-    """The candidate's end."""
+    """The candidate's copies of the grader's values."""
 
     def __init__(self, watch: Callable[[Any], Callable[[], bool]]) -> None:
         super().__init__(watch)
@@ -181,7 +185,7 @@ class Copies(Table):
         self.trouble: str | None = None
 
     def reusable(self, message: dict[str, Any], first: int = 0) -> dict[int, Any]:
-        """The copies that a message is to update, by their numbers in it."""
+        """Return the copies that a message is to update, by their numbers in it."""
         found = {}
         for number, key in enumerate(message.get("keys", ()), first):
             if not (entry := self._entries.get(key)):
@@ -195,7 +199,7 @@ class Copies(Table):
         return found
 
     def receive(self, message: dict[str, Any], values: list[Any], role: str = ARGUMENT, how_many: int = 0) -> None:
-        """The first `how_many` of the values have this role."""
+        """Start to watch the values of a message. The first `how_many` of them have this role."""
         keys, outputs = message.get("keys", []), set(message.get("may change", ()))
         for number, (key, value) in enumerate(zip(keys, values)):
             entry = self._entries.get(key)
@@ -210,7 +214,7 @@ class Copies(Table):
         self._is_thorough = "thorough" in message
 
     def changed_outputs(self, keys: Collection[int]) -> list[Any]:
-        """As a call with these arguments ends. It also takes note of changes to what is not an output."""
+        """Return the outputs that a call with these arguments changed, and take note of any other change."""
         busy = {key for others in list(self.in_use.values()) for key in others}
         kept = (entry for entry in self._due(is_thorough=self._is_thorough) if entry.key not in busy)
         due = dict.fromkeys([*self._find(keys), *kept])
@@ -227,7 +231,7 @@ class Copies(Table):
         return [entry.value for entry in outputs]
 
     def all_match(self, keys: Iterable[int], values: list[Any]) -> bool:
-        """Whether these are still the copies of the grader's values."""
+        """Return whether these are still the copies of the grader's values."""
         return all((entry := self._entries.get(key)) and entry.value is value for key, value in zip(keys, values))
 
     def outputs(self) -> dict[int, Any]:
@@ -255,4 +259,5 @@ class Copies(Table):
         if self._entries.get(entry.key) is entry:
             del self._entries[entry.key]
             self._dropped.append(entry.key)
-        entry.value, entry.has_changed = None, bool
+        entry.value = None
+        entry.has_changed = bool

@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 from graders import places
 from graders.sealing import files, notes
 
-WROTE, REMOVED, SET_MODE = "wrote", "removed", "set the mode of"
+WROTE = "wrote"
+REMOVED = "removed"
+SET_MODE = "set the mode of"
 
 
 def note(path: str, change: str = WROTE) -> None:
@@ -27,7 +29,7 @@ def _version(path: str) -> str:
 
 @lru_cache(maxsize=1)
 def _versions(_size: int) -> dict[tuple[str, str], str]:
-    """Each change with the version that the grader had of the file then, and the folders that new files lie in."""
+    """Return each change with the grader's version of the file then, and the folders that new files lie in."""
     found = {}
     for change, version, path in (entry.split(",", 2) for entry in notes.entries(notes.DROPPED)):
         found[change, path] = version

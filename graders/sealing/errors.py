@@ -42,7 +42,7 @@ def rebuild(description: Any, is_shared: Callable[[type], bool]) -> type[Excepti
 
 @cache
 def _stand_in(_module: str, name: str, parents: tuple[type[Exception], ...]) -> type[Exception]:
-    """It goes to another process as its built-in base."""
+    """Make a class that stands for the other side's exception. It pickles as its built-in base."""
     base: Any = next(each for each in parents[0].__mro__ if each.__module__ == "builtins")
     members = {
         "__reduce__": lambda error: (base, (str(error),), vars(error)),
@@ -52,7 +52,7 @@ def _stand_in(_module: str, name: str, parents: tuple[type[Exception], ...]) -> 
 
 
 def state(error: BaseException) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Its arguments and attributes. An exception among them is given as its text."""
+    """Return an exception's arguments and attributes. An exception among them is given as its text."""
     fields = [name for name in FIELDS if isinstance(getattr(type(error), name, None), MemberDescriptorType)]
     found = {name: value for name in fields if (value := getattr(error, name, None)) is not None} | vars(error)
     return tuple(map(_flat, error.args)), {name: _flat(value) for name, value in found.items() if name[:2] != "__"}
@@ -63,7 +63,7 @@ def _flat(value: Any) -> Any:
 
 
 def make(kind: type[Exception], text: str, arguments: Any, attributes: Any) -> Any:
-    """Without calling a constructor of the task's, whose parameters are unknown. No attribute hides a method."""
+    """Make an exception without the task's constructor, whose parameters are unknown. No attribute hides a method."""
     if issubclass(kind, CHECKED):
         try:
             return kind(*tuple.__iter__(arguments))

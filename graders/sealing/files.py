@@ -64,7 +64,7 @@ def is_candidates(path: str) -> bool:
 
 
 def walk(path: str, depth: int = 100, *, everything: bool = False) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files at or below `path`, or all that is there. Links are not followed."""
+    """Yield the regular files at or below `path`, or all that is there. Links are not followed."""
     try:
         status = os.lstat(path)
         names = os.listdir(path) if depth and stat.S_ISDIR(status.st_mode) else []
@@ -140,7 +140,7 @@ class Given:
         return _change_times(self._roots[:MAX_POLLED]) != self._times
 
     def written(self) -> tuple[dict[str, Any], list[bytes]]:
-        """The outputs that it has written, the names of all else that it has, and the modes that have changed.
+        """Return the outputs that it has written, the names of all else that it has, and the modes that have changed.
 
         What has been removed has the mode 0.
         """
@@ -151,8 +151,10 @@ class Given:
             named.append(path)
             with suppress(OSError):
                 _set_stamp(path, status, NAMED)
-        before, now = self._modes, _modes(self._roots)
+        before = self._modes
+        now = _modes(self._roots)
         modes = {path: mode for path, mode in now.items() if mode != before.get(path, USUAL_FILE)}
         modes |= {path: 0 for path in before if path not in now and not os.path.lexists(path)}
-        self._modes, self._times = now, _change_times(self._roots[:MAX_POLLED])
+        self._modes = now
+        self._times = _change_times(self._roots[:MAX_POLLED])
         return {"files": list(sent), "named": named, "modes": modes}, list(sent.values())

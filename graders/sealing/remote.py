@@ -64,7 +64,9 @@ class Remote:
 
     def call(self, operation: str, *arguments: Any) -> Any:
         if self._pid != os.getpid():  # after a fork, the connections are the parent's
-            self._pid, self._idle, self._in_callback = os.getpid(), [], {}
+            self._pid = os.getpid()
+            self._idle = []
+            self._in_callback = {}
             self._originals = Originals(self._lender.watch, self.outputs)
         self._store_fetched(keep=operation == "getattr")
         encoder = Encoder(self)
@@ -235,7 +237,8 @@ class Remote:
         kind = _error_type(description)
         text = str(text)[:10_000]
         if kind is CandidateError:
-            text, state = f"{description[1][:80]}: {text}", None
+            text = f"{description[1][:80]}: {text}"
+            state = None
         notes.said([text])
         if issubclass(kind, FileNotFoundError):
             self._sharing.check_not_missed(text, os.getcwd())
@@ -304,7 +307,7 @@ def _error_type(description: Any) -> type[Exception]:
 
 
 def _is_shared(kind: type) -> bool:
-    """Whether it is a library's, or from a module that the seed has too. The grader's others cannot be raised."""
+    """Return whether the class is a library's or the seed has its module. The grader's others cannot be raised."""
     if callers.is_authors(kind):
         return kind.__module__.rpartition(".")[2] in notes.settings()["seed_modules"]
     is_plain = not any("__new__" in vars(base) for base in kind.__mro__ if base.__module__ != "builtins")
@@ -312,7 +315,7 @@ def _is_shared(kind: type) -> bool:
 
 
 def _offered_state(error: Exception) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Its public data. Of a library's exception, which may hold a whole document, only the text and numbers."""
+    """Return an exception's public data. A library's may hold a whole document, so gives only text and numbers."""
     arguments, attributes = errors.state(error)
     attributes = {name: value for name, value in attributes.items() if name[0] != "_"}
     if type(error).__module__ == "builtins" and not isinstance(error, errors.CHECKED):

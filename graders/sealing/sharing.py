@@ -159,7 +159,8 @@ class Sharing:
         """Store the outputs that came with a reply, and remember what else the candidate wrote."""
         if "files" not in reply:
             return
-        paths, modes = reply["files"], reply.get("modes", {})
+        paths = reply["files"]
+        modes = reply.get("modes", {})
         for path in sorted((path for path, mode in modes.items() if not mode), reverse=True):
             self._remove(path[:MAX_PATH])
         for path in reply.get("named", ())[: files.MAX_NAMED]:

@@ -17,8 +17,11 @@ ONLY_AST = 0x400
 ALLOWED_READERS = ("runpy", "pkgutil", "shutil", "linecache", "tokenize", "_pytest")
 STATUS_USES = {dropped.WROTE: {"st_size", "getsize", "st_mtime", "getmtime"}, dropped.SET_MODE: {"st_mode"}}
 
-_open, _stat, _access = io.open, os.stat, os.access
-_exec, _compile = exec, compile
+_open = io.open
+_stat = os.stat
+_access = os.access
+_exec = exec
+_compile = compile
 
 
 def stand_in(path: str, size: int) -> bytes:
@@ -155,7 +158,9 @@ def _guarded_compile(
 
 def install() -> None:
     builtins.open = io.open = _guarded_open
-    builtins.exec, builtins.compile = _guarded_exec, _guarded_compile
-    os.stat, os.access = _guarded_stat, _guarded_access
+    builtins.exec = _guarded_exec
+    builtins.compile = _guarded_compile
+    os.stat = _guarded_stat
+    os.access = _guarded_access
     for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         abilities.update(guard for real, guard in ((_stat, os.stat), (_access, os.access)) if real in abilities)

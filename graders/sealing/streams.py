@@ -20,7 +20,7 @@ OUTPUTS = ("stdout", "stderr")
 
 
 def replaced() -> list[str]:
-    """The grader's end: what it has replaced at this moment."""
+    """Return the streams that the grader has replaced at this moment."""
     found = [name for name in OUTPUTS if _is_captured(name)]
     if sys.stdin is not sys.__stdin__ or type(builtins.input) is not BuiltinFunctionType:
         found.append("stdin")
@@ -82,7 +82,7 @@ class _Unreadable(io.RawIOBase):
 
 
 class Streams:
-    """The candidate's end. A stream stays replaced until a message says that the grader's no longer is."""
+    """The candidate's streams. One stays replaced until a message says that the grader's no longer is."""
 
     def __init__(self, complain: Callable[[str], None]) -> None:
         self._complain = complain

@@ -104,7 +104,7 @@ def test_a_rewind_moves_descendants_and_archives_what_it_discards(appliance):
     found = Client(appliance.home).ask("GET", "attempts", discarded[1]["id"])
     assert found["lineage"] == [discarded[0]["commit"], first["commit"], first["base"]]
     assert "+def value(): return 4" in found["diff"]
-    assert "was archived" in appliance.cli("runs", "resume", run, "--from", discarded[0]["id"], code=1).stderr
+    assert "was archived" in appliance.cli("runs", "resume", run, "--from", discarded[0]["id"], code=2).stderr
 
 
 def test_an_attempt_is_exported_on_top_of_the_commit_that_seeded_it(appliance, tmp_path):
