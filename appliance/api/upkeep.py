@@ -47,9 +47,14 @@ async def note_backup(taken: BackupTaken, live: Live, actor: Actor) -> None:
 
 @router.post("/backups/pauses/{volume}", response_class=Lines, response_model=job_line(Nothing))
 async def pause_volume(volume: str, live: Live) -> Lines:
-    """After one line of `progress`, no sandbox writes to the volume until the client hangs up."""
+    """After one line of `progress`, no sandbox writes to the volume until the client hangs up.
+
+    If there is no such volume, the answer ends at once.
+    """
 
     async def work(say: Progress) -> None:
+        if not (live.home.volumes / volume).exists():
+            return
         async with live.launcher.paused(volume):
             say("paused")
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
