@@ -12,7 +12,7 @@ from appliance.errors import BadInput
 def open_repository(path: Path) -> pygit2.Repository:
     try:
         repository = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH)
-    except pygit2.GitError as error:
+    except (pygit2.GitError, OSError) as error:
         raise BadInput(f"{path} is not a Git repository that can be opened: {error}") from None
     if not _is_self_contained(path.resolve(), Path(repository.path).resolve(), repository):
         raise BadInput(f"the .git of {path} leads to another repository; `git clone` it, and give the clone")

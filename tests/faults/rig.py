@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from appliance.cli.client import Client
+from appliance.cli.ledger import Records
 from appliance.home import Home
 from appliance.ledger.reader import DATABASE, Reader, begin_reading
 from appliance.ledger.verify import verify_home
@@ -46,7 +47,7 @@ class Rig(Appliance):
     def ledger(self):
         """Not a snapshot: one that is left open keeps the write-ahead log growing, until it fills the small disk."""
         if not self._reader:
-            self._reader = Reader(begin_reading(self.home.ledger / DATABASE))
+            self._reader = Records(begin_reading(self.home.ledger / DATABASE))
             self._reader.database.commit()
         return self._reader
 

@@ -31,7 +31,7 @@ class RunWork:
         self._run = self._rig.run(self._task, "--detach")
 
     def unfinished(self):
-        return not self._rig.ledger().run(self._run)["ended"] and self._run
+        return self._rig.ledger().value("SELECT id FROM work WHERE id = ? AND ended IS NULL", self._run)
 
     def check(self):
         rig, attempts = self._rig, self._rig.attempts(self._run)
@@ -91,7 +91,7 @@ class WorkflowWork:
         self._name = self._rig.json("workflow", "run", self._file, *OBEDIENT, "--detach")["id"]
 
     def unfinished(self):
-        return self._rig.ledger().value("SELECT id FROM workflows WHERE ended IS NULL")
+        return self._rig.ledger().value("SELECT id FROM work WHERE kind = 'workflow' AND ended IS NULL")
 
     def check(self):
         found = self._rig.client.ask("GET", "workflows", self._name)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.support.appliance import EXAMPLES, eventually
-from tests.support.model import HARNESSES, Tool
+from tests.support.model import HARNESSES, ModelServer, Tool
 from tests.support.servers import Site, self_signed
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -73,13 +73,19 @@ def test_the_command_in_the_readme_works_with_the_default_model(appliance, model
     assert {call["verdict"] for call in appliance.ledger().calls(run=run)} == {"allowed"}
 
 
-def test_a_refusal_fails_the_turn_promptly(appliance, model, harness):
-    run = start(appliance, harness, "--policy", appliance.policy(harness={"models": {"allow": ["other"]}}))
-    first = turns(appliance, run, 1)[0]
+def test_a_refusal_fails_the_turn_promptly(fresh, harness):
+    def withdraw_the_model(_request):
+        fresh.cli("policy", "apply", fresh.policy(harness={"models": {"allow": ["other"]}}))
+        return HARNESSES[harness][1]("true")
+
+    with ModelServer() as model:
+        fresh.add_providers(model)
+        model.reply = withdraw_the_model
+        first = turns(fresh, start(fresh, harness), 1)[0]
     assert first["outcome"] == "failed"
     assert "is not allowed" in first["detail"]
-    assert not model.seen
-    assert sum(call["count"] for call in appliance.ledger().calls(turn=first["id"])) <= 3
+    assert len(model.seen) == 1
+    assert 1 <= sum(call["count"] for call in fresh.ledger().calls(turn=first["id"], verdict="denied")) <= 3
 
 
 def test_the_turn_cap(appliance, model, harness):
