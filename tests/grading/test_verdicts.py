@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.grading.test_crossing import CAUSE, LOAD, SCRIPT, grade, refused, works
+from tests.support.sealing import CAUSE, LOAD, SCRIPT, grade, refused, works
 
 
 def holds(appliance, body, solution, files=None):
