@@ -7,6 +7,7 @@ from itertools import accumulate, count
 
 import pytest
 
+from appliance.turns.mail import REDELIVERED
 from tests.support.appliance import ROOT, eventually, write_files
 from tests.support.model import ModelServer
 from tests.support.skills import script_file, skill, workflow
@@ -21,7 +22,7 @@ print(json.load(r.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", j
 
 
 def prompt_of(request):
-    return request.body["messages"][0]["content"]
+    return request.body["messages"][0]["content"].removeprefix(f"{REDELIVERED}\n")
 
 
 @pytest.fixture
