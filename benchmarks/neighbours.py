@@ -61,7 +61,9 @@ def limited(appliance: Appliance, **harness: str) -> Path:
 
 def commands(appliance: Appliance) -> dict[str, tuple[list, set[int]]]:
     """What is run again and again, and the exit codes that it may have."""
-    usual, small = ("--policy", limited(appliance)), ("--policy", limited(appliance, disk="64MiB"))
+    usual = "--policy", limited(appliance)
+    small = "--policy", limited(appliance, disk="64MiB")
+    roomy = "--policy", limited(appliance, memory="2GiB")  # Git holds a whole file in memory to check it out
     levels = ["&l0 [x, x, x, x, x, x, x, x, x]"] + [f"&l{n} [{', '.join([f'*l{n - 1}'] * 9)}]" for n in range(1, 7)]
     aliases = write_files(appliance.task(), {"task.yaml": f"task: {{name: t}}\n? [{', '.join(levels)}]\n: 1\n"})
     models = appliance.task(policy={"harness": {"models": {"allow": [f"gpt-{n}" for n in range(6000)]}}})
@@ -75,7 +77,7 @@ def commands(appliance: Appliance) -> dict[str, tuple[list, set[int]]]:
         "the diff of a 20 MB text file": (ask("yes '' | head -c 20000000 > f; echo done", *usual), {0}),
         "aliases in a key of task.yaml": (["validate", aliases, *usual], {2}),
         "a policy of 6,000 models": (["validate", models, *usual], {0, 2}),
-        "a 500 MB file in a repository": (ask("echo done", "--repo", repository, *usual), {0, 2}),
+        "a 500 MB file in a repository": (ask("echo done", "--repo", repository, *roomy), {0}),
         LARGE_CALLS: (["exec", *usual, "--", "python3", "-c", BODIES], {0}),
         "fallocate past 64 MiB": (ask("fallocate -l 10G large; sleep 5", *small), {1}),
         "a deleted file past 64 MiB": (ask("exec 3> f; rm f; head -c 1G /dev/zero >&3; sleep 5", *small), {1}),
