@@ -32,7 +32,9 @@ def unreachable(store: Path, roots: list[str], before: float) -> dict[ObjectId, 
     reached = {pygit2.Oid(hex=root) for root in roots}
     waiting = list(reached)
     while waiting:
-        found = repository[waiting.pop()]
+        found = repository.get(waiting.pop())
+        if found is None:  # the store is damaged, so nothing in it is known to be garbage
+            return {}
         if isinstance(found, pygit2.Commit):
             named = [(oid, True) for oid in (found.tree_id, *found.parent_ids)]
         elif isinstance(found, pygit2.Tree):

@@ -1,7 +1,11 @@
 """Limits on disk, as agents and operators meet them."""
 
+import time
+
+import pygit2
 import pytest
 
+from appliance.runs import prune
 from tests.support.appliance import Appliance, eventually
 from tests.support.disk import left_mounted
 
@@ -70,3 +74,9 @@ def test_a_volume_outlives_a_crash_and_a_backup_and_leaves_no_mount(tmp_path, en
     restored = Appliance(tmp_path / "restored")
     restored.cli("restore", file)
     assert (restored.home.volumes / f"{asked}.agent/work/kept").read_text() == "kept\n"
+
+
+def test_gc_takes_nothing_from_a_store_that_lacks_a_commit(tmp_path):
+    loose = str(pygit2.init_repository(tmp_path, bare=True).create_blob(b"perhaps in that commit"))
+    assert list(prune.unreachable(tmp_path, [], time.time() + 60)) == [loose]
+    assert prune.unreachable(tmp_path, ["1" * 40], time.time() + 60) == {}
