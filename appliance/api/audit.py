@@ -30,6 +30,7 @@ from appliance.policy.units import Duration
 from appliance.runs.queries import story as story_of
 from appliance.supervisor import Supervisor
 from appliance.work import queries, retention
+from appliance.work.queries import missing
 from appliance.work.removal import Purged
 
 router = APIRouter(tags=["audit"])
@@ -80,7 +81,7 @@ class SignedCheckpoint(PublicKey):
 def _check_known(live: Supervisor, run: str | None) -> None:
     """Refuse a mistyped id, whose empty answer would read as if nothing had happened."""
     if run and not ledger_queries.has_events(live.ledger, run):
-        raise NotFound(f"there is no run, swarm, ask or other work with the id {run[:100]}")
+        raise missing(run[:100], None)
 
 
 @router.get("/events", response_class=Lines, response_model=RecordedEvent)

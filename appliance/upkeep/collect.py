@@ -11,6 +11,7 @@ from pathlib import Path
 from appliance.errors import Failure
 from appliance.ids import new_id
 from appliance.launch.controls import EVERYTHING
+from appliance.ledger.queries import has_events
 from appliance.ledger.writer import Fact, timestamp
 from appliance.parts import Parts
 from appliance.work import retention
@@ -111,7 +112,7 @@ class Collector:
         for folder in (*home.work_folders(), home.skills):
             for path, made in _entries(folder):
                 is_skill = folder == home.skills and not path.name.startswith(".")
-                is_named = is_skill or ledger.value("SELECT 1 FROM events WHERE run = ? LIMIT 1", path.name)
+                is_named = is_skill or has_events(ledger, path.name)
                 if path.name.startswith(TRASH_PREFIX) or (not is_named and made < min(before, self._started)):
                     yield path, "no event names it"
 
